@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The lab's cache: one directory per step, named after a digest of the step's inputs.
+
+say() { printf 'lab: %s\n' "$*" >&2; }
+
+die() {
+	say "$@"
+	exit 1
+}
+
+# logged TITLE LOG COMMAND...: one line of progress, and the log's tail on failure.
+logged() {
+	local title=$1 log=$2 start=$SECONDS status
+	shift 2
+	say "$title ..."
+	# A job of its own, because bash ignores errexit in anything whose status is tested.
+	(
+		set -e
+		"$@"
+	) >"$log" 2>&1 </dev/null &
+	wait $! && status=0 || status=$?
+	if ((status)); then
+		tail -n 60 "$log" >&2
+		die "$title failed; the log is ${log/#$CACHE/${PMUCLOCK_CACHE:-$CACHE}}. Run the command again to resume."
+	fi
+	say "$title: $((SECONDS - start)) s"
+}
+
+# cached NAME TITLE FUNCTION [INPUT...]: print the directory that `FUNCTION DIR INPUT...` fills.
+#
+# The function's own text is an input too. A step that was cut short starts again; the
+# steps before it stand.
+cached() {
+	local name=$1 title=$2 build=$3 key dir lock
+	shift 3
+	key=$({ declare -f "$build" && printf '%s\n' "$@"; } | tr -d ' \t;' | sha256sum)
+	dir=$CACHE/$name-${key:0:12}
+	exec {lock}>"$dir.lock"
+	flock "$lock"
+	if [[ ! -e $dir.done ]]; then
+		rm -rf --one-file-system "$dir"
+		mkdir "$dir"
+		logged "$title" "$dir.log" "$build" "$dir" "$@"
+		touch "$dir.done"
+	fi
+	exec {lock}>&-
+	printf '%s\n' "$dir"
+}
+
+# digest FILE...: stands for the files' contents among a step's inputs.
+digest() { cat "$@" | sha256sum | cut -c1-16; }
