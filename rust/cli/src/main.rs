@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `pmuclock` command. Each subcommand is a module with a `run` function.
+
+mod clock;
+mod module;
+mod perf;
+mod status;
+mod sysroot;
+
+use clap::Parser;
+use std::{env, ffi::OsString, path::Path, process::ExitCode};
+
+/// CPU cycles as a clock for perf and ftrace
+#[derive(Parser)]
+#[command(name = "pmuclock", version)]
+enum Command {
+    /// Run perf, and let `perf record -k` take pmu_cycles, pmu_cycles_raw and kvm_host
+    Perf {
+        /// perf's own command line
+        args: Vec<OsString>,
+    },
+    /// Say what works on this machine, what does not, and what to do about it
+    Status(status::Args),
+}
+
+impl Command {
+    /// perf's arguments bypass clap, which would take `--` and `--help` for itself.
+    fn from_env() -> Self {
+        let args: Vec<OsString> = env::args_os().collect();
+        match args.as_slice() {
+            [program, rest @ ..] if Path::new(program).ends_with("perf") => {
+                Self::Perf { args: rest.into() }
+            }
+            [_, command, rest @ ..] if command == "perf" => Self::Perf { args: rest.into() },
+            _ => Self::parse_from(args),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let result = match Command::from_env() {
+        Command::Perf { args } => perf::run(args),
+        Command::Status(args) => status::run(&args),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("pmuclock: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmuclock perf`: turns our clocks' names into ids that stock perf takes, and becomes perf.
+
+mod descriptor;
+pub mod locate;
+mod options;
+
+use crate::{
+    clock::{clockid, Clock},
+    module::Status,
+};
+use anyhow::{anyhow, Context, Result};
+use std::{
+    ffi::OsString,
+    fs::File,
+    os::unix::{ffi::OsStrExt, process::CommandExt},
+    process::{Command, ExitCode},
+};
+
+/// Returns only on failure.
+pub fn run(mut args: Vec<OsString>) -> Result<ExitCode> {
+    let perf = locate::real_perf()
+        .context("perf is not in PATH: install it (on Debian, the package linux-perf)")?;
+    for value in options::clock_values(&args) {
+        let (option, name) = args[value.index].as_bytes().split_at(value.offset);
+        let Some(clock) = Clock::named(name) else {
+            continue;
+        };
+        let descriptor = descriptor::hand_over(open(clock)?, clock)?;
+        let option = String::from_utf8_lossy(option);
+        args[value.index] = format!("{option}{}", clockid(descriptor)).into();
+    }
+    let error = Command::new(&perf).args(args).exec();
+    Err(error).with_context(|| format!("cannot run {}", perf.display()))
+}
+
+/// Opens the clock's device, and warns if its stamps will not be all that they should.
+fn open(clock: Clock) -> Result<File> {
+    let status = Status::read();
+    let device = clock.open();
+    let device = match (device, &status) {
+        (Ok(device), _) => device,
+        (Err(_), Ok(None)) => return Err(anyhow!(
+            "{} needs the pmuclock module: load it (modprobe pmuclock), or see `pmuclock status`",
+            clock.name
+        )),
+        (Err(_), Ok(Some(status))) if status.state(clock) == "unavailable" => {
+            return Err(anyhow!(status.explain(clock)))
+        }
+        (Err(error), _) => {
+            let remedy = Clock::open_remedy(&error);
+            return Err(anyhow!("cannot open {}: {error}: {remedy}", clock.device()));
+        }
+    };
+    match status {
+        Ok(Some(status)) => {
+            if matches!(status.state(clock), "partial" | "unsynchronised") {
+                eprintln!("pmuclock: warning: {}", status.explain(clock));
+            }
+            if status.get("probes") == Some("disarmed") {
+                eprintln!(
+                    "pmuclock: warning: kprobes are disarmed, so perf will be refused {} \
+                     (echo 1 > /sys/kernel/debug/kprobes/enabled)",
+                    clock.name
+                );
+            }
+        }
+        Ok(None) => {}
+        Err(error) => eprintln!("pmuclock: warning: {error:#}"),
+    }
+    Ok(device)
+}

@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The loaded module's clocks, for the report.
+
+use super::report::ClockReport;
+use crate::{clock::Clock, module::Status};
+
+pub fn describe(status: &Status) -> Vec<ClockReport> {
+    let describe = |clock: Clock| {
+        let text = |key| status.of(clock, key).map(str::to_owned);
+        let count = |key| text(key).and_then(|n| n.parse().ok()).unwrap_or(0);
+        Some(ClockReport {
+            name: clock.name,
+            state: text("state")?,
+            reason: text("reason"),
+            remedy: text("remedy"),
+            cpus: status.cpus(clock),
+            trace_buffers: count("trace_buffers"),
+            perf_events: count("perf_events"),
+            open_devices: count("open_devices"),
+        })
+    };
+    Clock::ALL.into_iter().filter_map(describe).collect()
+}

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Checks of what the clocks need from the machine. None needs root or the module.
+
+use super::report::Check;
+use crate::{clock::Clock, module::Status, perf::locate, sysroot};
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader},
+};
+
+const OLDEST_KERNEL: (u32, u32) = (7, 2);
+
+enum Verdict {
+    Good(String),
+    /// What is wrong, and its remedy.
+    Bad(String, &'static str),
+    Unknown(String),
+}
+use Verdict::{Bad, Good, Unknown};
+
+pub fn checks(status: Option<&Status>) -> Vec<Check> {
+    let mut verdicts = match status {
+        // A loaded module has answered for the kernel and the PMU.
+        Some(status) => vec![
+            ("module", Good("loaded".into())),
+            ("probes", probes(status)),
+            ("devices", devices(status)),
+        ],
+        None => vec![
+            ("kernel", kernel()),
+            ("pmu", pmu()),
+            ("module", not_loaded()),
+        ],
+    };
+    verdicts.extend([
+        ("tracefs", tracefs()),
+        ("perf", perf()),
+        ("perf-link", link()),
+    ]);
+    let check = |(name, verdict)| {
+        let (ok, detail, remedy) = match verdict {
+            Good(detail) => (Some(true), detail, None),
+            Bad(detail, remedy) => (Some(false), detail, Some(remedy)),
+            Unknown(detail) => (None, detail, None),
+        };
+        Check {
+            name,
+            ok,
+            detail,
+            remedy,
+        }
+    };
+    verdicts.into_iter().map(check).collect()
+}
+
+fn not_loaded() -> Verdict {
+    let remedy = "as root, `modprobe pmuclock`, or `insmod pmuclock.ko` where you built it";
+    Bad("not loaded".into(), remedy)
+}
+
+fn kernel() -> Verdict {
+    const REMEDY: &str = "boot Linux 7.2 or later with CONFIG_RUST and CONFIG_KPROBES, \
+                          such as Debian 13's backports kernel";
+    let Ok(release) = sysroot::read("/proc/sys/kernel/osrelease") else {
+        return Unknown("/proc is not mounted".into());
+    };
+    if version(&release).is_some_and(|version| version < OLDEST_KERNEL) {
+        return Bad(format!("{release} is too old"), REMEDY);
+    }
+    let options = [
+        ("CONFIG_RUST", " rust_fmt_argument"),
+        ("CONFIG_KPROBES", " register_kprobe"),
+    ];
+    for (option, symbol) in options {
+        match configured(&release, option).or_else(|| has_symbol(symbol)) {
+            Some(true) => {}
+            Some(false) => return Bad(format!("{release} lacks {option}"), REMEDY),
+            None => return Unknown(format!("{release} does not show whether it has {option}")),
+        }
+    }
+    Good(format!("{release}, with Rust and kprobes"))
+}
+
+fn version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+}
+
+fn configured(release: &str, option: &str) -> Option<bool> {
+    let places = [
+        format!("/boot/config-{release}"),
+        format!("/lib/modules/{release}/config"),
+        format!("/lib/modules/{release}/build/.config"),
+    ];
+    let config = places.iter().find_map(|path| sysroot::read(path).ok())?;
+    Some(
+        config
+            .lines()
+            .any(|line| line.strip_prefix(option) == Some("=y")),
+    )
+}
+
+fn has_symbol(symbol: &str) -> Option<bool> {
+    let symbols = BufReader::new(File::open(sysroot::path("/proc/kallsyms")).ok()?);
+    Some(
+        symbols
+            .lines()
+            .map_while(Result::ok)
+            .any(|line| line.ends_with(symbol)),
+    )
+}
+
+/// A CPU's PMU is called `cpu`, or lists the CPUs that it serves.
+fn pmu() -> Verdict {
+    let Ok(sources) = fs::read_dir(sysroot::path("/sys/bus/event_source/devices")) else {
+        return Unknown("sysfs lists no perf event sources".into());
+    };
+    let mut names: Vec<String> = sources
+        .flatten()
+        .filter(|source| source.file_name() == "cpu" || source.path().join("cpus").exists())
+        .map(|source| source.file_name().to_string_lossy().into())
+        .collect();
+    names.sort();
+    if names.is_empty() {
+        let remedy = "in a VM, enable it, e.g. QEMU -cpu host,pmu=on";
+        return Bad("no PMU, so no cycle clock".into(), remedy);
+    }
+    Good(names.join(", "))
+}
+
+fn probes(status: &Status) -> Verdict {
+    match (status.get("probes"), status.get("probes.missed")) {
+        (Some("armed"), None | Some("0")) => Good("armed".into()),
+        (Some("armed"), Some(missed)) => Good(format!("armed; {missed} calls missed since load")),
+        (Some("disarmed"), _) => Bad(
+            "kprobes are disarmed, so ftrace and perf cannot select the clocks".into(),
+            "echo 1 > /sys/kernel/debug/kprobes/enabled",
+        ),
+        (other, _) => Unknown(other.unwrap_or("not reported").into()),
+    }
+}
+
+/// Asks for access rather than opening, which would count as a user of the clock.
+fn devices(status: &Status) -> Verdict {
+    let mut offered = Clock::ALL.to_vec();
+    offered.retain(|&clock| status.state(clock) != "unavailable");
+    for clock in &offered {
+        if let Err(error) = sysroot::readable(&clock.device()) {
+            return Bad(
+                format!("{}: {error}", clock.device()),
+                Clock::open_remedy(&error),
+            );
+        }
+    }
+    if offered.is_empty() {
+        return Unknown("no clock is offered".into());
+    }
+    Good("readable".into())
+}
+
+fn tracefs() -> Verdict {
+    let mounts = sysroot::read("/proc/mounts").unwrap_or_default();
+    let mount = mounts.lines().find_map(|line| {
+        let mut fields = line.split(' ').skip(1);
+        let path = fields.next()?;
+        (fields.next()? == "tracefs").then_some(path)
+    });
+    let Some(path) = mount else {
+        return Bad(
+            "not mounted".into(),
+            "mount -t tracefs tracefs /sys/kernel/tracing",
+        );
+    };
+    match sysroot::readable(&format!("{path}/trace_clock")) {
+        Ok(()) => Good(path.into()),
+        Err(error) => Bad(format!("{path}: {error}"), "run as root to use ftrace"),
+    }
+}
+
+fn perf() -> Verdict {
+    match locate::real_perf() {
+        Some(path) => Good(path.display().to_string()),
+        None => Bad(
+            "not in PATH".into(),
+            "install it (on Debian, the package linux-perf)",
+        ),
+    }
+}
+
+fn link() -> Verdict {
+    if locate::link_comes_first() {
+        return Good("`perf record -k` takes the clocks' names".into());
+    }
+    Bad(
+        "plain `perf` does not know the clocks' names".into(),
+        "use `pmuclock perf`, or link pmuclock as `perf` early in PATH, as `make install` does",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        assert_eq!(version("7.3.8+deb13-amd64"), Some((7, 3)));
+        assert!(version("7.10-rc1").unwrap() > OLDEST_KERNEL);
+        assert_eq!(version("custom"), None);
+    }
+}
