@@ -10,6 +10,18 @@ die() {
 	exit 1
 }
 
+# outside PATH: a path in the cache, as the user sees it from outside the root.
+outside() { printf '%s\n' "$PMUCLOCK_CACHE${1#"$CACHE"}"; }
+
+# locked FILE COMMAND...
+locked() {
+	local lock
+	exec {lock}>"$1"
+	flock "$lock"
+	"${@:2}"
+	exec {lock}>&-
+}
+
 # logged TITLE LOG COMMAND...: one line of progress, and the log's tail on failure.
 logged() {
 	local title=$1 log=$2 start=$SECONDS status
@@ -23,7 +35,7 @@ logged() {
 	wait $! && status=0 || status=$?
 	if ((status)); then
 		tail -n 60 "$log" >&2
-		die "$title failed; the log is ${log/#$CACHE/${PMUCLOCK_CACHE:-$CACHE}}. Run the command again to resume."
+		die "$title failed; the log is $(outside "$log"). Run the command again to resume."
 	fi
 	say "$title: $((SECONDS - start)) s"
 }

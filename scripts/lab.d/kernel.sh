@@ -57,3 +57,6 @@ stock_kernel() {
 	cached "kernel-$1-$2" "preparing Debian's kernel $abi-$2" build_stock_kernel \
 		"$abi" "$2" "$source" "$(rustc --version)"
 }
+
+# kernel SERIES FLAVOUR, where the flavour may also be debug.
+kernel() { if [[ $2 == debug ]]; then debug_kernel "$1"; else stock_kernel "$1" "$2"; fi; }

@@ -45,16 +45,52 @@ install_host_tools() {
 		sh -c 'apt-get update; apt-get install -y --no-install-recommends mmdebstrap debian-archive-keyring'
 }
 
+# Fill `environment` with the variables that follow the user through sudo and into the root.
+kept_environment() {
+	local name
+	environment=()
+	for name in TERM CI http_proxy https_proxy no_proxy "${!PMUCLOCK_@}"; do
+		[[ ! -v $name ]] || environment+=("$name=${!name}")
+	done
+}
+
+# become_root ARG...
+become_root() {
+	((EUID)) || return 0
+	command -v sudo >/dev/null || die "the lab needs root, to make a chroot and mount in it: run it as root"
+	say "using sudo, to make a Debian root under $CACHE and to mount in it"
+	kept_environment
+	exec sudo env "${environment[@]}" "$TOP/scripts/lab" "$@"
+}
+
+# open_cache: make the cache, and hold it against `clean` for as long as this command runs.
+open_cache() {
+	local tag=$CACHE/CACHEDIR.TAG
+	mkdir -p "$CACHE"
+	if [[ ! -e $tag && -z $(find "$CACHE" -mindepth 1 -maxdepth 1 ! -name lost+found) ]]; then
+		printf 'Signature: 8a477f597d28d172789f06886806bc55\n# pmuclock lab\n' >"$tag"
+	fi
+	grep -qsx '# pmuclock lab' "$tag" ||
+		die "$CACHE holds files that are not the lab's: set PMUCLOCK_CACHE to a new or empty directory"
+	exec {cache_lock}<"$tag"
+	flock --shared "$cache_lock"
+}
+
+remove_cache() {
+	flock --nonblock "$cache_lock" || die "another command is using $CACHE: wait for it to end"
+	find "$CACHE" -mindepth 1 -maxdepth 1 ! -name CACHEDIR.TAG -exec rm -rf --one-file-system {} +
+	rm "$CACHE/CACHEDIR.TAG"
+	say "emptied $CACHE"
+}
+
 # enter ARG...: run scripts/lab again inside the root, with the checkout read-only at /src.
 #
 # The mount and PID namespaces end with the command, so no mount and no VM outlives it.
 enter() {
-	local root name environment=()
+	local root
 	install_host_tools
 	root=$(cached root "making the Debian 13 root" build_root "$(root_packages)")
-	for name in TERM CI http_proxy https_proxy no_proxy "${!PMUCLOCK_@}"; do
-		[[ ! -v $name ]] || environment+=("$name=${!name}")
-	done
+	kept_environment
 	# shellcheck disable=SC2016
 	exec unshare --mount --pid --fork --kill-child bash -ec '
 		root=$1 top=$2 cache=$3
@@ -70,6 +106,7 @@ enter() {
 			[ ! -e $file ] || mount --bind -o ro $file "$root$file"
 		done
 		chroot "$root" env -i --chdir=/src "$@"
-		exit' lab "$root" "$TOP" "$CACHE" "${environment[@]}" PMUCLOCK_CACHE="$CACHE" \
-		PMUCLOCK_IN_LAB=1 HOME=/root LC_ALL=C.UTF-8 PATH=/usr/sbin:/usr/bin /src/scripts/lab "$@"
+		exit' lab "$root" "$TOP" "$CACHE" "${environment[@]}" \
+		PMUCLOCK_IN_LAB=1 PMUCLOCK_ROOT="${root##*/}" PMUCLOCK_CHECKOUT="$TOP" \
+		HOME=/root LC_ALL=C.UTF-8 PATH=/usr/sbin:/usr/bin /src/scripts/lab "$@"
 }
