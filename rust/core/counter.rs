@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Reading a 64-bit count from a hardware counter that perf owns.
+//!
+//! Perf keeps `count`, the cycles so far, and `prev`, the hardware's value when they were last
+//! added up. So the count is `count + ((hardware - prev) & mask)`, except while perf is halfway
+//! through one of these:
+//!
+//! ```text
+//! update:  prev = hardware      ->  count += difference     in between, the sum is too low
+//! reload:  prev = -period       ->  hardware = -period      in between, a period too high
+//! move:    update, release      ->  take another, reload    in between, the hardware is not ours
+//! ```
+//!
+//! A read may interrupt any of them, and any of them may interrupt a read, always on the same CPU.
+//! A read never waits for perf. It *stands still* at the latest value that this CPU returned
+//! whenever it cannot tell the true one.
+
+/// The furthest that a read may advance without a closer look: less than the shortest period.
+pub const SMALL_ADVANCE: u64 = 1 << 30;
+
+/// One CPU's counter. Every method may be interrupted by perf or by another read.
+pub trait Counter {
+    /// Perf's `count`.
+    fn count(&self) -> u64;
+    /// Perf's `prev_count`.
+    fn prev(&self) -> u64;
+    /// Which hardware counter holds cycles that `count` lacks, if any does.
+    fn index(&self) -> Option<u32>;
+    /// That counter's value, unless it is not ready for use.
+    fn hardware(&self, index: u32) -> Option<u64>;
+    /// As [`Self::hardware`], but free to give up on a counter that takes longer to read.
+    fn hardware_quickly(&self, index: u32) -> Option<u64> {
+        self.hardware(index)
+    }
+    /// The bits of the hardware that count. The topmost is set until the counter overflows.
+    fn mask(&self) -> u64;
+    /// Whether this read could have interrupted an update or a reload.
+    fn may_interrupt_perf(&self) -> bool;
+
+    /// The greatest value that any read has returned.
+    fn latest(&self) -> u64;
+    /// Replaces the latest value, unless it is no longer `old`.
+    fn commit(&self, old: u64, new: u64) -> bool;
+
+    /// A clock that runs whether or not the counter does.
+    fn ticks(&self) -> u64;
+    /// The limit on how fast the count may grow.
+    fn pace(&self) -> Pace;
+    /// Stores a new [`Pace::origin`].
+    fn set_origin(&self, origin: u64);
+    /// The hardware leapt behind perf's back: it must not be read again until it is restarted.
+    fn condemn(&self);
+}
+
+/// A line that a true count stays under, so that a counter reset by firmware or by a hypervisor is
+/// told from a long time between reads.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// The most cycles that one tick can hold.
+    pub slope: u64,
+    /// The line's height at tick zero. One word, so that nested reads cannot tear it.
+    pub origin: u64,
+}
+
+impl Pace {
+    /// Leaves room for a CPU that was measured at its lowest frequency.
+    const HEADROOM: u64 = 16;
+
+    /// The slope for a counter that counted `cycles` in `ticks` of a clock running at `tick_khz`.
+    /// It allows for 1 GHz at least, before the headroom.
+    pub fn slope(cycles: u64, ticks: u64, tick_khz: u64) -> u64 {
+        let measured = cycles.saturating_mul(Self::HEADROOM).div_ceil(ticks.max(1));
+        measured.max((Self::HEADROOM * 1_000_000).div_ceil(tick_khz.max(1)))
+    }
+
+    /// The origin of the line of this slope through `count` at `ticks`.
+    #[inline]
+    pub fn origin(slope: u64, count: u64, ticks: u64) -> u64 {
+        count.wrapping_sub(ticks.wrapping_mul(slope))
+    }
+
+    #[inline]
+    fn allows(self, count: u64, ticks: u64) -> bool {
+        let excess = Self::origin(self.slope, count, ticks).wrapping_sub(self.origin);
+        (excess as i64) < SMALL_ADVANCE as i64
+    }
+}
+
+/// The usual read. `None` means that [`read_carefully`] must decide.
+///
+/// - An update, reload or move that interrupts it changes `count`, since the interrupt's own entry
+///   takes cycles.
+/// - If it interrupts an update or a reload, the sum is behind the latest value or a period ahead,
+///   and one unsigned comparison rejects both.
+/// - A read that interrupts it fails the commit.
+#[inline(always)]
+pub fn read_quickly(counter: &impl Counter) -> Option<u64> {
+    let count = counter.count();
+    let hardware = counter.hardware_quickly(counter.index()?)?;
+    let now = count.wrapping_add(hardware.wrapping_sub(counter.prev()) & counter.mask());
+    if counter.count() != count {
+        return None;
+    }
+    let latest = counter.latest();
+    (now.wrapping_sub(latest) < SMALL_ADVANCE && counter.commit(latest, now)).then_some(now)
+}
+
+/// The read that decides every case. It repeats only when something interrupted it.
+#[inline(always)]
+pub fn read_carefully(counter: &impl Counter) -> u64 {
+    loop {
+        let began = counter.ticks();
+        let latest = counter.latest();
+        let Some(now) = sum(counter, latest) else {
+            continue;
+        };
+        if now <= latest {
+            return latest;
+        }
+        let pace = counter.pace();
+        if now.wrapping_sub(latest) >= SMALL_ADVANCE && !pace.allows(now, counter.ticks()) {
+            counter.condemn();
+            return latest;
+        }
+        if counter.commit(latest, now) {
+            // Inside perf the sum may lag, and a line drawn through it would be too low.
+            if !counter.may_interrupt_perf() {
+                counter.set_origin(Pace::origin(pace.slope, now, began));
+            }
+            return now;
+        }
+    }
+}
+
+/// A count that is never above the true one, or `None` if perf interrupted.
+#[inline(always)]
+fn sum(counter: &impl Counter, latest: u64) -> Option<u64> {
+    let (count, index, prev) = (counter.count(), counter.index(), counter.prev());
+    let hardware = index.and_then(|index| counter.hardware(index));
+    if (counter.prev(), counter.index(), counter.count()) != (prev, index, count) {
+        return None;
+    }
+    let Some(hardware) = hardware else {
+        return Some(count);
+    };
+
+    // Halfway through a reload, perf's words look just as they do a period later, when the next
+    // overflow awaits its interrupt. Only a read in that period shows that it has passed.
+    let mask = counter.mask();
+    let overflowed = |value: u64| value & mask <= mask >> 1;
+    let in_doubt = overflowed(hardware)
+        && !overflowed(prev)
+        && latest <= count.wrapping_add(hardware & mask)
+        && counter.may_interrupt_perf();
+    if in_doubt {
+        return Some(count);
+    }
+    Some(count.wrapping_add(hardware.wrapping_sub(prev) & mask))
+}
+
+/// The count by perf's words alone, for a caller that has not interrupted perf. It neither checks
+/// nor becomes the latest value.
+pub fn peek(counter: &impl Counter) -> u64 {
+    loop {
+        if let Some(count) = sum(counter, u64::MAX) {
+            return count;
+        }
+    }
+}

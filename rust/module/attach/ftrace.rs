@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The clocks in `trace_clock`.
+//!
+//! ftrace indexes a static table by clock, so it is told that it has one of its own, the *carrier*,
+//! which decides how stamps print. Our function then takes the carrier's place on its way into the
+//! instance's two ring buffers.
+
+use super::menu::Menu;
+use crate::clock::ordering::Ordering;
+use crate::clock::users::{self, User};
+use crate::clock::Clock;
+use crate::sys::ftrace::Ftrace;
+use crate::sys::module::{ModuleRef, ModuleSlot};
+use crate::sys::source::Entry;
+use crate::sys::task::{self, Finish, TaskWork};
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+/// How many instances can be on our clocks, or switching to them, at once.
+const MAX_SELECTIONS: usize = 512;
+
+fn carrier(clock: Clock) -> &'static CStr {
+    match clock {
+        Clock::Cycles | Clock::CyclesRaw => c"counter",
+    }
+}
+
+/// One write of our name to one instance, from its start until its buffers have let go.
+///
+/// Probes cannot lock, but little needs it: `trace_types_lock` orders what happens to any one
+/// buffer, and only the writing task touches `task`.
+pub(super) struct Selection {
+    taken: AtomicBool,
+    /// One for the write and one for each buffer. The last to leave frees the slot.
+    holders: AtomicUsize,
+    module: ModuleSlot,
+    clock: AtomicUsize,
+    instance: AtomicUsize,
+    /// The writing task, while it is in `tracing_set_clock`.
+    task: AtomicUsize,
+    /// Whether any buffer has taken the clock.
+    applied: AtomicBool,
+    buffers: [AtomicUsize; 2],
+    work: TaskWork<Self>,
+}
+
+static SELECTIONS: [Selection; MAX_SELECTIONS] = [const {
+    Selection {
+        taken: AtomicBool::new(false),
+        holders: AtomicUsize::new(0),
+        module: ModuleSlot::new(),
+        clock: AtomicUsize::new(0),
+        instance: AtomicUsize::new(0),
+        task: AtomicUsize::new(0),
+        applied: AtomicBool::new(false),
+        buffers: [const { AtomicUsize::new(0) }; 2],
+        work: TaskWork::new(),
+    }
+}; MAX_SELECTIONS];
+
+impl Selection {
+    fn begin(instance: usize, clock: Clock) -> Option<&'static Self> {
+        let module = ModuleRef::get()?;
+        let this = SELECTIONS
+            .iter()
+            .find(|slot| !slot.taken.swap(true, SeqCst))?;
+        this.module.put(module);
+        this.clock.store(clock as usize, SeqCst);
+        this.instance.store(instance, SeqCst);
+        this.applied.store(false, SeqCst);
+        this.task.store(task::current_id(), SeqCst);
+        this.hold(User::Selection);
+        Some(this)
+    }
+
+    fn clock(&self) -> Clock {
+        Clock::from_index(self.clock.load(SeqCst)).unwrap_or(Clock::Cycles)
+    }
+
+    fn hold(&self, user: User) {
+        self.holders.fetch_add(1, SeqCst);
+        users::add(self.clock(), user);
+    }
+
+    fn let_go(&self, user: User) {
+        users::remove(self.clock(), user);
+        if self.holders.fetch_sub(1, SeqCst) == 1 {
+            let _module = self.module.take();
+            self.taken.store(false, SeqCst);
+        }
+    }
+
+    fn has(&self, buffer: usize) -> bool {
+        self.buffers.iter().any(|held| held.load(SeqCst) == buffer)
+    }
+
+    fn in_force(&self) -> bool {
+        self.buffers.iter().any(|held| held.load(SeqCst) != 0)
+    }
+}
+
+/// The keeper began attaching the scheduler hooks when the write did. The write waits for that.
+impl Finish for Selection {
+    fn finish(&'static self) {
+        // If memory is short, the keeper tries again.
+        let _ = Ordering::follow_users();
+        self.let_go(User::Selection);
+    }
+}
+
+fn replace(word: &AtomicUsize, old: usize, new: usize) -> bool {
+    word.load(SeqCst) == old && word.compare_exchange(old, new, SeqCst, SeqCst).is_ok()
+}
+
+pub(super) struct Hooks;
+
+impl Ftrace for Hooks {
+    type Selection = &'static Selection;
+
+    fn select(instance: usize, name: &[u8]) -> Option<(&'static CStr, Self::Selection)> {
+        let named = |clock: &Clock| clock.c_name().to_bytes() == name && clock.is_offered();
+        let clock = Clock::ALL.into_iter().find(named)?;
+        Some((carrier(clock), Selection::begin(instance, clock)?))
+    }
+
+    fn selected(selection: Self::Selection) -> bool {
+        selection.task.store(0, SeqCst);
+        let applied = selection.applied.load(SeqCst);
+        if !selection.work.queue(selection) {
+            selection.let_go(User::Selection);
+        }
+        applied
+    }
+
+    fn set_clock(buffer: usize) -> Option<&'static Entry> {
+        Self::free(buffer);
+        let task = task::current_id();
+        let selection = SELECTIONS.iter().find(|s| s.task.load(SeqCst) == task)?;
+        let free = selection
+            .buffers
+            .iter()
+            .find(|held| held.load(SeqCst) == 0)?;
+        selection.hold(User::TraceBuffer);
+        free.store(buffer, SeqCst);
+        selection.applied.store(true, SeqCst);
+        Some(selection.clock().entry())
+    }
+
+    fn free(buffer: usize) {
+        for selection in SELECTIONS.iter().filter(|_| buffer != 0) {
+            if selection
+                .buffers
+                .iter()
+                .any(|held| replace(held, buffer, 0))
+            {
+                selection.let_go(User::TraceBuffer);
+            }
+        }
+    }
+
+    /// An idle CPU's count can be far behind that of the CPU that empties the buffer.
+    fn shows_all(buffer: usize) -> bool {
+        SELECTIONS.iter().any(|selection| selection.has(buffer))
+    }
+
+    fn show(instance: usize, text: &mut [u8], length: usize) -> usize {
+        let room = Clock::ALL.iter().map(|clock| clock.name().len() + 1).sum();
+        let Some(mut menu) = Menu::new(text, length, room) else {
+            return length;
+        };
+        // If a switch was missed, the kernel no longer shows the carrier, and it is right.
+        let selected = SELECTIONS
+            .iter()
+            .find(|s| s.in_force() && s.instance.load(SeqCst) == instance)
+            .map(Selection::clock)
+            .filter(|&clock| menu.deselect(carrier(clock).to_bytes()));
+        for clock in Clock::ALL {
+            if selected == Some(clock) || clock.is_offered() {
+                menu.add(clock.name().as_bytes(), selected == Some(clock));
+            }
+        }
+        menu.finish()
+    }
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! CPU cycles as a trace clock for ftrace and perf.
+//!
+//! Dependencies point one way: [`pmuclock_core`], [`sys`], [`clock`], [`attach`].
+
+mod attach;
+mod clock;
+mod status;
+mod sys;
+
+#[allow(dead_code, unreachable_pub)]
+#[path = "../core"]
+mod pmuclock_core {
+    pub mod counter;
+    pub mod order;
+}
+
+use attach::{Attachment, Devices};
+use clock::{counters::Counters, ordering::Ordering};
+use kernel::prelude::*;
+use status::Status;
+use sys::keeper::Keeper;
+use sys::module::Loaded;
+use sys::procfs::{Dir, TextFile};
+
+module! {
+    type: PmuClock,
+    name: "pmuclock",
+    authors: ["The pmuclock authors"],
+    description: "CPU cycles as a trace clock for ftrace and perf",
+    license: "GPL",
+    params: {
+        exclude_guest: u8 {
+            default: 0,
+            description: "1 leaves the cycles that KVM guests run out of the count",
+        },
+    },
+}
+
+/// An unload drops these from the top down.
+struct PmuClock {
+    _loaded: Loaded,
+    _keeper: Keeper,
+    _status: TextFile<Status>,
+    _ordering: Ordering,
+    _counters: Counters,
+}
+
+impl kernel::Module for PmuClock {
+    fn init(_: &'static ThisModule) -> Result<Self> {
+        let counters = Counters::start(sys::compat::is_set(&module_parameters::exclude_guest))?;
+        let ordering = Ordering::new();
+        let dir = Dir::new(c"pmuclock")?;
+        let status = TextFile::new(dir, c"status", Status::new(Attachment::new()?))?;
+        let mut devices = Devices::new()?;
+        devices.add_offered()?;
+
+        let mut log = clock::health::Log::default();
+        log.changes();
+        let round = KBox::new(
+            move || {
+                Counters::tend();
+                // Both can only run out of memory, and the next round tries again.
+                let _ = Ordering::follow_users();
+                let _ = devices.add_offered();
+                log.changes();
+            },
+            GFP_KERNEL,
+        )?;
+        let keeper = Keeper::start(round);
+        Ok(Self {
+            _loaded: Loaded::new(),
+            _keeper: keeper,
+            _status: status,
+            _ordering: ordering,
+            _counters: counters,
+        })
+    }
+}

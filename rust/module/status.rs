@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `/proc/pmuclock/status`, as Documentation/status.md specifies it. Anyone may read it, so it
+//! holds no counts of cycles.
+
+#![forbid(unsafe_code)]
+
+use crate::attach::Attachment;
+use crate::clock::counters::{self, GuestCycles};
+use crate::clock::ordering::Ordering;
+use crate::clock::users::{self, User};
+use crate::clock::Clock;
+use crate::sys::procfs::Show;
+use kernel::seq_file::SeqFile;
+use kernel::seq_print;
+
+const FORMAT: u32 = 1;
+
+pub(crate) struct Status(Attachment);
+
+impl Status {
+    pub(crate) fn new(attachment: Attachment) -> Self {
+        Self(attachment)
+    }
+}
+
+impl Show for Status {
+    fn show(&self, file: &SeqFile) {
+        seq_print!(file, "format: {}\n", FORMAT);
+        seq_print!(
+            file,
+            "probes: {}\n",
+            if self.0.armed() { "armed" } else { "disarmed" }
+        );
+        seq_print!(file, "probes.missed: {}\n", self.0.missed());
+        let guests = match counters::inspect(|_, guests| guests) {
+            GuestCycles::Included => "included",
+            GuestCycles::Excluded => "excluded",
+            GuestCycles::Mediated => "mediated",
+        };
+        seq_print!(file, "guest_cycles: {}\n", guests);
+        seq_print!(
+            file,
+            "ordering: {}\n",
+            if Ordering::is_on() { "on" } else { "off" }
+        );
+        for clock in Clock::ALL {
+            show_clock(file, clock);
+        }
+        show_counters(file);
+        show_unload(file);
+    }
+}
+
+fn show_clock(file: &SeqFile, clock: Clock) {
+    let (name, health) = (clock.name(), clock.health());
+    seq_print!(file, "{}.state: {}\n", name, health.state);
+    if let Some(fault) = health.fault {
+        seq_print!(file, "{}.reason: {}\n", name, fault);
+        seq_print!(file, "{}.remedy: {}\n", name, fault.remedy);
+    }
+    for (key, user) in [
+        ("trace_buffers", User::TraceBuffer),
+        ("perf_events", User::PerfEvent),
+        ("open_devices", User::OpenDevice),
+    ] {
+        seq_print!(file, "{}.{}: {}\n", name, key, users::count(clock, user));
+    }
+    counters::inspect(|counters, _| {
+        for counter in counters {
+            seq_print!(
+                file,
+                "{}.cpu{}: {}\n",
+                name,
+                counter.cpu.number(),
+                counter.state().word()
+            );
+        }
+    });
+}
+
+fn show_counters(file: &SeqFile) {
+    counters::inspect(|counters, _| {
+        for counter in counters {
+            let cpu = counter.cpu.number();
+            if let Some(index) = counter.index() {
+                seq_print!(file, "counter.cpu{}.index: {}\n", cpu, index);
+            }
+            seq_print!(file, "counter.cpu{}.leaps: {}\n", cpu, counter.leaps);
+        }
+    });
+}
+
+fn show_unload(file: &SeqFile) {
+    match Clock::ALL.into_iter().find(|&clock| users::any(clock)) {
+        None => seq_print!(file, "unload: allowed\n"),
+        Some(clock) => seq_print!(
+            file,
+            "unload: refused: {} is in use (a trace buffer or perf event that ended while kprobes were disarmed still counts, until a reboot)\n",
+            clock.name()
+        ),
+    }
+}

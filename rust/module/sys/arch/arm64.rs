@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! arm64.
+
+use crate::sys::bindings;
+use core::arch::asm;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// The counters' width, if it is always the same. A 32-bit event is never chained.
+pub(crate) const FIXED_MASK: Option<u64> = Some(u32::MAX as u64);
+
+/// Reads a system register, which must exist.
+macro_rules! mrs {
+    ($($register:expr),+) => {{
+        let value: u64;
+        asm!(concat!("mrs {}, ", $($register),+), out(reg) value,
+            options(nostack, preserves_flags));
+        value
+    }};
+}
+
+/// The distance from a per-CPU symbol to this CPU's copy.
+#[inline(always)]
+pub(crate) fn cpu_offset() -> usize {
+    let offset;
+    // SAFETY: This is the kernel's own sequence, which the module loader patches for VHE.
+    unsafe {
+        asm!(include!(concat!(env!("PMUCLOCK_GENERATED"), "/arch/arm64_cpu_offset.rs")),
+            out(reg) offset, options(nostack, readonly, preserves_flags))
+    };
+    offset
+}
+
+/// Whether the CPU itself has interrupts masked.
+#[inline(always)]
+pub(crate) fn irqs_masked() -> bool {
+    const I: u64 = 1 << 7;
+    // SAFETY: Every CPU has this register.
+    let daif = unsafe { mrs!("daif") };
+    daif & I != 0
+}
+
+/// Compares and exchanges, atomically against this CPU's interrupts at least.
+#[inline(always)]
+pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
+    word.compare_exchange_weak(old, new, Relaxed, Relaxed)
+        .is_ok()
+}
+
+/// The virtual counter, in no particular order with the code around it.
+#[inline(always)]
+pub(crate) fn ticks() -> u64 {
+    // SAFETY: Every CPU has this register.
+    unsafe { mrs!("cntvct_el0") }
+}
+
+/// The rate of [`ticks`], or zero if the firmware did not set it.
+pub(crate) fn tick_khz() -> u64 {
+    // SAFETY: Every CPU has this register.
+    let hz = unsafe { mrs!("cntfrq_el0") };
+    hz / 1000
+}
+
+/// Whether [`read_counter`] reads what perf programs: PMUv3, and not a maker's own design.
+pub(crate) fn counters_readable() -> bool {
+    // SAFETY: Every CPU has this register.
+    let features = unsafe { mrs!("id_aa64dfr0_el1") };
+    !matches!((features >> 8) & 0xf, 0 | 0xf)
+}
+
+/// Where perf keeps the number that [`read_counter`] takes.
+///
+/// # Safety
+///
+/// `hw` must point into a hardware event.
+#[inline(always)]
+pub(crate) unsafe fn counter_index(hw: *const bindings::hw_perf_event) -> *const i32 {
+    // SAFETY: By the caller's promise, this is the union's member in use.
+    unsafe { &raw const (*hw).__bindgen_anon_1.__bindgen_anon_1.idx }
+}
+
+/// `armpmu_start` marks an event as running before it loads the counter, and enables the counter
+/// after. Until then the counter holds its last owner's value.
+///
+/// # Safety
+///
+/// The CPU must have PMUv3.
+#[inline(always)]
+unsafe fn enabled(index: u32) -> bool {
+    // SAFETY: By the caller's promise.
+    let enabled = unsafe { mrs!("pmcntenset_el0") };
+    enabled.wrapping_shr(index) & 1 != 0
+}
+
+/// Reads a hardware counter, if it is the dedicated cycle counter.
+///
+/// # Safety
+///
+/// As for [`read_counter`].
+#[inline(always)]
+pub(crate) unsafe fn read_usual_counter(index: u32) -> Option<u64> {
+    // SAFETY: By the caller's promise the CPU has PMUv3, and with it the cycle counter.
+    unsafe {
+        (index == bindings::ARMV8_PMU_CYCLE_IDX && enabled(index)).then(|| mrs!("pmccntr_el0"))
+    }
+}
+
+/// Reads a hardware counter.
+///
+/// # Safety
+///
+/// [`counters_readable`] must hold, and `index` must be -1 or one that perf has given to an event
+/// on this CPU at some time.
+#[inline(always)]
+pub(crate) unsafe fn read_counter(index: u32) -> Option<u64> {
+    // The indirect registers would clobber a selection that this read interrupted.
+    macro_rules! general {
+        ($($n:literal)+) => {
+            match index {
+                $($n => enabled(index).then(|| mrs!("pmevcntr", $n, "_el0")),)+
+                _ => read_usual_counter(index),
+            }
+        };
+    }
+    // SAFETY: By the caller's promise the counter exists.
+    unsafe {
+        general!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30)
+    }
+}
+
+/// Perf updates and reloads a counter with the whole PMU paused.
+#[inline(always)]
+pub(crate) fn may_interrupt_perf() -> bool {
+    // SAFETY: `counters_readable` has just shown that the register exists.
+    counters_readable() && unsafe { mrs!("pmcr_el0") } & u64::from(bindings::ARMV8_PMU_PMCR_E) == 0
+}
+
+/// Replaces an argument of a function that is about to run.
+pub(crate) fn set_second_argument(regs: &mut bindings::pt_regs, value: usize) {
+    // SAFETY: Both members of the union are the same array of integers.
+    unsafe { regs.__bindgen_anon_1.user_regs.regs[1] = value as u64 };
+}

@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The instructions that differ between architectures. Each file gives the same functions.
+
+#[cfg_attr(CONFIG_ARM64, path = "arm64.rs")]
+#[cfg_attr(CONFIG_X86_64, path = "x86_64.rs")]
+mod this;
+
+pub(super) use this::*;

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! x86-64.
+
+use crate::sys::bindings;
+use core::arch::asm;
+use core::sync::atomic::AtomicU64;
+
+/// The counters' width, if it is always the same.
+pub(crate) const FIXED_MASK: Option<u64> = None;
+
+/// The distance from a per-CPU symbol to this CPU's copy.
+#[inline(always)]
+pub(crate) fn cpu_offset() -> usize {
+    let offset;
+    // SAFETY: In the kernel, GS is the base of this CPU's variables.
+    unsafe {
+        asm!("mov {}, gs:[rip + {}]", out(reg) offset, sym bindings::this_cpu_off,
+            options(nostack, readonly, preserves_flags))
+    };
+    offset
+}
+
+/// Whether the CPU itself has interrupts masked.
+#[inline(always)]
+pub(crate) fn irqs_masked() -> bool {
+    const IF: u64 = 1 << 9;
+    let flags: u64;
+    // SAFETY: It only reads the flags, through a stack slot of its own.
+    unsafe { asm!("pushfq", "pop {}", out(reg) flags, options(nomem, preserves_flags)) };
+    flags & IF == 0
+}
+
+/// Compares and exchanges, atomically against this CPU's interrupts only.
+#[inline(always)]
+pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
+    let found: u64;
+    // SAFETY: `word` is valid, and other CPUs see one aligned load and one aligned store.
+    unsafe {
+        asm!("cmpxchg [{}], {}", in(reg) word.as_ptr(), in(reg) new, inout("rax") old => found,
+            options(nostack))
+    };
+    found == old
+}
+
+/// The TSC, in no particular order with the code around it.
+#[inline(always)]
+pub(crate) fn ticks() -> u64 {
+    let (low, high): (u64, u64);
+    // SAFETY: Every x86-64 CPU has RDTSC.
+    unsafe { asm!("rdtsc", out("rax") low, out("rdx") high, options(nostack, preserves_flags)) };
+    (high << 32) | low
+}
+
+/// The rate of [`ticks`], or zero if the kernel does not know it.
+pub(crate) fn tick_khz() -> u64 {
+    // SAFETY: It is a plain integer, which calibration may refine.
+    unsafe { (&raw const bindings::tsc_khz).read_volatile() }.into()
+}
+
+/// Whether [`read_counter`] reads what perf programs. Xen emulates that for a paravirtual guest.
+pub(crate) fn counters_readable() -> bool {
+    // SAFETY: It has no preconditions.
+    !unsafe { bindings::pmuclock_xen_pv() }
+}
+
+/// Where perf keeps the number that [`read_counter`] takes.
+///
+/// # Safety
+///
+/// `hw` must point into a hardware event.
+#[inline(always)]
+pub(crate) unsafe fn counter_index(hw: *const bindings::hw_perf_event) -> *const i32 {
+    // SAFETY: By the caller's promise, this is the union's member in use.
+    unsafe { &raw const (*hw).__bindgen_anon_1.__bindgen_anon_1.event_base_rdpmc }
+}
+
+/// Reads a hardware counter.
+///
+/// # Safety
+///
+/// Perf must have given `index` to an event on this CPU at some time.
+#[inline(always)]
+pub(crate) unsafe fn read_counter(index: u32) -> Option<u64> {
+    let (low, high): (u64, u64);
+    // SAFETY: By the caller's promise the counter exists, so RDPMC does not fault.
+    unsafe {
+        asm!("rdpmc", in("ecx") index, out("rax") low, out("rdx") high,
+            options(nostack, preserves_flags))
+    };
+    Some((high << 32) | low)
+}
+
+pub(crate) use read_counter as read_usual_counter;
+
+/// Perf updates and reloads a counter with interrupts off, and in its NMI.
+#[inline(always)]
+pub(crate) fn may_interrupt_perf() -> bool {
+    // SAFETY: It has no preconditions.
+    unsafe { bindings::pmuclock_in_nmi() }
+}
+
+/// Replaces an argument of a function that is about to run.
+pub(crate) fn set_second_argument(regs: &mut bindings::pt_regs, value: usize) {
+    regs.si = value;
+}

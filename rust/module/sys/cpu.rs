@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! CPUs, per-CPU variables, and staying on one CPU.
+
+use super::{arch, bindings};
+use core::marker::PhantomData;
+use core::ptr;
+use kernel::error::to_result;
+use kernel::prelude::*;
+
+/// A possible CPU.
+///
+/// # Invariants
+///
+/// The number is in `cpu_possible_mask`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct CpuId(u32);
+
+impl CpuId {
+    /// # Safety
+    ///
+    /// `number` must be that of a possible CPU.
+    #[inline(always)]
+    pub(super) unsafe fn new(number: u32) -> Self {
+        Self(number)
+    }
+
+    /// Every possible CPU, in order.
+    pub(crate) fn all() -> impl Iterator<Item = Self> + Clone {
+        (0..kernel::cpu::nr_cpu_ids())
+            // SAFETY: The number is below `nr_cpu_ids`.
+            .filter(|&number| unsafe { bindings::pmuclock_cpu_possible(number) })
+            .map(Self)
+    }
+
+    pub(crate) fn number(self) -> u32 {
+        self.0
+    }
+
+    /// Runs `f` on this CPU with interrupts off, and waits. Fails if the CPU is offline.
+    pub(crate) fn run<R: Send, F: FnOnce(&Pinned) -> R + Send>(self, f: F) -> Result<R> {
+        struct Call<F, R>(Option<F>, Option<R>);
+
+        unsafe extern "C" fn call<R, F: FnOnce(&Pinned) -> R>(info: *mut c_void) {
+            // SAFETY: `info` is the `Call` below, whose owner waits. Interrupts are off.
+            let (call, pinned) = unsafe { (&mut *info.cast::<Call<F, R>>(), Pinned::new()) };
+            call.1 = call.0.take().map(|f| f(&pinned));
+        }
+
+        let mut info = Call::<F, R>(Some(f), None);
+        #[allow(clippy::useless_conversion, reason = "7.2 takes an int")]
+        // SAFETY: `info` outlives the call, which waits.
+        to_result(unsafe {
+            bindings::smp_call_function_single(
+                self.0 as c_int,
+                Some(call::<R, F>),
+                (&raw mut info).cast(),
+                true.into(),
+            )
+        })?;
+        info.1.ok_or(ENXIO)
+    }
+}
+
+/// Proof that the code holding it stays on its CPU, and that only interrupts come between.
+///
+/// # Invariants
+///
+/// Preemption is off for as long as it exists, which also holds off RCU.
+pub(crate) struct Pinned(PhantomData<*mut ()>);
+
+impl Pinned {
+    /// # Safety
+    ///
+    /// Preemption must stay off for as long as the value exists.
+    #[inline(always)]
+    pub(super) unsafe fn new() -> Self {
+        Self(PhantomData)
+    }
+
+    /// Runs `f` with preemption off. The tracer sees none of this.
+    #[inline(always)]
+    pub(crate) fn with<R>(f: impl FnOnce(&Self) -> R) -> R {
+        // SAFETY: The call is balanced below.
+        unsafe { bindings::pmuclock_preempt_disable() };
+        // INVARIANT: The value is gone before preemption returns.
+        let result = f(&Self(PhantomData));
+        // SAFETY: It balances the call above.
+        unsafe { bindings::pmuclock_preempt_enable() };
+        result
+    }
+}
+
+/// A variable with a copy for each possible CPU; see [`per_cpu`].
+///
+/// # Invariants
+///
+/// The pointer is to a `T` in the module's per-CPU section.
+pub(crate) struct PerCpu<T>(*const T);
+
+impl<T: Sync> PerCpu<T> {
+    /// # Safety
+    ///
+    /// `symbol` must point to a `T` in the module's per-CPU section.
+    pub(crate) const unsafe fn new(symbol: *const T) -> Self {
+        Self(symbol)
+    }
+
+    /// This CPU's copy.
+    #[inline(always)]
+    pub(crate) fn here<'a>(&self, _: &'a Pinned) -> &'a T {
+        // SAFETY: The offset is that of the running CPU.
+        unsafe { self.at(arch::cpu_offset()) }
+    }
+
+    /// Any CPU's copy.
+    #[inline(always)]
+    pub(crate) fn on(&self, cpu: CpuId) -> &'static T {
+        let offsets = (&raw const bindings::__per_cpu_offset).cast::<usize>();
+        // SAFETY: The array has an entry, constant since boot, for every possible CPU.
+        unsafe { self.at(*offsets.add(cpu.0 as usize)) }
+    }
+
+    /// # Safety
+    ///
+    /// `offset` must be a possible CPU's.
+    #[inline(always)]
+    unsafe fn at<'a>(&self, offset: usize) -> &'a T {
+        let copy = ptr::with_exposed_provenance::<T>(self.0.addr().wrapping_add(offset));
+        // SAFETY: The loader copied the section for every possible CPU, and frees the copies with
+        // the module's code. `T` is `Sync`.
+        unsafe { &*copy }
+    }
+}
+
+/// Defines a [`PerCpu`] variable.
+macro_rules! per_cpu {
+    ($(#[$doc:meta])* $vis:vis static $name:ident: $type:ty = $value:expr;) => {
+        $(#[$doc])*
+        #[allow(unsafe_code)]
+        $vis const $name: $crate::sys::cpu::PerCpu<$type> = {
+            #[link_section = ".data..percpu"]
+            static mut SYMBOL: $type = $value;
+            // SAFETY: The attribute above puts it in that section.
+            unsafe { $crate::sys::cpu::PerCpu::new(&raw const SYMBOL) }
+        };
+    };
+}
+pub(crate) use per_cpu;
+
+/// The kernel's count of timer ticks.
+#[inline(always)]
+pub(crate) fn jiffies() -> usize {
+    // SAFETY: It is an aligned word, which the kernel too reads as volatile.
+    unsafe { (&raw const bindings::jiffies).read_volatile() }
+}

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What bindgen reads: the headers that the kernel crate lacks, and wrappers
+ * for their macros and inline functions.
+ */
+#ifndef PMUCLOCK_HELPERS_H
+#define PMUCLOCK_HELPERS_H
+
+#include <linux/cpu.h>
+#include <linux/file.h>
+#include <linux/irq_work.h>
+#include <linux/kprobes.h>
+#include <linux/module.h>
+#include <linux/perf_event.h>
+#include <linux/posix-clock.h>
+#include <linux/posix-timers.h>
+#include <linux/proc_fs.h>
+#include <linux/ring_buffer.h>
+#include <linux/seq_file.h>
+#include <linux/suspend.h>
+#include <linux/task_work.h>
+#include <linux/tracepoint.h>
+#ifdef CONFIG_ARM64
+#include <linux/perf/arm_pmuv3.h>
+#endif
+
+#if !defined(CONFIG_KRETPROBES) || !defined(CONFIG_PERF_EVENTS) || !defined(CONFIG_TRACING)
+#error "pmuclock needs a kernel with CONFIG_KPROBES, CONFIG_PERF_EVENTS and CONFIG_TRACING"
+#endif
+
+extern struct mutex pmuclock_counters_lock;
+extern struct mutex pmuclock_ordering_lock;
+extern struct mutex pmuclock_keeper_lock;
+void pmuclock_mutex_lock(struct mutex *lock);
+void pmuclock_mutex_unlock(struct mutex *lock);
+
+extern struct delayed_work pmuclock_keeper_work;
+extern struct irq_work pmuclock_keeper_kick;
+void pmuclock_keeper_queue(unsigned int ms);
+void pmuclock_keeper_queue_now(void);
+
+struct module *pmuclock_this_module(void);
+struct task_struct *pmuclock_current(void);
+void pmuclock_preempt_disable(void);
+void pmuclock_preempt_enable(void);
+bool pmuclock_in_nmi(void);
+bool pmuclock_cpu_possible(unsigned int cpu);
+void pmuclock_synchronize_rcu_tasks(void);
+void pmuclock_tracepoint_synchronize_unregister(void);
+void pmuclock_init_completion(struct completion *completion);
+int pmuclock_register_pm_notifier(struct notifier_block *block);
+void pmuclock_unregister_pm_notifier(struct notifier_block *block);
+struct trace_buffer *pmuclock_ring_buffer_alloc(void);
+
+unsigned long pmuclock_regs_argument(struct pt_regs *regs, unsigned int n);
+unsigned long pmuclock_regs_return_value(struct pt_regs *regs);
+void pmuclock_regs_set_return_value(struct pt_regs *regs, unsigned long value);
+bool pmuclock_regs_irqs_disabled(struct pt_regs *regs);
+
+#ifdef CONFIG_X86_64
+bool pmuclock_xen_pv(void);
+#endif
+
+#endif /* PMUCLOCK_HELPERS_H */

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Never linked. Kbuild turns each line of this file's assembly into a Rust
+ * assertion, so the build stops if bindgen and the C compiler disagree.
+ */
+
+#include "helpers.h"
+
+#define EMIT(rust, value) asm volatile("\n.ascii \"->" rust " %0\"" : : "i" (value))
+#define SIZE(type) EMIT("size_of::<" #type ">()", sizeof(struct type))
+#define FIELD(type, field) EMIT("offset_of!(" #type ", " #field ")", offsetof(struct type, field))
+
+static void __used layout(void)
+{
+	SIZE(perf_event);
+	FIELD(perf_event, attr);
+	FIELD(perf_event, clock);
+	FIELD(perf_event, count);
+	FIELD(perf_event, hw);
+	FIELD(perf_event, parent);
+	FIELD(perf_event, state);
+	SIZE(perf_event_attr);
+	FIELD(perf_event_attr, clockid);
+	SIZE(hw_perf_event);
+	FIELD(hw_perf_event, state);
+
+	SIZE(task_struct);
+	FIELD(task_struct, on_rq);
+	FIELD(task_struct, thread_info.cpu);
+
+	SIZE(kprobe);
+	SIZE(kretprobe);
+	SIZE(kretprobe_instance);
+	SIZE(pt_regs);
+	SIZE(tracepoint);
+	SIZE(notifier_block);
+	SIZE(completion);
+	SIZE(device);
+	FIELD(device, class);
+	FIELD(device, devt);
+	FIELD(device, release);
+	SIZE(posix_clock);
+	FIELD(posix_clock, dev);
+	FIELD(file, f_inode);
+	SIZE(inode);
+	FIELD(inode, i_rdev);
+	SIZE(seq_file);
+	FIELD(seq_file, private);
+}

@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers over what the `kernel` crate lacks: the only home of `unsafe`.
+//!
+//! Whatever registers with the kernel here is a value whose `Drop` undoes it, so a load that fails
+//! halfway unwinds by itself.
+
+#![allow(unsafe_code)]
+
+mod arch;
+mod bindings;
+mod kprobe;
+mod tracepoint;
+
+pub(crate) mod compat;
+pub(crate) mod cpu;
+pub(crate) mod ftrace;
+pub(crate) mod global;
+pub(crate) mod hotplug;
+pub(crate) mod keeper;
+pub(crate) mod module;
+pub(crate) mod perf;
+pub(crate) mod pmu;
+pub(crate) mod posix_clock;
+pub(crate) mod procfs;
+pub(crate) mod sched;
+pub(crate) mod source;
+pub(crate) mod suspend;
+pub(crate) mod task;

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keeping the module's code alive for as long as anything can run it.
+
+use super::bindings;
+use core::sync::atomic::{
+    AtomicBool,
+    Ordering::{Acquire, Release},
+};
+
+static LOADED: AtomicBool = AtomicBool::new(false);
+
+/// A reference that makes `rmmod` fail.
+pub(crate) struct ModuleRef(());
+
+impl ModuleRef {
+    /// Fails before the load is certain, since a failed load frees the module whatever refers to
+    /// it, and once the unload has begun. Any context will do.
+    pub(crate) fn get() -> Option<Self> {
+        // SAFETY: The module exists while its code runs.
+        let got = LOADED.load(Acquire)
+            && unsafe { bindings::try_module_get(bindings::pmuclock_this_module()) };
+        got.then(|| Self(()))
+    }
+
+    /// Takes back a reference that was given to the kernel with `mem::forget`.
+    ///
+    /// # Safety
+    ///
+    /// Once for each that was forgotten.
+    pub(super) unsafe fn reclaim() -> Self {
+        Self(())
+    }
+}
+
+impl Drop for ModuleRef {
+    fn drop(&mut self) {
+        // SAFETY: This value owns a reference. `Loaded::drop` waits for the code that follows.
+        unsafe { bindings::module_put(bindings::pmuclock_this_module()) };
+    }
+}
+
+/// The last thing that a load makes, and the first that an unload drops.
+pub(crate) struct Loaded(());
+
+impl Loaded {
+    /// Nothing may fail after this.
+    pub(crate) fn new() -> Self {
+        LOADED.store(true, Release);
+        Self(())
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // A reference is dropped a moment before its holder lets go: a probe on entry to
+        // `ring_buffer_set_clock` runs before the pointer is overwritten, and any holder has yet to
+        // return from our code. None sleeps on the way, so the first wait sees them all out, and
+        // the second every clock read that found the old pointer.
+        //
+        // SAFETY: Both only wait, and an unload may sleep.
+        unsafe {
+            bindings::pmuclock_synchronize_rcu_tasks();
+            bindings::synchronize_rcu();
+        }
+    }
+}
+
+/// Holds at most one [`ModuleRef`], for holders that cannot lock.
+pub(crate) struct ModuleSlot(AtomicBool);
+
+impl ModuleSlot {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
+    pub(crate) fn put(&self, module: ModuleRef) {
+        if !self.0.swap(true, Release) {
+            core::mem::forget(module);
+        }
+    }
+
+    pub(crate) fn take(&self) -> Option<ModuleRef> {
+        self.0.swap(false, Acquire).then(|| ModuleRef(()))
+    }
+}

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Typed hooks that let `perf_event_open` take the id of one of our POSIX clocks.
+//!
+//! An event that a user opened holds the module for itself and for the events that inherit its
+//! clock, since those hold a reference to it. Only this file puts our functions in an event, so an
+//! event with one of them and no parent is exactly an event that holds the module.
+
+use super::kprobe::{Around, OnEntry, Probe, Regs};
+use super::module::ModuleRef;
+use super::posix_clock;
+use super::source::Entry;
+use super::{bindings, pmu};
+use core::ffi::CStr;
+use core::marker::PhantomData;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::{mem, ptr};
+use kernel::error::from_err_ptr;
+use kernel::prelude::*;
+
+/// The hooks. They run in the calling task, but may not sleep or lock.
+pub(crate) trait Perf {
+    /// The clocks, by the minor numbers of their devices.
+    const CLOCKS: &'static [&'static Entry];
+
+    /// An event asks for a clock, whose device its task has open. `false` refuses it.
+    fn opened(minor: usize) -> bool;
+    /// An event that `opened` accepted is being freed.
+    fn closed(minor: usize);
+}
+
+/// Whether each hook has yet to fire for the first time.
+static UNSEEN: [AtomicBool; 2] = [const { AtomicBool::new(true) }; 2];
+
+fn seen(hook: &AtomicBool) {
+    if hook.load(Relaxed) {
+        hook.store(false, Relaxed);
+    }
+}
+
+struct Alloc<P>(PhantomData<P>);
+
+/// `struct perf_event *perf_event_alloc(struct perf_event_attr *attr, ...)`
+impl<P: Perf> Around for Alloc<P> {
+    const FUNCTION: &'static CStr = c"perf_event_alloc";
+    type Call = *mut bindings::perf_event_attr;
+
+    unsafe fn enter(regs: &mut Regs) -> Option<Self::Call> {
+        seen(&UNSEEN[0]);
+        let attr = regs.argument::<bindings::perf_event_attr>(0);
+        // SAFETY: The function is about to copy the attributes itself.
+        unsafe { (*attr).use_clockid() != 0 && (*attr).clockid < 0 }.then_some(attr)
+    }
+
+    unsafe fn leave(attr: Self::Call, regs: &mut Regs) {
+        let event = ptr::with_exposed_provenance_mut::<bindings::perf_event>(regs.return_value());
+        let Ok(event) = from_err_ptr(event) else {
+            return;
+        };
+        // SAFETY: The event is new, and nothing else uses it yet.
+        let (inherited, id) = unsafe { (!(*event).parent.is_null(), (*event).attr.clockid) };
+        if inherited {
+            return;
+        }
+        posix_clock::with_open_device(id, |minor| {
+            let (Some(entry), Some(module)) = (P::CLOCKS.get(minor), ModuleRef::get()) else {
+                return;
+            };
+            if P::opened(minor) {
+                mem::forget(module);
+                // The caller would now reject the id. The event has its own copy of the flag.
+                // SAFETY: As above; and with no parent, `attr` is the caller's private copy.
+                unsafe {
+                    (*event).clock = Some(entry.perf);
+                    (*attr).set_use_clockid(0);
+                }
+            }
+        });
+    }
+}
+
+struct Free<P>(PhantomData<P>);
+
+/// `void security_perf_event_free(struct perf_event *event)`, which `__free_event` calls once.
+impl<P: Perf> OnEntry for Free<P> {
+    const FUNCTION: &'static CStr = c"security_perf_event_free";
+
+    unsafe fn enter(regs: &mut Regs) {
+        seen(&UNSEEN[1]);
+        let event = regs.argument::<bindings::perf_event>(0);
+        // SAFETY: The event is valid until a grace period after this call.
+        let (inherited, clock) = unsafe { (!(*event).parent.is_null(), (*event).clock) };
+        let clock = clock.map_or(0, |function| function as usize);
+        let minor = P::CLOCKS
+            .iter()
+            .position(|entry| entry.perf as usize == clock);
+        if let (false, Some(minor)) = (inherited, minor) {
+            // SAFETY: `Alloc` forgot a reference when it gave this event the clock.
+            let _module = unsafe { ModuleRef::reclaim() };
+            P::closed(minor);
+        }
+    }
+}
+
+/// The hooks, in place.
+pub(crate) struct Probes([Probe; 2]);
+
+impl Probes {
+    pub(crate) fn new<P: Perf>() -> Result<Self> {
+        Ok(Self([
+            Probe::on_entry::<Free<P>>()?,
+            Probe::around::<Alloc<P>>()?,
+        ]))
+    }
+
+    /// Makes and frees an event of its own, and tells whether both hooks saw that.
+    pub(crate) fn see_an_event(&self) -> Result<bool> {
+        let attr = bindings::perf_event_attr {
+            type_: bindings::PERF_TYPE_SOFTWARE,
+            config: bindings::PERF_COUNT_SW_DUMMY.into(),
+            ..Default::default()
+        };
+        // An event on a task would switch on perf's scheduler hooks. This CPU stays online.
+        super::hotplug::hold(|| -> Result {
+            let cpu = super::cpu::Pinned::with(|_| kernel::cpu::CpuId::current().as_u32());
+            let event = pmu::create_disabled(attr, cpu as c_int)?;
+            // SAFETY: The event is ours.
+            unsafe { bindings::perf_event_release_kernel(event.as_ptr()) };
+            Ok(())
+        })?;
+        Ok(!UNSEEN.iter().any(|hook| hook.load(Relaxed)))
+    }
+
+    pub(crate) fn missed(&self) -> usize {
+        self.0
+            .iter()
+            .map(Probe::missed)
+            .fold(0, usize::saturating_add)
+    }
+}

@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! POSIX clock devices under `/dev/pmuclock/`.
+//!
+//! `posix_clock_register` publishes a device before it sets the owner, so an open that races with
+//! it later drops a module reference that it never took. Our devices therefore have no owner. An
+//! open that succeeds takes its own reference, and a [`Device`]'s drop waits out those that fail.
+
+use super::bindings;
+use super::module::ModuleRef;
+use core::ffi::CStr;
+use core::mem::{self, offset_of};
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use kernel::error::{from_err_ptr, to_result};
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel::types::Opaque;
+
+const NSEC_PER_SEC: u64 = 1_000_000_000;
+const MINOR_BITS: u32 = 20;
+const MINORS: u32 = 8;
+
+/// The device number of minor zero, or zero while there is no [`Class`].
+static FIRST: AtomicU32 = AtomicU32::new(0);
+
+/// The clocks behind the devices, by minor number. All of these may sleep.
+pub(crate) trait PosixClock {
+    fn open(minor: usize) -> Result;
+    fn release(minor: usize);
+    /// The value, which callers get as seconds times 10^9 plus nanoseconds.
+    fn read(minor: usize) -> Result<u64>;
+}
+
+/// The device class and the device numbers. The module has one.
+///
+/// # Invariants
+///
+/// The class is registered, and [`MINORS`] numbers from [`FIRST`] are ours.
+pub(crate) struct Class(NonNull<bindings::class>);
+
+// SAFETY: The driver core does its own locking.
+unsafe impl Send for Class {}
+// SAFETY: The driver core does its own locking.
+unsafe impl Sync for Class {}
+
+impl Class {
+    pub(crate) fn new() -> Result<Self> {
+        let name = c"pmuclock".as_ptr().cast();
+        let mut first = 0;
+        // SAFETY: The name is static.
+        to_result(unsafe { bindings::alloc_chrdev_region(&mut first, 0, MINORS, name) })?;
+        // SAFETY: The name is static.
+        let class = from_err_ptr(unsafe { bindings::class_create(name) })
+            .and_then(|class| NonNull::new(class).ok_or(ENOMEM))
+            // SAFETY: The region was allocated above.
+            .inspect_err(|_| unsafe { bindings::unregister_chrdev_region(first, MINORS) })?;
+        FIRST.store(first, Relaxed);
+        Ok(Self(class))
+    }
+}
+
+impl Drop for Class {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. Each `Device` holds the class, so none is left.
+        unsafe {
+            bindings::class_destroy(self.0.as_ptr());
+            bindings::unregister_chrdev_region(FIRST.swap(0, Relaxed), MINORS);
+        }
+    }
+}
+
+#[repr(C)]
+struct Raw {
+    clock: bindings::posix_clock,
+    device: bindings::device,
+    released: bindings::completion,
+}
+
+/// # Invariants
+///
+/// `raw.device` is initialised. If `registered`, so is `raw.clock`; either way we hold one
+/// reference to the device.
+pub(crate) struct Device {
+    raw: KBox<Opaque<Raw>>,
+    registered: bool,
+    _class: Arc<Class>,
+}
+
+// SAFETY: Any thread may unregister it.
+unsafe impl Send for Device {}
+
+impl Device {
+    pub(crate) fn new<C: PosixClock>(class: Arc<Class>, minor: usize, name: &CStr) -> Result<Self> {
+        let minor = u32::try_from(minor)
+            .ok()
+            .filter(|&minor| minor < MINORS)
+            .ok_or(EINVAL)?;
+        let raw = KBox::new(Opaque::<Raw>::zeroed(), GFP_KERNEL)?;
+        let this = raw.get();
+        // SAFETY: The memory is ours and zeroed, and stays where it is until `drop` has waited.
+        let (clock, device) = unsafe {
+            let device = &raw mut (*this).device;
+            bindings::pmuclock_init_completion(&raw mut (*this).released);
+            bindings::device_initialize(device);
+            (*device).class = class.0.as_ptr();
+            (*device).devt = FIRST.load(Relaxed) + minor;
+            (*device).release = Some(released);
+            (*this).clock.dev = device;
+            (*this).clock.ops = bindings::posix_clock_operations {
+                open: Some(open::<C>),
+                release: Some(release::<C>),
+                clock_gettime: Some(gettime::<C>),
+                clock_getres: Some(getres),
+                ..Default::default()
+            };
+            (&raw mut (*this).clock, device)
+        };
+        let mut this = Self {
+            raw,
+            registered: false,
+            _class: class,
+        };
+        // SAFETY: The device is initialised, and the format takes one string. devtmpfs makes a
+        // directory of the slash.
+        unsafe {
+            let format = c"pmuclock/%s".as_ptr().cast();
+            to_result(bindings::dev_set_name(device, format, name.as_ptr()))?;
+            to_result(bindings::posix_clock_register(clock, device))?;
+        }
+        this.registered = true;
+        Ok(this)
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        let raw = self.raw.get();
+        // SAFETY: By the invariant; either call drops our reference. The others belong to opens
+        // and closes under way, since an open file holds the module.
+        unsafe {
+            if self.registered {
+                bindings::posix_clock_unregister(&raw mut (*raw).clock);
+            } else {
+                bindings::put_device(&raw mut (*raw).device);
+            }
+            bindings::wait_for_completion(&raw mut (*raw).released);
+        }
+    }
+}
+
+// Only the kernel calls these, and only with parts of a `Raw`.
+
+unsafe extern "C" fn released(device: *mut bindings::device) {
+    // SAFETY: The device is inside a `Raw`, whose owner waits for this.
+    unsafe {
+        let raw = device.byte_sub(offset_of!(Raw, device)).cast::<Raw>();
+        bindings::complete(&raw mut (*raw).released);
+    }
+}
+
+/// # Safety
+///
+/// `clock` must be that of a [`Device`].
+unsafe fn minor(clock: *mut bindings::posix_clock) -> usize {
+    // SAFETY: It is the first field of a `Raw`, whose device number never changes.
+    let number = unsafe { (*clock.cast::<Raw>()).device.devt };
+    (number & ((1 << MINOR_BITS) - 1)) as usize
+}
+
+unsafe extern "C" fn open<C: PosixClock>(
+    context: *mut bindings::posix_clock_context,
+    _: bindings::fmode_t,
+) -> c_int {
+    let Some(module) = ModuleRef::get() else {
+        return ENODEV.to_errno();
+    };
+    // SAFETY: The context names our clock.
+    match C::open(unsafe { minor((*context).clk) }) {
+        Ok(()) => {
+            mem::forget(module);
+            0
+        }
+        Err(error) => error.to_errno(),
+    }
+}
+
+unsafe extern "C" fn release<C: PosixClock>(context: *mut bindings::posix_clock_context) -> c_int {
+    // SAFETY: The context names our clock, and `open` forgot a reference for this file.
+    let (minor, _module) = unsafe { (minor((*context).clk), ModuleRef::reclaim()) };
+    C::release(minor);
+    0
+}
+
+fn timespec(value: u64) -> bindings::timespec64 {
+    bindings::timespec64 {
+        tv_sec: (value / NSEC_PER_SEC) as i64,
+        tv_nsec: (value % NSEC_PER_SEC) as isize,
+    }
+}
+
+unsafe extern "C" fn gettime<C: PosixClock>(
+    clock: *mut bindings::posix_clock,
+    time: *mut bindings::timespec64,
+) -> c_int {
+    // SAFETY: The clock is ours.
+    match C::read(unsafe { minor(clock) }) {
+        Ok(value) => {
+            // SAFETY: The argument is there for us to write.
+            unsafe { time.write(timespec(value)) };
+            0
+        }
+        Err(error) => error.to_errno(),
+    }
+}
+
+unsafe extern "C" fn getres(
+    _: *mut bindings::posix_clock,
+    time: *mut bindings::timespec64,
+) -> c_int {
+    // SAFETY: The argument is there for us to write.
+    unsafe { time.write(timespec(1)) };
+    0
+}
+
+/// If `id` names a descriptor of the current task that is open on one of our devices, calls `f`
+/// with its minor number, and keeps it open meanwhile. It neither sleeps nor locks.
+pub(super) fn with_open_device(id: bindings::clockid_t, f: impl FnOnce(usize)) {
+    if id >= 0 || id as u32 & bindings::CLOCKFD_MASK != bindings::CLOCKFD {
+        return;
+    }
+    // SAFETY: `fget` checks the number, and refuses a descriptor opened with `O_PATH`.
+    let file = unsafe { bindings::fget(!(id >> 3) as u32) };
+    if file.is_null() {
+        return;
+    }
+    // SAFETY: We hold the file, and it holds its inode.
+    let (mode, number) = unsafe { ((*(*file).f_inode).i_mode, (*(*file).f_inode).i_rdev) };
+    let first = FIRST.load(Relaxed);
+    let minor = number.wrapping_sub(first);
+    if u32::from(mode) & bindings::S_IFMT == bindings::S_IFCHR && first != 0 && minor < MINORS {
+        f(minor as usize);
+    }
+    // SAFETY: It balances `fget`. A last reference is only queued for release.
+    unsafe { bindings::fput(file) };
+}

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Typed hooks on the scheduler's tracepoints.
+
+use super::cpu::{CpuId, Pinned};
+use super::tracepoint::{self, Probe, Synchronize, AFTER_RECORDERS, BEFORE_RECORDERS};
+use super::{arch, bindings};
+use core::ffi::CStr;
+use core::sync::atomic::{fence, Ordering::Acquire};
+use kernel::prelude::*;
+
+/// A task, for the length of a hook.
+pub(crate) struct Task(*const bindings::task_struct);
+
+impl Task {
+    /// The CPU that it belongs to.
+    #[inline(always)]
+    pub(crate) fn cpu(&self) -> CpuId {
+        // SAFETY: The tracepoint's caller keeps the task alive, and this is `task_cpu`.
+        unsafe { CpuId::new((&raw const (*self.0).thread_info.cpu).read_volatile()) }
+    }
+
+    /// Whether another CPU is moving it, or has moved it, away from `cpu`.
+    #[inline(always)]
+    pub(crate) fn is_leaving(&self, cpu: CpuId) -> bool {
+        const TASK_ON_RQ_MIGRATING: u8 = 2;
+        // SAFETY: The tracepoint's caller keeps the task alive.
+        let on_rq = unsafe { (&raw const (*self.0).on_rq).read_volatile() };
+        fence(Acquire);
+        on_rq == TASK_ON_RQ_MIGRATING || self.cpu() != cpu
+    }
+}
+
+/// What the scheduler is doing on this CPU. No hook interrupts a clock read, except `wake`,
+/// `migrate` and `timer`.
+pub(crate) trait Scheduler {
+    /// It is about to switch tasks, and has not yet recorded that.
+    fn switch(here: &Pinned);
+    /// It is about to idle.
+    fn idle_begins(here: &Pinned);
+    /// It has left idle, and has not yet recorded that.
+    fn idle_ends(here: &Pinned);
+    /// It has recorded that it wakes or forks `task`.
+    fn wake(here: &Pinned, task: &Task);
+    /// It moves `task`, which still belongs to its old CPU.
+    fn migrate(task: &Task, to: CpuId);
+    /// A timer interrupt, such as the tick, has come.
+    fn timer(here: &Pinned);
+}
+
+type RawTask = *mut bindings::task_struct;
+
+// Each of these has its tracepoint's exact signature, and only the tracepoint may call it.
+
+unsafe extern "C" fn switch<S: Scheduler>(
+    _: *mut c_void,
+    _: bool,
+    _: RawTask,
+    _: RawTask,
+    _: c_uint,
+) {
+    // SAFETY: `__schedule` has interrupts off.
+    S::switch(&unsafe { Pinned::new() });
+}
+
+unsafe extern "C" fn wake<S: Scheduler>(_: *mut c_void, task: RawTask) {
+    // SAFETY: `try_to_wake_up` and `wake_up_new_task` have preemption off.
+    S::wake(&unsafe { Pinned::new() }, &Task(task));
+}
+
+unsafe extern "C" fn migrate<S: Scheduler>(_: *mut c_void, task: RawTask, to: c_int) {
+    // SAFETY: `set_task_cpu` names a real CPU.
+    S::migrate(&Task(task), unsafe { CpuId::new(to as u32) });
+}
+
+unsafe extern "C" fn idle_begins<S: Scheduler>(_: *mut c_void, state: c_uint, _: c_uint) {
+    if state != PWR_EVENT_EXIT {
+        // SAFETY: The idle loop has preemption off.
+        S::idle_begins(&unsafe { Pinned::new() });
+    }
+}
+
+unsafe extern "C" fn idle_ends<S: Scheduler>(_: *mut c_void, state: c_uint, _: c_uint) {
+    if state == PWR_EVENT_EXIT {
+        // SAFETY: The idle loop has preemption off.
+        S::idle_ends(&unsafe { Pinned::new() });
+    }
+}
+
+unsafe extern "C" fn timer<S: Scheduler>(_: *mut c_void, _: *mut bindings::hrtimer, _: i64) {
+    // Soft timers, which the tick is not, run with interrupts on.
+    if arch::irqs_masked() {
+        // SAFETY: Interrupts are off.
+        S::timer(&unsafe { Pinned::new() });
+    }
+}
+
+const PWR_EVENT_EXIT: c_uint = c_uint::MAX;
+
+/// The hooks, which cost the scheduler nothing while they are detached.
+pub(crate) struct Hooks {
+    probes: KVec<Probe>,
+    _wait: Synchronize,
+}
+
+impl Hooks {
+    pub(crate) fn new() -> Self {
+        Self {
+            probes: KVec::new(),
+            _wait: Synchronize,
+        }
+    }
+
+    pub(crate) fn attached(&self) -> bool {
+        !self.probes.is_empty()
+    }
+
+    /// Attaches all of them, or none.
+    pub(crate) fn attach<S: Scheduler>(&mut self) -> Result {
+        let hooks: [(&CStr, *mut c_void, c_int); 7] = [
+            (
+                c"sched_switch",
+                switch::<S> as *mut c_void,
+                BEFORE_RECORDERS,
+            ),
+            (c"sched_waking", wake::<S> as *mut c_void, AFTER_RECORDERS),
+            (
+                c"sched_wakeup_new",
+                wake::<S> as *mut c_void,
+                AFTER_RECORDERS,
+            ),
+            (
+                c"sched_migrate_task",
+                migrate::<S> as *mut c_void,
+                AFTER_RECORDERS,
+            ),
+            (
+                c"cpu_idle",
+                idle_begins::<S> as *mut c_void,
+                AFTER_RECORDERS,
+            ),
+            (c"cpu_idle", idle_ends::<S> as *mut c_void, BEFORE_RECORDERS),
+            (
+                c"hrtimer_expire_entry",
+                timer::<S> as *mut c_void,
+                AFTER_RECORDERS,
+            ),
+        ];
+        let mut probes = KVec::with_capacity(hooks.len(), GFP_KERNEL)?;
+        for (name, function, priority) in hooks {
+            let tracepoint = tracepoint::find(name).ok_or(ENOENT)?;
+            // SAFETY: The tracepoint is the kernel's own and the function has its signature. The
+            // function uses statics only, and `_wait` is dropped after `probes`.
+            probes.push(
+                unsafe { Probe::new(tracepoint, function, priority) }?,
+                GFP_KERNEL,
+            )?;
+        }
+        self.probes = probes;
+        Ok(())
+    }
+
+    /// Hooks that have begun may still be running afterwards.
+    pub(crate) fn detach(&mut self) {
+        self.probes.clear();
+    }
+}
