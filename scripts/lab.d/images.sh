@@ -6,8 +6,8 @@
 
 # guest_packages ARCH: what every guest has. A native guest has the rest of the lab's root too.
 guest_packages() {
-	local qemu=qemu-system-arm
-	[[ $1 == arm64 ]] || qemu=qemu-system-x86
+	local qemu='qemu-system-arm'
+	[[ $1 == arm64 ]] || qemu='qemu-system-x86'
 	echo base-files base-passwd libc-bin bash dash busybox-static coreutils cpio diffutils findutils \
 		grep kmod mawk mount procps sed util-linux python3 trace-cmd linux-perf "$qemu"
 }
@@ -18,9 +18,9 @@ make_image() {
 }
 
 build_native_image() {
-	local dir=$1 packages tree
-	read -ra packages <<<"$2"
-	need_packages "${packages[@]}"
+	local dir=$1 wanted tree
+	read -ra wanted <<<"$2"
+	need_packages "${wanted[@]}"
 	mkdir -p /usr/lib/modules
 	# A bind mount shows the root without what is mounted on it.
 	tree=$(mktemp -d)

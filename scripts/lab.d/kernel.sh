@@ -38,6 +38,7 @@ kernel_source() {
 		"linux-source-$1=$(package_version "linux-headers-$abi-common")"
 }
 
+# shellcheck disable=SC2034 # flavour only names its argument
 build_stock_kernel() {
 	local dir=$1 abi=$2 flavour=$3 source=$4 release=$2-$3 arch=${3##*-}
 	unpack "$dir" linux-{base,binary-unsigned,modules,headers}-"$release:$arch" \

@@ -23,6 +23,7 @@ vm_usage() {
 		  --qemu ARGUMENT    one more argument for QEMU; may be repeated
 		  --boot METHOD      initramfs, or virtme for the machine's own architecture [initramfs]
 		  --timeout SECONDS  the limit from power-on to power-off [300]
+		  --build-only       build what the run needs, and do not boot
 		  --no-build         take the module and the programs as they were last built
 		  --no-module        leave pmuclock.ko out
 		  --no-tools         leave the workspace's programs out
@@ -43,13 +44,13 @@ parse_vm_options() {
 	local option
 	vm=([kernel]=$SERIES [flavour]=$NATIVE [pmu]=auto [boot]=initramfs [timeout]=300
 		[emulate]=${PMUCLOCK_EMULATE-})
-	for option in pmu-rate icount parallel nested cpus memory no-build no-module no-tools; do vm[$option]=; done
+	for option in pmu-rate icount parallel nested cpus memory build-only no-build no-module no-tools; do vm[$option]=; done
 	while (($#)) && [[ $1 != -- ]]; do
 		option=$1
 		shift
 		[[ $option != --*=* ]] || { set -- "${option#*=}" "$@" && option=${option%%=*}; }
 		case $option in
-		--icount | --emulate | --parallel | --nested | --no-build | --no-module | --no-tools)
+		--icount | --emulate | --parallel | --nested | --build-only | --no-build | --no-module | --no-tools)
 			vm[${option#--}]=1
 			;;
 		--kernel | --flavour | --pmu | --pmu-rate | --cpus | --memory | --boot | --timeout | --append | --qemu)

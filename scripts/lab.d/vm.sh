@@ -121,6 +121,10 @@ run_vm() {
 	scratch=$(mktemp -d)
 	make_payload "$scratch/tree/lab" "$kernel"
 	"boot_${vm[boot]}" "$scratch" "$kernel"
+	if [[ -n ${vm[build-only]} ]]; then
+		rm -r "$scratch"
+		return
+	fi
 
 	say "booting $(<"$kernel/release") with ${vm[accel]}; logs in $(outside "$logs")"
 	echo "${launch[@]@Q}" >"$logs/qemu.cmd"

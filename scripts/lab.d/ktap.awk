@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# Print "pass NAME", "fail NAME" or "skip NAME" for each test in KTAP. A test that has subtests
+# is left to them, unless it fails where none of them did. A broken plan is a failure.
+
+{
+	sub(/\r$/, "")
+	match($0, /^ */)
+	depth = RLENGTH
+	line = substr($0, depth + 1)
+}
+
+depth == 0 && line ~ /^1\.\.[0-9]+/ {
+	planned += substr(line, 4)
+}
+
+line ~ /^Bail out!/ { print "fail", line }
+
+line ~ /^(not )?ok [0-9]+/ {
+	result = line ~ /^not/ ? "fail" : toupper(line) ~ /# *(SKIP|XFAIL|TODO)/ ? "skip" : "pass"
+	sub(/^(not )?ok [0-9]+ *(- )?/, "", line)
+	# Subtests come first, so a result below a deeper one is their parent's.
+	parent = depth < last_depth
+	if (!parent || (result == "fail" && !failed_below))
+		print result, line
+	failed_below = depth > 0 && (failed_below || result == "fail")
+	last_depth = depth
+	if (depth == 0)
+		reported++
+}
+
+END {
+	if (!planned)
+		print "fail printed no KTAP plan, or an empty one"
+	else if (reported != planned)
+		print "fail planned " planned " tests but reported " reported + 0
+}

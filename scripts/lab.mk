@@ -1,0 +1,16 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The lab's targets; see Documentation/lab.md. ONLY names parts of a suite to run alone.
+
+LAB := $(dir $(lastword $(MAKEFILE_LIST)))lab
+
+.PHONY: demo test test-full bench lint lab-clean
+
+demo lint:
+	@$(LAB) $@
+
+test test-full bench:
+	@$(LAB) $@ $(foreach name,$(ONLY),'$(subst ','\'',$(name))')
+
+lab-clean:
+	@$(LAB) clean
