@@ -3,7 +3,9 @@
 sys := rust/module/sys
 
 obj-m := pmuclock.o
-pmuclock-y := rust/module/pmuclock.o $(sys)/helpers.o
+pmuclock-y := rust/module/pmuclock.o $(sys)/helpers.o $(sys)/sync_event.o
+
+CFLAGS_$(sys)/sync_event.o := -I$(src)/$(sys)
 
 # Clock reads call the helpers, so the function tracer must not see them.
 CFLAGS_REMOVE_$(sys)/helpers.o := $(CC_FLAGS_FTRACE)

@@ -55,15 +55,16 @@ pub trait Cpu {
     }
 }
 
-/// Steps `cpu` up to its floor and the mark, and returns by how much. `read` gives its raw count,
-/// and is called only if the latest stamp falls short.
+/// Whether a [`step`] could raise the offset, which takes no read of the counter to tell.
+#[inline(always)]
+pub fn is_behind(cpu: &impl Cpu, mark: &Rising) -> bool {
+    cpu.floor().get().max(mark.get()) > cpu.latest_stamp()
+}
+
+/// Steps `cpu` up to its floor and the mark, and returns by how much. `read` gives its raw count.
 #[inline(always)]
 pub fn step(cpu: &impl Cpu, mark: &Rising, read: impl FnOnce() -> u64) -> u64 {
-    let target = cpu.floor().get().max(mark.get());
-    if target <= cpu.latest_stamp() {
-        return 0;
-    }
-    let offset = target.saturating_sub(read());
+    let offset = cpu.floor().get().max(mark.get()).saturating_sub(read());
     let by = offset.saturating_sub(cpu.offset().get());
     cpu.offset().raise(offset);
     by

@@ -22,7 +22,7 @@ use kernel::prelude::*;
 use status::Status;
 use sys::keeper::Keeper;
 use sys::module::Loaded;
-use sys::procfs::{Dir, TextFile};
+use sys::procfs::{Dir, TextFile, TriggerFile};
 
 module! {
     type: PmuClock,
@@ -43,6 +43,7 @@ struct PmuClock {
     _loaded: Loaded,
     _keeper: Keeper,
     _status: TextFile<Status>,
+    _sync: TriggerFile,
     _ordering: Ordering,
     _counters: Counters,
 }
@@ -52,6 +53,7 @@ impl kernel::Module for PmuClock {
         let counters = Counters::start(sys::compat::is_set(&module_parameters::exclude_guest))?;
         let ordering = Ordering::new();
         let dir = Dir::new(c"pmuclock")?;
+        let sync = TriggerFile::new::<clock::sync::Request>(dir.clone(), c"sync")?;
         let status = TextFile::new(dir, c"status", Status::new(Attachment::new()?))?;
         let mut devices = Devices::new()?;
         devices.add_offered()?;
@@ -73,6 +75,7 @@ impl kernel::Module for PmuClock {
             _loaded: Loaded::new(),
             _keeper: keeper,
             _status: status,
+            _sync: sync,
             _ordering: ordering,
             _counters: counters,
         })

@@ -11,6 +11,7 @@ use crate::clock::ordering::Ordering;
 use crate::clock::users::{self, User};
 use crate::clock::Clock;
 use crate::sys::procfs::Show;
+use crate::sys::sync_event;
 use kernel::seq_file::SeqFile;
 use kernel::seq_print;
 
@@ -92,12 +93,18 @@ fn show_counters(file: &SeqFile) {
 }
 
 fn show_unload(file: &SeqFile) {
-    match Clock::ALL.into_iter().find(|&clock| users::any(clock)) {
-        None => seq_print!(file, "unload: allowed\n"),
-        Some(clock) => seq_print!(
+    if let Some(clock) = Clock::ALL.into_iter().find(|&clock| users::any(clock)) {
+        seq_print!(
             file,
             "unload: refused: {} is in use (a trace buffer or perf event that ended while kprobes were disarmed still counts, until a reboot)\n",
             clock.name()
-        ),
+        );
+    } else if sync_event::is_enabled() {
+        seq_print!(
+            file,
+            "unload: refused: the event pmuclock:sync is enabled\n"
+        );
+    } else {
+        seq_print!(file, "unload: allowed\n");
     }
 }

@@ -8,6 +8,7 @@ pub(crate) mod counters;
 mod cycles;
 pub(crate) mod health;
 pub(crate) mod ordering;
+pub(crate) mod sync;
 pub(crate) mod users;
 
 use crate::sys::cpu::Pinned;

@@ -6,13 +6,15 @@
 //! more than 1% to a context switch.
 
 use super::cycles::{Ordered, Raw};
+use super::sync::{self, Reason};
 use super::{users, Clock};
 use crate::pmuclock_core::order::{self, Cpu as _, Rising};
-use crate::sys::cpu::{self, CpuId, Pinned};
+use crate::sys::cpu::{CpuId, Pinned};
 use crate::sys::global::{Global, Lock};
 use crate::sys::pmu::CPUS;
 use crate::sys::sched::{Hooks, Scheduler, Task};
 use crate::sys::source::Source;
+use crate::sys::{sync_event, time};
 use core::ptr;
 use core::sync::atomic::{
     fence,
@@ -36,11 +38,12 @@ impl Ordering {
         Self(())
     }
 
-    /// Attaches the hooks if the clock has a user, and detaches them if it has none.
+    /// Attaches the hooks if the clock or the sync event has a user, and detaches them otherwise.
     pub(crate) fn follow_users() -> Result {
         let mut hooks = HOOKS.lock();
         let hooks = hooks.as_mut().ok_or(ENODEV)?;
-        match (users::any(Clock::Cycles), hooks.attached()) {
+        let wanted = users::any(Clock::Cycles) || sync_event::is_enabled();
+        match (wanted, hooks.attached()) {
             (true, false) => {
                 hooks.attach::<Self>()?;
                 order::level(CpuId::all().map(|cpu| CPUS.on(cpu)));
@@ -63,35 +66,48 @@ impl Drop for Ordering {
 }
 
 #[inline(always)]
-fn step(here: &Pinned) {
-    order::step(CPUS.here(here), &MARK.0, || Raw::read(here));
+fn step(here: &Pinned) -> u64 {
+    order::step(CPUS.here(here), &MARK.0, || Raw::read(here))
 }
 
 /// Raises the mark, at most once a jiffy. The careful read checks the stamp against the counter's
 /// pace first, since a leap that was published would spread to every CPU for good.
 #[inline(always)]
-fn publish(here: &Pinned) {
-    let (published, now) = (&CPUS.here(here).published, cpu::jiffies());
-    if published.load(Relaxed) != now {
+fn publish(here: &Pinned) -> bool {
+    let (published, now) = (&CPUS.here(here).published, time::jiffies());
+    let due = published.load(Relaxed) != now;
+    if due {
         published.store(now, Relaxed);
         MARK.0.raise(Ordered::read_carefully(here));
     }
+    due
 }
 
 impl Scheduler for Ordering {
     #[inline(always)]
     fn switch(here: &Pinned) {
-        step(here);
+        #[inline(never)]
+        fn step_and_record(here: &Pinned) {
+            match step(here) {
+                0 => {}
+                by => sync::record(here, Reason::Switch, by),
+            }
+        }
+
+        if order::is_behind(CPUS.here(here), &MARK.0) {
+            step_and_record(here);
+        }
     }
 
     #[inline(always)]
     fn idle_begins(here: &Pinned) {
         publish(here);
+        sync::record(here, Reason::IdleBegins, 0);
     }
 
     #[inline(always)]
     fn idle_ends(here: &Pinned) {
-        step(here);
+        sync::record(here, Reason::IdleEnds, step(here));
     }
 
     #[inline(always)]
@@ -118,6 +134,8 @@ impl Scheduler for Ordering {
 
     #[inline(always)]
     fn timer(here: &Pinned) {
-        publish(here);
+        if publish(here) {
+            sync::record(here, Reason::Tick, 0);
+        }
     }
 }

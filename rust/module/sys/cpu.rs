@@ -147,10 +147,3 @@ macro_rules! per_cpu {
     };
 }
 pub(crate) use per_cpu;
-
-/// The kernel's count of timer ticks.
-#[inline(always)]
-pub(crate) fn jiffies() -> usize {
-    // SAFETY: It is an aligned word, which the kernel too reads as volatile.
-    unsafe { (&raw const bindings::jiffies).read_volatile() }
-}

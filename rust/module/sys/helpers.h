@@ -39,6 +39,15 @@ extern struct irq_work pmuclock_keeper_kick;
 void pmuclock_keeper_queue(unsigned int ms);
 void pmuclock_keeper_queue_now(void);
 
+struct pmuclock_sync {
+	u8 format, reason;
+	u16 flags;
+	u32 seq;
+	u64 raw, offset, step, mono, span, mono_raw, kvm_host, counter;
+};
+
+void pmuclock_trace_sync(const struct pmuclock_sync *record);
+
 struct module *pmuclock_this_module(void);
 struct task_struct *pmuclock_current(void);
 void pmuclock_preempt_disable(void);

@@ -44,6 +44,7 @@ static void __used layout(void)
 	FIELD(file, f_inode);
 	SIZE(inode);
 	FIELD(inode, i_rdev);
+	SIZE(proc_ops);
 	SIZE(seq_file);
 	FIELD(seq_file, private);
 }

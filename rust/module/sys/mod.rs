@@ -26,4 +26,6 @@ pub(crate) mod procfs;
 pub(crate) mod sched;
 pub(crate) mod source;
 pub(crate) mod suspend;
+pub(crate) mod sync_event;
 pub(crate) mod task;
+pub(crate) mod time;

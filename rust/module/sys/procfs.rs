@@ -91,3 +91,63 @@ impl<S: Show> TextFile<S> {
         })
     }
 }
+
+/// What a write to a [`TriggerFile`] does. It may sleep.
+pub(crate) trait Trigger {
+    fn pull() -> Result;
+}
+
+/// A file that only root may write, and that ignores what is written.
+pub(crate) struct TriggerFile {
+    _file: File,
+}
+
+impl TriggerFile {
+    pub(crate) fn new<T: Trigger>(dir: Arc<Dir>, name: &CStr) -> Result<Self> {
+        extern "C" fn write<T: Trigger>(
+            _: *mut bindings::file,
+            _: *const c_char,
+            length: usize,
+            _: *mut bindings::loff_t,
+        ) -> isize {
+            T::pull().map_or_else(|error| error.to_errno() as isize, |()| length as isize)
+        }
+
+        let operations = bindings::proc_ops {
+            proc_write: Some(write::<T>),
+            ..Default::default()
+        };
+        // SAFETY: The one operation ignores its pointers.
+        let _file = unsafe { File::new(dir, name, 0o200, operations) }?;
+        Ok(Self { _file })
+    }
+}
+
+/// A file with operations of its own.
+pub(super) struct File {
+    _entry: Entry,
+    _operations: KBox<bindings::proc_ops>,
+    _dir: Arc<Dir>,
+}
+
+impl File {
+    /// # Safety
+    ///
+    /// The operations must be sound for any open of the file.
+    pub(super) unsafe fn new(
+        dir: Arc<Dir>,
+        name: &CStr,
+        mode: u16,
+        operations: bindings::proc_ops,
+    ) -> Result<Self> {
+        let operations = KBox::new(operations, GFP_KERNEL)?;
+        let (name, parent) = (name.as_ptr().cast(), dir.0.as_ptr());
+        // SAFETY: The name is copied. The entry is dropped before the operations and the directory.
+        let entry = unsafe { Entry::new(bindings::proc_create(name, mode, parent, &*operations)) }?;
+        Ok(Self {
+            _entry: entry,
+            _operations: operations,
+            _dir: dir,
+        })
+    }
+}

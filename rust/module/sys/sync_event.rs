@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The trace event `pmuclock:sync`.
+
+use super::{bindings, keeper};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use kernel::prelude::*;
+
+pub(crate) use bindings::pmuclock_sync as Record;
+
+static ENABLED: AtomicBool = AtomicBool::new(false);
+
+/// Whether anything records the event. The keeper hears of each change.
+#[inline(always)]
+pub(crate) fn is_enabled() -> bool {
+    ENABLED.load(Relaxed)
+}
+
+pub(crate) fn emit(record: &Record) {
+    // SAFETY: The record is only read.
+    unsafe { bindings::pmuclock_trace_sync(record) };
+}
+
+// The kernel calls these under its tracepoint mutex, so they cannot attach probes themselves.
+
+#[no_mangle]
+extern "C" fn pmuclock_sync_enabled() -> c_int {
+    ENABLED.store(true, Relaxed);
+    keeper::kick();
+    0
+}
+
+#[no_mangle]
+extern "C" fn pmuclock_sync_disabled() {
+    ENABLED.store(false, Relaxed);
+    keeper::kick();
+}
