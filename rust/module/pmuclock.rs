@@ -4,6 +4,8 @@
 //!
 //! Dependencies point one way: [`pmuclock_core`], [`sys`], [`clock`], [`attach`].
 
+#![deny(unsafe_code)]
+
 mod attach;
 mod clock;
 mod status;

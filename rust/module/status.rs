@@ -3,8 +3,6 @@
 //! `/proc/pmuclock/status`, as Documentation/status.md specifies it. Anyone may read it, so it
 //! holds no counts of cycles.
 
-#![forbid(unsafe_code)]
-
 use crate::attach::Attachment;
 use crate::clock::counters::{self, GuestCycles};
 use crate::clock::ordering::Ordering;

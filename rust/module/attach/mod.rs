@@ -7,8 +7,6 @@
 //! may cost an `EINVAL`, a pinned module or the wrong name in `trace_clock`, but a function of ours
 //! is only ever handed out together with a module reference.
 
-#![forbid(unsafe_code)]
-
 mod devices;
 mod ftrace;
 mod menu;

@@ -2,8 +2,6 @@
 
 //! The clocks: what they read, whether they are offered, and who uses them.
 
-#![forbid(unsafe_code)]
-
 pub(crate) mod counters;
 mod cycles;
 pub(crate) mod health;

@@ -6,4 +6,4 @@
 #[cfg_attr(CONFIG_X86_64, path = "x86_64.rs")]
 mod this;
 
-pub(super) use this::*;
+pub(crate) use this::*;
