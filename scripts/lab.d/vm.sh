@@ -64,8 +64,17 @@ boot_virtme() {
 	local scratch=$1 kernel=$2 words
 	read -ra words <<<"${append[*]}"
 	mkdir -p /usr/lib/modules
-	# --disable-kvm leaves the choice of accelerator and CPU to our own arguments.
-	launch=(virtme-run --disable-kvm --disable-microvm --force-9p --show-boot-console
+	# Under emulation, udev's rules and tmpfiles.d take half a minute. virtme-ng needs one rule.
+	mkdir "$scratch"/{rules.d,tmpfiles.d}
+	grep -h virtio-ports/ /usr/lib/udev/rules.d/* >"$scratch/rules.d/ports.rules"
+	# The PID namespace ends QEMU with virtme-run. --disable-kvm leaves the choice of
+	# accelerator and CPU to our own arguments.
+	# shellcheck disable=SC2016
+	launch=(unshare --pid --kill-child --mount-proc sh -ec '
+			mount --bind "$0/rules.d" /usr/lib/udev/rules.d
+			mount --bind "$0/tmpfiles.d" /usr/lib/tmpfiles.d
+			exec "$@"' "$scratch"
+		virtme-run --disable-kvm --disable-microvm --force-9p --show-boot-console
 		--qemu-bin "${qemu[0]}" --memory "${vm[memory]}" "${words[@]/#/--kopt=}"
 		--kimg "$(readlink -f "$kernel/vmlinuz")" --mods auto
 		--script-sh "cp -a $scratch/tree/lab /run/ && exec /run/lab/run >/dev/console 2>&1"
