@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Two processes on one CPU pass a byte back and forth through pipes.
+//!
+//! Each pass is a write, a wake-up, a context switch and a read.
+
+use crate::measure::{cost, target, Table};
+use std::io::{Read, Write};
+use testlib::prelude::*;
+
+const UNUSED: &str = "loaded, unused";
+const IN_USE: &str = "pmu_cycles in use";
+
+fn pass() -> Result<f64> {
+    let (mut their_ear, mut our_mouth) = process::pipe()?;
+    let (mut our_ear, mut their_mouth) = process::pipe()?;
+    let echo = Child::repeat(|| {
+        their_ear.read_exact(&mut [0])?;
+        Ok(their_mouth.write_all(&[0])?)
+    })?;
+    let round_trip = || {
+        our_mouth.write_all(&[0])?;
+        Ok(our_ear.read_exact(&mut [0])?)
+    };
+    let round_trip = cost(100, round_trip, || Ok(()))?;
+    echo.kill()?;
+    Ok(round_trip / 2.0)
+}
+
+pub fn run() -> Result<()> {
+    let mut table = Table::new("per context switch");
+    table.row("unloaded", pass()?);
+    module::load()?;
+    table.row(UNUSED, pass()?);
+    let clock = Clock::open(CYCLES)?;
+    status::expect("ordering", "on")?;
+    table.row(IN_USE, pass()?);
+    drop(clock);
+    module::unload()?;
+    table.row("unloaded again (the noise)", pass()?);
+    target("under 1% more when unused", table.percent(UNUSED) < 1.0)?;
+    target("under 3% more when in use", table.percent(IN_USE) < 3.0)
+}

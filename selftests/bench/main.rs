@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The benchmarks. To add one, write a module with a `run` function and list it here.
+
+mod context_switch;
+mod measure;
+mod perf_sample;
+mod trace_event;
+
+use clap::Parser;
+use std::{process::ExitCode, time::Duration};
+use testlib::{
+    prelude::*,
+    sandbox::{Outcome, Sandbox},
+};
+
+type Benchmark = (&'static str, &'static [Need], fn() -> Result<()>);
+
+const BENCHMARKS: &[Benchmark] = &[
+    ("trace_event", &[Need::Pmu], trace_event::run),
+    ("perf_sample", &[Need::Pmu], perf_sample::run),
+    ("context_switch", &[Need::Pmu], context_switch::run),
+];
+
+const TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Measure what the clocks of $PMUCLOCK_KO cost, beside the kernel's own
+#[derive(Parser)]
+#[command(name = "pmuclock-bench", version)]
+struct Args {
+    /// The benchmarks to run [default: all]
+    #[arg(value_parser = Vec::from_iter(BENCHMARKS.iter().map(|benchmark| benchmark.0)))]
+    names: Vec<String>,
+}
+
+fn main() -> Result<ExitCode> {
+    let names = Args::parse().names;
+    ensure!(
+        nix::unistd::geteuid().is_root(),
+        "the benchmarks load a module: run them as root"
+    );
+    let mut sandbox = Sandbox::new()?;
+    let system = nix::sys::utsname::uname()?;
+    println!(
+        "Measuring {} on {}, Linux {}, CPUs online: {}",
+        measure::unit(),
+        std::env::consts::ARCH,
+        system.release().to_string_lossy(),
+        cpu::online().len()
+    );
+    cpu::pin(cpu::last())?;
+    let mut code = ExitCode::SUCCESS;
+    for &(name, needs, run) in BENCHMARKS {
+        if !names.is_empty() && !names.iter().any(|wanted| wanted == name) {
+            continue;
+        }
+        let outcome = match needs.iter().find_map(|need| need.unmet()) {
+            Some(reason) => Outcome::Skip(reason),
+            None => sandbox.run(name, TIMEOUT, run)?,
+        };
+        match outcome {
+            Outcome::Pass => {}
+            Outcome::Skip(reason) => println!("\n{name} skipped: {reason}"),
+            Outcome::Fail => code = ExitCode::FAILURE,
+        }
+    }
+    Ok(code)
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Timing, tables and targets.
+
+use std::sync::LazyLock;
+use testlib::{clock::nanoseconds, prelude::*};
+
+static INSTRUCTIONS: LazyLock<bool> = LazyLock::new(emulator::counts_instructions);
+
+pub fn unit() -> &'static str {
+    if *INSTRUCTIONS {
+        "instructions"
+    } else {
+        "nanoseconds"
+    }
+}
+
+/// The cost of one `operation`, as the median over batches of `size`; `between` is not timed.
+///
+/// A batch should be long enough to hide the timer's own cost, and well short of a tick, so that
+/// the median batch meets no interrupt.
+pub fn cost(
+    size: u32,
+    mut operation: impl FnMut() -> Result<()>,
+    mut between: impl FnMut() -> Result<()>,
+) -> Result<f64> {
+    let batches = if *INSTRUCTIONS { 31 } else { 301 };
+    let mut times = Vec::new();
+    for _ in 0..batches {
+        let start = nanoseconds();
+        (0..size).try_for_each(|_| operation())?;
+        times.push(nanoseconds() - start);
+        between()?;
+    }
+    times.sort_unstable();
+    Ok(times[batches / 2] as f64 / f64::from(size))
+}
+
+/// Prints costs as they come, each beside the first.
+pub struct Table(Vec<(&'static str, f64)>);
+
+impl Table {
+    pub fn new(title: &str) -> Self {
+        println!(
+            "\n{:<36} {:>9} {:>12}",
+            format!("{} {title}", unit()),
+            "total",
+            "above first"
+        );
+        Self(Vec::new())
+    }
+
+    pub fn row(&mut self, name: &'static str, cost: f64) {
+        self.0.push((name, cost));
+        println!(
+            "  {name:<34} {cost:>9.1} {:>12.1} {:>+7.2}%",
+            self.extra(name),
+            self.percent(name)
+        );
+    }
+
+    /// What a row costs above the first.
+    pub fn extra(&self, name: &str) -> f64 {
+        let row = self.0.iter().find(|row| row.0 == name);
+        row.expect("the row was measured").1 - self.0[0].1
+    }
+
+    pub fn percent(&self, name: &str) -> f64 {
+        100.0 * self.extra(name) / self.0[0].1
+    }
+}
+
+/// Fails on a missed target, but only when counting instructions: times are too noisy to judge.
+pub fn target(what: &str, met: bool) -> Result<()> {
+    if *INSTRUCTIONS {
+        ensure!(met, "target missed: {what}");
+        println!("  target met: {what}");
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The clocks' devices.
+
+use anyhow::{Context, Result};
+use nix::time::ClockId;
+use std::{fs::File, os::fd::AsRawFd};
+
+pub const CYCLES: &str = "pmu_cycles";
+pub const RAW: &str = "pmu_cycles_raw";
+pub const CYCLE_CLOCKS: [&str; 2] = [CYCLES, RAW];
+
+pub struct Clock(File);
+
+impl Clock {
+    pub fn path(name: &str) -> String {
+        format!("/dev/pmuclock/{name}")
+    }
+
+    pub fn open(name: &str) -> Result<Self> {
+        let path = Self::path(name);
+        Ok(Self(
+            File::open(&path).with_context(|| format!("opening {path}"))?,
+        ))
+    }
+
+    pub fn id(&self) -> i32 {
+        id_of(&self.0)
+    }
+
+    pub fn read(&self) -> Result<u64> {
+        read(ClockId::from_raw(self.id()))
+    }
+}
+
+/// The dynamic clock id that stands for a descriptor.
+pub fn id_of(file: &impl AsRawFd) -> i32 {
+    (!file.as_raw_fd() << 3) | 3
+}
+
+pub fn read(id: ClockId) -> Result<u64> {
+    let time = id.now().context("clock_gettime")?;
+    Ok(time.tv_sec() as u64 * 1_000_000_000 + time.tv_nsec() as u64)
+}
+
+pub fn nanoseconds() -> u64 {
+    read(ClockId::CLOCK_MONOTONIC_RAW).expect("every kernel has CLOCK_MONOTONIC_RAW")
+}

@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel's control files, with errors that name them.
+
+use anyhow::{Context, Result};
+use std::{fs, io::Write, path::Path};
+
+/// Reads a file, less the white space at its end.
+pub fn read(path: impl AsRef<Path>) -> Result<String> {
+    let path = path.as_ref();
+    let bytes = fs::read(path).with_context(|| format!("reading {}", path.display()))?;
+    Ok(String::from_utf8_lossy(&bytes).trim_end().to_owned())
+}
+
+/// Writes as a shell's `>` does, but never creates the file.
+pub fn write(path: impl AsRef<Path>, text: &str) -> Result<()> {
+    let path = path.as_ref();
+    let file = fs::File::options().write(true).truncate(true).open(path);
+    file.and_then(|mut file| file.write_all(text.as_bytes()))
+        .with_context(|| format!("writing {text:?} to {}", path.display()))
+}
+
+pub fn exists(path: impl AsRef<Path>) -> bool {
+    path.as_ref().exists()
+}
+
+/// The names in a directory, sorted. A missing directory has none.
+pub fn names(dir: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut names = Vec::from_iter(entries.map(|e| e.file_name().to_string_lossy().into_owned()));
+    names.sort();
+    names
+}
+
+/// The `[chosen]` word of a menu such as `trace_clock`.
+pub fn chosen(menu: &str) -> Option<&str> {
+    Some(menu.split_once('[')?.1.split_once(']')?.0)
+}

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the tests and the benchmarks share. Documentation/selftests.md shows how to add one.
+
+pub mod clock;
+pub mod cpu;
+pub mod emulator;
+pub mod fault;
+pub mod file;
+pub mod kmsg;
+pub mod meter;
+pub mod module;
+pub mod need;
+pub mod perf;
+pub mod pmu;
+pub mod process;
+pub mod ring;
+pub mod sampling;
+pub mod sandbox;
+pub mod siege;
+pub mod skew;
+pub mod status;
+pub mod tally;
+pub mod tracefs;
+pub mod traffic;
+pub mod undo;
+pub mod wait;
+pub mod watch;
+
+/// What nearly every test uses.
+pub mod prelude {
+    pub use crate::{
+        clock::{Clock, CYCLES, CYCLE_CLOCKS, RAW},
+        cpu, emulator, file, module,
+        need::Need,
+        note,
+        perf::{Attr, Event},
+        pmu,
+        process::{self, Child},
+        sandbox::{self, refused},
+        skew, status,
+        tracefs::Instance,
+        undo,
+        wait::{self, ms},
+        watch::Watch,
+    };
+    pub use anyhow::{bail, ensure, Context, Result};
+    pub use nix::errno::Errno;
+}
+
+/// Prints a KTAP diagnostic.
+#[macro_export]
+macro_rules! note {
+    ($($argument:tt)*) => {
+        format!($($argument)*).lines().for_each(|line| println!("# {line}"))
+    };
+}

@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Loading and unloading the module under test.
+
+use crate::file;
+use anyhow::{Context, Result};
+use nix::kmod::{delete_module, init_module, DeleteModuleFlags};
+use std::{env, ffi::CStr, fs, path::PathBuf, sync::OnceLock};
+
+/// The contents of `$PMUCLOCK_KO`.
+pub fn image() -> Result<&'static [u8]> {
+    static IMAGE: OnceLock<Vec<u8>> = OnceLock::new();
+    if let Some(image) = IMAGE.get() {
+        return Ok(image);
+    }
+    let path = PathBuf::from(env::var_os("PMUCLOCK_KO").unwrap_or_else(|| "pmuclock.ko".into()));
+    let image = fs::read(&path).with_context(|| {
+        format!(
+            "cannot read {} (set PMUCLOCK_KO to the uncompressed module)",
+            path.display()
+        )
+    })?;
+    Ok(IMAGE.get_or_init(|| image))
+}
+
+/// The sandbox unloads it, if the test does not.
+pub fn load() -> Result<()> {
+    load_with(c"")
+}
+
+pub fn load_with(parameters: &CStr) -> Result<()> {
+    init_module(image()?, parameters).context("loading the module")
+}
+
+pub fn unload() -> Result<()> {
+    delete_module(c"pmuclock", DeleteModuleFlags::O_NONBLOCK).context("unloading the module")
+}
+
+pub fn is_loaded() -> bool {
+    file::exists("/sys/module/pmuclock")
+}

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a test may need of the machine.
+
+use crate::{cpu, emulator, file, pmu, process, tracefs};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    Pmu,
+    NoPmu,
+    /// The x86 PMU of scripts/qemu-pmu.patch.
+    EmulatedPmu,
+    /// The same, as AMD's: its counters can pass 2^48 in seconds.
+    EmulatedAmdPmu,
+    /// A counter that can be made to overflow within seconds.
+    Overflows,
+    TwoCpus,
+    Hotplug,
+    NohzFull,
+    SuspendToRam,
+    Program(&'static str),
+    File(&'static str),
+    /// A file in tracefs.
+    Tracing(&'static str),
+}
+
+impl Need {
+    /// Says what is missing, if it is.
+    pub fn unmet(self) -> Option<String> {
+        let (met, what) = match self {
+            Self::Pmu => (pmu::exists(), "a PMU"),
+            Self::NoPmu => (!pmu::exists(), "a machine with no PMU"),
+            Self::EmulatedPmu => (emulator::has_pmu(), "the emulated x86 PMU"),
+            Self::EmulatedAmdPmu => (emulator::has_pmu() && pmu::is_amd(), "the emulated AMD PMU"),
+            Self::Overflows => (
+                pmu::can_overflow(),
+                "a counter that overflows within seconds",
+            ),
+            Self::TwoCpus => (cpu::online().len() > 1, "two CPUs"),
+            Self::Hotplug => (
+                cpu::online().len() > 1 && file::exists(cpu::hotplug_file(cpu::last())),
+                "a CPU that can go offline",
+            ),
+            Self::NohzFull => (!cpu::list("nohz_full").is_empty(), "a nohz_full CPU"),
+            Self::SuspendToRam => (
+                file::read("/sys/power/mem_sleep").is_ok_and(|modes| modes.contains("deep")),
+                "suspend to RAM",
+            ),
+            Self::Program(name) => (process::find(name).is_some(), name),
+            Self::File(path) => (file::exists(path), path),
+            Self::Tracing(name) => (file::exists(format!("{}/{name}", tracefs::ROOT)), name),
+        };
+        (!met).then(|| format!("needs {what}"))
+    }
+}

@@ -1,0 +1,250 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! perf events and their rings.
+
+use anyhow::{ensure, Context, Result};
+use nix::{
+    errno::Errno,
+    sys::mman::{mmap, munmap, MapFlags, ProtFlags},
+    unistd::{sysconf, SysconfVar},
+};
+use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
+use std::{
+    ffi::c_void,
+    fs::File,
+    io::Read,
+    os::fd::{AsRawFd, FromRawFd},
+    ptr::NonNull,
+    slice,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+/// Describes an event. Its records all carry a task, a time and a CPU.
+#[derive(Clone, Copy)]
+pub struct Attr(sys::perf_event_attr);
+
+impl Attr {
+    fn new(kind: u32, config: u32) -> Self {
+        let mut attr = sys::perf_event_attr {
+            type_: kind,
+            size: size_of::<sys::perf_event_attr>() as u32,
+            config: config.into(),
+            sample_type: u64::from(
+                sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_CPU,
+            ),
+            ..Default::default()
+        };
+        attr.set_sample_id_all(1);
+        Self(attr)
+    }
+
+    pub fn cycles() -> Self {
+        Self::new(sys::PERF_TYPE_HARDWARE, sys::PERF_COUNT_HW_CPU_CYCLES)
+    }
+
+    /// Counts nanoseconds, and samples from a timer.
+    pub fn cpu_clock() -> Self {
+        Self::new(sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_CPU_CLOCK)
+    }
+
+    pub fn tracepoint(id: u16) -> Self {
+        Self::new(sys::PERF_TYPE_TRACEPOINT, id.into())
+    }
+
+    pub fn period(mut self, period: u64) -> Self {
+        self.0.sample_period = period;
+        self
+    }
+
+    pub fn clock(mut self, id: i32) -> Self {
+        self.0.set_use_clockid(1);
+        self.0.clockid = id;
+        self
+    }
+
+    /// Puts a word that costs nothing in place of the time.
+    pub fn untimed(mut self) -> Self {
+        self.0.sample_type ^= u64::from(sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_STREAM_ID);
+        self
+    }
+
+    pub fn pinned(mut self) -> Self {
+        self.0.set_pinned(1);
+        self
+    }
+
+    pub fn disabled(mut self) -> Self {
+        self.0.set_disabled(1);
+        self
+    }
+
+    pub fn inherit(mut self) -> Self {
+        self.0.set_inherit(1);
+        self
+    }
+
+    pub fn user_only(mut self) -> Self {
+        self.0.set_exclude_kernel(1);
+        self
+    }
+
+    /// Also records each switch in and out.
+    pub fn switches(mut self) -> Self {
+        self.0.set_context_switch(1);
+        self
+    }
+
+    pub fn on_cpu(self, cpu: usize) -> Result<Event> {
+        self.open(-1, cpu as i32, -1)
+    }
+
+    pub fn on_thread(self) -> Result<Event> {
+        self.open(0, -1, -1)
+    }
+
+    pub fn on_thread_at(self, cpu: usize) -> Result<Event> {
+        self.open(0, cpu as i32, -1)
+    }
+
+    /// Joins a group opened with [`Self::on_thread`].
+    pub fn in_group(self, leader: &Event) -> Result<Event> {
+        self.open(0, -1, leader.0.as_raw_fd())
+    }
+
+    fn open(mut self, pid: i32, cpu: i32, group: i32) -> Result<Event> {
+        let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: the attributes are initialised, hold no pointer and state their own size.
+        let fd = unsafe { perf_event_open(&mut self.0, pid, cpu, group, flags) };
+        let fd = Errno::result(fd).context("perf_event_open")?;
+        // SAFETY: `fd` was just opened, and has no other owner.
+        Ok(Event(unsafe { File::from_raw_fd(fd) }))
+    }
+}
+
+pub struct Event(File);
+
+impl Event {
+    /// Gives `None` for a pinned event that found no counter.
+    pub fn count(&self) -> Result<Option<u64>> {
+        let mut bytes = [0; 8];
+        let size = (&self.0).read(&mut bytes)?;
+        Ok((size == 8).then(|| u64::from_ne_bytes(bytes)))
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> Result<()> {
+        let request = if enabled {
+            ioctls::ENABLE
+        } else {
+            ioctls::DISABLE
+        };
+        // SAFETY: neither request takes a pointer.
+        Errno::result(unsafe { request(self.0.as_raw_fd(), 0) })?;
+        Ok(())
+    }
+
+    /// Sends this event's records to the ring of `other`.
+    pub fn share_ring(&self, other: &Event) -> Result<()> {
+        // SAFETY: the request takes a descriptor, and no pointer.
+        Errno::result(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), other.0.as_raw_fd()) })?;
+        Ok(())
+    }
+
+    /// Maps a ring of 256 KiB, which keeps the event alive.
+    pub fn ring(&self) -> Result<Ring> {
+        let size = page_size() + Ring::SIZE;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: a new mapping, at an address that the kernel chooses.
+        let base = unsafe {
+            mmap(
+                None,
+                size.try_into()?,
+                access,
+                MapFlags::MAP_SHARED,
+                &self.0,
+                0,
+            )
+        };
+        Ok(Ring(base.context("mapping a perf ring")?))
+    }
+}
+
+pub fn page_size() -> usize {
+    sysconf(SysconfVar::PAGE_SIZE)
+        .ok()
+        .flatten()
+        .expect("Linux has pages") as usize
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    pub is_sample: bool,
+    pub pid: u32,
+    pub stamp: u64,
+    pub cpu: usize,
+}
+
+/// # Invariants
+///
+/// It owns a writable mapping of an event: the control page, then `SIZE` bytes of records.
+pub struct Ring(NonNull<c_void>);
+
+impl Ring {
+    const SIZE: usize = 256 << 10;
+
+    fn head_and_tail(&self) -> (&AtomicU64, &AtomicU64) {
+        let page = self.0.cast::<sys::perf_event_mmap_page>().as_ptr();
+        // SAFETY: by the invariant both fields are mapped and aligned, and the kernel accesses
+        // each as one word.
+        unsafe {
+            (
+                AtomicU64::from_ptr(&raw mut (*page).data_head),
+                AtomicU64::from_ptr(&raw mut (*page).data_tail),
+            )
+        }
+    }
+
+    fn word(&self, position: u64) -> u64 {
+        // SAFETY: by the invariant these aligned words are mapped for as long as `self` lives.
+        let words: &[AtomicU64] = unsafe {
+            slice::from_raw_parts(self.0.byte_add(page_size()).cast().as_ptr(), Self::SIZE / 8)
+        };
+        words[position as usize % Self::SIZE / 8].load(Ordering::Relaxed)
+    }
+
+    /// Drops the records unread, and gives their size.
+    pub fn discard(&mut self) -> u64 {
+        let (head, tail) = self.head_and_tail();
+        let end = head.load(Ordering::Acquire);
+        end - tail.swap(end, Ordering::Release)
+    }
+
+    /// Consumes the records, in the order of writing.
+    pub fn records(&mut self) -> Result<Vec<Record>> {
+        let (head, tail) = self.head_and_tail();
+        let (end, mut at) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
+        let mut records = Vec::new();
+        while at < end {
+            let header = self.word(at);
+            let (kind, size) = (header as u32, header >> 48);
+            ensure!(size >= 32, "a perf record of {size} bytes");
+            at += size;
+            if matches!(kind, sys::PERF_RECORD_SAMPLE | sys::PERF_RECORD_SWITCH) {
+                records.push(Record {
+                    is_sample: kind == sys::PERF_RECORD_SAMPLE,
+                    pid: self.word(at - 24) as u32,
+                    stamp: self.word(at - 16),
+                    cpu: self.word(at - 8) as u32 as usize,
+                });
+            }
+        }
+        tail.store(end, Ordering::Release);
+        Ok(records)
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: by the invariant the mapping is ours, and no reference into it outlives `self`.
+        let _ = unsafe { munmap(self.0, page_size() + Self::SIZE) };
+    }
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The PMU, as perf shows it without the module.
+
+use crate::{
+    cpu, emulator, file,
+    perf::{Attr, Event},
+    undo, wait,
+};
+use anyhow::{Context, Result};
+use std::time::Instant;
+
+pub const WATCHDOG: &str = "/proc/sys/kernel/nmi_watchdog";
+/// More than any PMU has.
+const TOO_MANY: usize = 40;
+
+pub fn exists() -> bool {
+    Attr::cycles().disabled().on_cpu(cpu::first()).is_ok()
+}
+
+pub fn is_amd() -> bool {
+    let cpus = file::read("/proc/cpuinfo").unwrap_or_default();
+    cpus.contains("AuthenticAMD") || cpus.contains("HygonGenuine")
+}
+
+/// The cycles from one overflow of a counting event to the next.
+pub fn overflow_period() -> u64 {
+    if is_amd() {
+        1 << 47
+    } else {
+        1 << 31
+    }
+}
+
+pub fn can_overflow() -> bool {
+    exists() && (emulator::has_pmu() || !is_amd())
+}
+
+/// Makes an emulated counter overflow every `milliseconds`. Call it before loading the module.
+pub fn hasten_overflows(milliseconds: u64) -> Result<()> {
+    stop_watchdog()?;
+    if emulator::has_pmu() {
+        emulator::set_all_mhz(overflow_period() / milliseconds / 1000)?;
+    }
+    Ok(())
+}
+
+/// The watchdog's interrupts pause the counters, and a fast emulated CPU would drown in them.
+pub fn stop_watchdog() -> Result<()> {
+    match file::read(WATCHDOG).as_deref() {
+        Ok("1") => undo::set(WATCHDOG, "0"),
+        _ => Ok(()),
+    }
+}
+
+/// The cycles that this CPU counts in a millisecond of `activity`.
+pub fn speed(activity: fn(std::time::Duration)) -> Result<u64> {
+    let event = Attr::cycles().pinned().on_cpu(cpu::current()?)?;
+    let count = || event.count()?.context("no counter is free");
+    let (start, before) = (Instant::now(), count()?);
+    activity(wait::ms(20));
+    Ok(((count()? - before) as f64 / start.elapsed().as_secs_f64() / 1000.0) as u64)
+}
+
+/// Whether this CPU's counter runs on while it idles, as QEMU's for arm64 does.
+pub fn counts_in_idle() -> Result<bool> {
+    Ok(speed(wait::sleep)? > speed(wait::spin)? / 10 * 9)
+}
+
+/// Pinned events enough to take every counter. They outrank any made later, the module's too.
+pub struct Hogs(Vec<Event>);
+
+impl Hogs {
+    /// Takes nothing yet.
+    pub fn new(cpus: &[usize]) -> Result<Self> {
+        let places = cpus.iter().flat_map(|&cpu| [cpu; TOO_MANY]);
+        let events = places.map(|cpu| Attr::cycles().pinned().disabled().on_cpu(cpu));
+        events.collect::<Result<_>>().map(Self)
+    }
+
+    pub fn fill(cpus: &[usize]) -> Result<Self> {
+        let hogs = Self::new(cpus)?;
+        hogs.set_enabled(true)?;
+        Ok(hogs)
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> Result<()> {
+        self.0
+            .iter()
+            .try_for_each(|event| event.set_enabled(enabled))
+    }
+}
+
+/// How many more pinned cycles events `cpu` has room for.
+pub fn free_counters(cpu: usize) -> Result<usize> {
+    let hogs = Hogs::fill(&[cpu])?;
+    hogs.0
+        .iter()
+        .map(|event| Ok(usize::from(event.count()?.is_some())))
+        .sum()
+}

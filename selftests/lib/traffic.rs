@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Processes that use the clocks in every way, while a test does something to them.
+
+use crate::prelude::*;
+use std::io::{Read, Write};
+
+/// Opens a clock, reads it, and samples on it in this process and in a child.
+pub fn use_perf(name: &str) -> Result<()> {
+    let clock = Clock::open(name)?;
+    clock.read()?;
+    let attr = Attr::cpu_clock()
+        .period(1_000_000)
+        .clock(clock.id())
+        .inherit();
+    let event = attr.on_thread_at(cpu::current()?)?;
+    let _ring = event.ring()?;
+    Child::fork(|| clock.read().map(drop))?.join()
+}
+
+/// Switches an instance to a clock, writes to it, and switches away.
+pub fn use_ftrace(instance: &Instance, name: &str) -> Result<()> {
+    instance.select(name)?;
+    let written = instance.mark("traffic");
+    instance.select("local").and(written)
+}
+
+/// Turns the errors of a module that is absent, loading or unloading into `false`.
+pub fn unless_absent(result: Result<()>) -> Result<bool> {
+    const ABSENT: [Errno; 4] = [Errno::ENOENT, Errno::ENODEV, Errno::ENXIO, Errno::EINVAL];
+    match result {
+        Ok(()) => Ok(true),
+        Err(error) if sandbox::errno(&error).is_some_and(|errno| ABSENT.contains(&errno)) => {
+            Ok(false)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Two processes that wake each other across CPUs, about once a millisecond.
+pub fn wakeups() -> Result<[Child; 2]> {
+    let (mut ear, mut mouth) = process::pipe()?;
+    let wakee = Child::repeat(|| {
+        cpu::pin(cpu::first())?;
+        Ok(ear.read_exact(&mut [0])?)
+    })?;
+    let waker = Child::repeat(|| {
+        wait::sleep(ms(1));
+        Ok(mouth.write_all(&[0])?)
+    })?;
+    Ok([wakee, waker])
+}

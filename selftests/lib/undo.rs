@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A journal of changes to the machine, which the sandbox undoes however the test ends.
+
+use crate::{emulator, file, sandbox};
+use anyhow::{bail, Result};
+use std::{fs::File, io::Write};
+
+/// Changes a control file until the test ends.
+pub fn set(path: &str, value: &str) -> Result<()> {
+    keep(path)?;
+    file::write(path, value)
+}
+
+/// Has a control file's present value restored when the test ends.
+pub fn keep(path: &str) -> Result<()> {
+    record(&format!("file {path} {}", value(path)?))
+}
+
+pub(crate) fn record(entry: &str) -> Result<()> {
+    let mut journal = File::options()
+        .create(true)
+        .append(true)
+        .open(sandbox::path("undo"))?;
+    Ok(journal.write_all(format!("{entry}\n").as_bytes())?)
+}
+
+/// Undoes all that it can, latest first, and gives what it could not.
+pub(crate) fn replay() -> Vec<anyhow::Error> {
+    let journal = file::read(sandbox::path("undo")).unwrap_or_default();
+    let mut entries = Vec::new();
+    // Only the oldest value of each thing matters.
+    for entry in journal
+        .lines()
+        .map(|line| Vec::from_iter(line.splitn(3, ' ')))
+    {
+        if !entries
+            .iter()
+            .any(|older: &Vec<&str>| older[..2] == entry[..2])
+        {
+            entries.push(entry);
+        }
+    }
+    entries
+        .iter()
+        .rev()
+        .filter_map(|entry| restore(entry).err())
+        .collect()
+}
+
+fn restore(entry: &[&str]) -> Result<()> {
+    match *entry {
+        ["file", path, old] if value(path)? == old => Ok(()),
+        ["file", path, old] => file::write(path, old),
+        ["mhz", cpu, mhz] => emulator::restore_mhz(cpu.parse()?, mhz.parse()?),
+        _ => bail!("the journal is damaged: {entry:?}"),
+    }
+}
+
+fn value(path: &str) -> Result<String> {
+    let text = file::read(path)?;
+    Ok(file::chosen(&text).unwrap_or(&text).to_owned())
+}

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A user who cannot open the devices gets no count by any other way.
+
+use nix::unistd::{setgid, setgroups, setuid, Gid, Uid};
+use std::{fs::{self, File}, os::unix::fs::{MetadataExt, OpenOptionsExt}};
+use testlib::clock;
+use crate::Test;
+use testlib::prelude::*;
+
+pub const TEST: Test = Test::new(run, &[Need::Pmu]);
+
+const NOBODY: u32 = 65534;
+
+fn as_nobody(handed_down: Clock) -> Result<()> {
+    setgroups(&[])?;
+    setgid(Gid::from_raw(NOBODY))?;
+    setuid(Uid::from_raw(NOBODY))?;
+    status::expect("format", "1")?;
+    refused("rmmod", module::unload(), &[Errno::EPERM])?;
+    let own = Attr::cpu_clock().user_only();
+    own.on_thread().context("the control, with no clock")?;
+
+    // A descriptor is a grant of the clock, and of no more.
+    let id = handed_down.id();
+    refused("a CPU-wide event", own.clock(id).on_cpu(cpu::first()), &[Errno::EACCES])?;
+    drop(handed_down);
+    refused("the parent's id", own.clock(id).on_thread(), &[Errno::EINVAL])?;
+
+    for name in CYCLE_CLOCKS {
+        refused(name, Clock::open(name), &[Errno::EACCES])?;
+        // Anyone may have this kind of descriptor on any file.
+        let path = File::options().read(true).custom_flags(nix::libc::O_PATH).open(Clock::path(name))?;
+        refused("O_PATH", own.clock(clock::id_of(&path)).on_thread(), &[Errno::EINVAL])?;
+    }
+    Ok(())
+}
+
+fn run() -> Result<()> {
+    undo::set("/proc/sys/kernel/perf_event_paranoid", "2")?;
+    module::load()?;
+    for name in CYCLE_CLOCKS {
+        let device = fs::metadata(Clock::path(name))?;
+        // The udev rule may have granted a group.
+        let open_to = if device.gid() == 0 { 0o077 } else { 0o007 };
+        ensure!(device.uid() == 0 && device.mode() & open_to == 0, "mode {:o}", device.mode());
+    }
+    let mut clock = Some(Clock::open(CYCLES)?);
+    Child::fork(|| as_nobody(clock.take().context("no clock")?))?.join()
+}

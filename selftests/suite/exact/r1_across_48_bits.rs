@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! R1: differences are exact as the count crosses 2^47 and 2^48, between two reads and during one.
+
+use testlib::meter;
+use crate::Test;
+use testlib::prelude::*;
+
+pub const TEST: Test = Test::new(run, &[Need::EmulatedAmdPmu]);
+
+fn run() -> Result<()> {
+    pmu::hasten_overflows(700)?;
+    meter::expect_exact_across([47, 48])
+}

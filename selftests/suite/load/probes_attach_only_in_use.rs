@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The scheduler probes are attached exactly while `pmu_cycles` has a user.
+
+use crate::Test;
+use testlib::prelude::*;
+
+pub const TEST: Test = Test::new(run, &[Need::Pmu]);
+
+fn ordering_while<T>(user: T, expected: &str) -> Result<()> {
+    status::expect("ordering", expected)?;
+    drop(user);
+    status::wait_for("ordering", "off").map(drop)
+}
+
+fn run() -> Result<()> {
+    module::load()?;
+    status::expect("ordering", "off")?;
+    for (name, expected) in [(CYCLES, "on"), (RAW, "off")] {
+        ordering_while(Clock::open(name)?, expected)?;
+        ordering_while(Instance::on(name)?, expected)?;
+        let event = Attr::cpu_clock().clock(Clock::open(name)?.id()).on_thread()?;
+        // Time for the probes to go, if the closed device was all that held them.
+        wait::sleep(ms(200));
+        ordering_while(event, expected)?;
+    }
+    Ok(())
+}

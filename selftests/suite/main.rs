@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs the tests and prints KTAP. Each test is a file in its group's directory.
+
+mod kmemleak;
+mod test;
+mod workload;
+
+use clap::Parser;
+use std::{process::ExitCode, time::Instant};
+use test::{Entry, Test};
+use testlib::{
+    prelude::*,
+    sandbox::{Outcome, Sandbox},
+};
+
+macro_rules! suite {
+    ($($group:ident: [$($name:ident),* $(,)?],)*) => {
+        $(mod $group { $(pub mod $name;)* })*
+        const SUITE: &[Entry] = &[$($(Entry {
+            group: stringify!($group),
+            name: stringify!($name),
+            test: $group::$name::TEST,
+        },)*)*];
+    };
+}
+
+suite! {
+    load: [
+        status_describes_the_clocks,
+        no_pmu_is_explained,
+        unload_is_refused_in_use,
+        unload_leaves_nothing,
+        probes_attach_only_in_use,
+        memory_is_a_page_per_cpu,
+        killed_users_let_go,
+        disarmed_kprobes_fail_closed,
+    ],
+    device: [unprivileged_user_gains_nothing, clock_cannot_be_set],
+    ftrace: [
+        selection_is_per_instance,
+        bad_names_are_refused,
+        stamps_print_as_counts,
+        cat_hides_no_cpu,
+        hist_trigger_takes_the_clock,
+        many_instances_at_once,
+    ],
+    perf: [
+        samples_lie_between_reads,
+        groups_share_one_clock,
+        children_inherit_the_clock,
+        bad_clockids_are_refused,
+    ],
+    tools: [trace_cmd_records, perf_records_by_name, perf_keeps_symbols],
+    exact: [r1_unread_overflows, r1_across_32_bits, r1_across_48_bits],
+    counter: [
+        usual_counter_is_taken,
+        watchdog_is_left_alone,
+        r2_moved_to_another_counter,
+        r2_lost_and_regained,
+        r2_leap_is_refused,
+        full_at_load,
+        only_some_cpus_count,
+        barely_counting_is_refused,
+    ],
+    order: [
+        o1_steps_only_at_switches,
+        o2_migrations,
+        o2_threads_pushed_around,
+        o2_perf_records,
+        o3_wakeups,
+        o3_forks,
+        o4_catches_up,
+        o4_nohz_full_is_left_alone,
+        raw_stays_with_its_cpu,
+    ],
+    hotplug: [r2_offline_and_back, offline_at_load],
+    suspend: [r2_suspend_to_ram],
+    inject: [load_fails_at_each_step, selection_fails_at_each_step, refused_event_is_retried],
+    stress: [r2_everything_at_once, reloads_under_traffic],
+    soak: [ten_minutes],
+}
+
+/// kselftest's exit code for a run that tested nothing.
+const SKIPPED: u8 = 4;
+
+/// Test the module $PMUCLOCK_KO, and print KTAP
+#[derive(Parser)]
+#[command(name = "pmuclock-selftest", version)]
+struct Args {
+    /// List the tests and what they need
+    #[arg(long)]
+    list: bool,
+    /// Leave out a test or a group
+    #[arg(long, value_name = "NAME_OR_GROUP")]
+    except: Vec<String>,
+    /// Be the program that a test profiles
+    #[arg(long, hide = true)]
+    workload: Option<workload::Stage>,
+    /// What to run [default: every test that is not disruptive]
+    #[arg(value_name = "NAME_OR_GROUP")]
+    names: Vec<String>,
+}
+
+impl Args {
+    fn selection(&self) -> Result<Vec<&'static Entry>> {
+        for name in self.names.iter().chain(&self.except) {
+            let known = SUITE.iter().any(|entry| entry.matches(name));
+            ensure!(known, "no test or group is called {name}: see --list");
+        }
+        let among = |entry: &Entry, names: &[String]| names.iter().any(|name| entry.matches(name));
+        let wanted = |entry: &&Entry| {
+            let by_default = self.names.is_empty() && (self.list || !entry.test.disruptive);
+            (by_default || among(entry, &self.names)) && !among(entry, &self.except)
+        };
+        Ok(SUITE.iter().filter(wanted).collect())
+    }
+}
+
+fn main() -> ExitCode {
+    run(&Args::parse()).unwrap_or_else(|error| {
+        println!("Bail out! {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(args: &Args) -> Result<ExitCode> {
+    if let Some(stage) = args.workload {
+        return workload::run(stage).map(|()| ExitCode::SUCCESS);
+    }
+    let mut entries = args.selection()?;
+    if args.list {
+        entries
+            .iter()
+            .for_each(|entry| println!("{}", entry.describe()));
+        return Ok(ExitCode::SUCCESS);
+    }
+    println!("KTAP version 1");
+    if !nix::unistd::geteuid().is_root() {
+        println!("1..0 # SKIP the tests load a module: run them as root");
+        return Ok(SKIPPED.into());
+    }
+    let mut sandbox = Sandbox::new()?;
+    if kmemleak::begin()? {
+        entries.push(&kmemleak::ENTRY);
+    }
+    println!("1..{}", entries.len());
+    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
+    for (number, entry) in (1..).zip(entries) {
+        let (test, start) = (&entry.test, Instant::now());
+        let outcome = match test.needs.iter().find_map(|need| need.unmet()) {
+            Some(reason) => Outcome::Skip(reason),
+            None => sandbox.run(entry.name, test.timeout, test.run)?,
+        };
+        let time = format!("time={:.1}s", start.elapsed().as_secs_f64());
+        let (count, result, directive) = match outcome {
+            Outcome::Pass => (&mut passed, "ok", time),
+            Outcome::Fail => (&mut failed, "not ok", time),
+            Outcome::Skip(reason) => (&mut skipped, "ok", format!("SKIP {reason}")),
+        };
+        *count += 1;
+        println!("{result} {number} {entry} # {directive}");
+    }
+    note!("Totals: pass:{passed} fail:{failed} skip:{skipped}");
+    Ok(match (passed, failed) {
+        (0, 0) => SKIPPED.into(),
+        (_, 0) => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    })
+}

@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! O2: a task's first perf record on a CPU follows all of its records on the last, including the
+//! switch-out record and the samples that come after `sched_switch`.
+
+use testlib::{perf::Ring, tally::Tally};
+use crate::Test;
+use testlib::prelude::*;
+
+pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
+
+const MIGRATIONS: usize = 500;
+
+/// The latest stamp of each stay on a CPU, with the earliest of the next.
+fn hops(ring: &mut Ring) -> Result<Vec<(u64, u64)>> {
+    let records = ring.records()?;
+    let stays = records.chunk_by(|a, b| a.cpu == b.cpu);
+    let spans = stays.map(|stay| {
+        stay.iter().fold((u64::MAX, 0), |(min, max), r| (min.min(r.stamp), max.max(r.stamp)))
+    });
+    Ok(Vec::from_iter(spans).windows(2).map(|pair| (pair[0].1, pair[1].0)).collect())
+}
+
+fn run() -> Result<()> {
+    let cpus = skew::load()?.cpus();
+    let attr = Attr::cycles().period(pmu::speed(wait::spin)? / 2).switches();
+    let ring = |name| attr.clock(Clock::open(name)?.id()).on_thread()?.ring();
+    let (mut cycles, mut raw) = (ring(CYCLES)?, ring(RAW)?);
+    let mut tally = Tally::default();
+    for migration in 1..=MIGRATIONS {
+        cpu::pin(cpus[migration % 2])?;
+        for (cycles, raw) in hops(&mut cycles)?.into_iter().zip(hops(&mut raw)?) {
+            tally.add([cycles.0, raw.0], [cycles.1, raw.1]);
+        }
+    }
+    ensure!(tally.pairs == MIGRATIONS as u64, "perf saw {} migrations", tally.pairs);
+    tally.verdict("migrations, in perf records")
+}

@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! R2: every CPU carries its count across suspend to RAM, which resets the counters.
+
+use testlib::sampling::expect_ascending;
+use crate::Test;
+use testlib::prelude::*;
+
+pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::SuspendToRam, Need::File(ALARM)]).disruptive();
+
+const ALARM: &str = "/sys/class/rtc/rtc0/wakealarm";
+
+fn run() -> Result<()> {
+    undo::set("/sys/power/mem_sleep", "deep")?;
+    module::load()?;
+    let cpus = cpu::online();
+    let mut watches = cpus.iter().map(|&cpu| Watch::new(cpu)).collect::<Result<Vec<_>>>()?;
+    let (cycles, instance) = (Clock::open(CYCLES)?, Instance::on(RAW)?);
+    // These read the clock all the way down and up again.
+    instance.enable("power/suspend_resume")?;
+    for _ in 0..2 {
+        let (before, raw_before) = (cycles.read()?, watches[0].read()?);
+        file::write(ALARM, "+3")?;
+        let slept = file::write("/sys/power/state", "mem");
+        file::write(ALARM, "0").and(slept)?;
+        ensure!(cycles.read()? > before, "pmu_cycles did not advance");
+        status::expect_both("state", "counting")?;
+        watches.iter_mut().try_for_each(Watch::expect_counting)?;
+        let stamps = Vec::from_iter(instance.records(cpus[0])?.iter().map(|record| record.stamp));
+        ensure!(!stamps.is_empty(), "the suspend left no records");
+        expect_ascending(raw_before, stamps.into_iter(), watches[0].read()?)?;
+    }
+    cpus.iter().try_for_each(|cpu| status::expect(&format!("counter.cpu{cpu}.leaps"), "0"))
+}

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The literal `perf record -k pmu_cycles` loses no more symbols than `-k mono`, on a workload that
+//! threads, forks, execs and migrates. The raw clock, as the control, loses more.
+
+use std::{env, os::unix::fs::symlink, process::Command};
+use crate::Test;
+use testlib::prelude::*;
+
+pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus, Need::Program("pmuclock"), Need::Program("perf")]).timeout(240);
+
+/// Counts the samples in user space that perf cannot place in any file.
+fn lost(options: &str) -> Result<usize> {
+    let mut record = Command::new("./perf");
+    record.arg("record").args(options.split(' ')).arg("--");
+    process::output(record.arg(env::current_exe()?).arg("--workload=parent"))?;
+    let script = process::output(Command::new("./perf").args(["script", "-F", "ip,dso"]))?;
+    let user = Vec::from_iter(script.lines().filter(|line| line.trim().find(' ') < Some(16)));
+    let lost = user.iter().filter(|line| line.ends_with("([unknown])")).count();
+    note!("{options}: {lost} of {} user samples lost their symbols", user.len());
+    ensure!(user.len() >= 20, "too few samples to tell");
+    Ok(lost)
+}
+
+fn run() -> Result<()> {
+    // The link that `make install` makes.
+    symlink(process::find("pmuclock").context("no pmuclock")?, "perf")?;
+    skew::load()?;
+    let cycles = lost("-k pmu_cycles")?;
+    // These options only save time.
+    let mono = lost("-k mono -B -N --no-bpf-event")?;
+    let raw = lost("-k pmu_cycles_raw -B -N --no-bpf-event")?;
+    ensure!(cycles <= mono, "pmu_cycles lost more than mono");
+    ensure!(raw > mono, "the control lost no more than mono");
+    Ok(())
+}

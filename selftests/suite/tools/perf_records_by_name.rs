@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmuclock perf record -k pmu_cycles` makes a file whose stamps are the clock's, and which names it.
+
+use std::{env, process::Command};
+use testlib::sampling::expect_ascending;
+use crate::Test;
+use testlib::prelude::*;
+
+pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Program("pmuclock"), Need::Program("perf")]);
+
+fn pmuclock(line: &str) -> Command {
+    let mut command = Command::new("pmuclock");
+    command.args(line.split(' '));
+    command
+}
+
+fn run() -> Result<()> {
+    module::load()?;
+    let status = process::output(&mut pmuclock("status"))?;
+    ensure!(status.contains("ok   pmu_cycles      counting"), "{status}");
+
+    // The workload runs on the first and the last CPU, so these reads enclose its stamps.
+    cpu::pin(cpu::first())?;
+    let clock = Clock::open(CYCLES)?;
+    let before = clock.read()?;
+    let mut record = pmuclock("perf record -k pmu_cycles -e cpu-clock -F 200 -B -N --no-bpf-event --");
+    process::output(record.arg(env::current_exe()?).arg("--workload=child"))?;
+    cpu::pin(cpu::last())?;
+    let after = clock.read()?;
+
+    let script = process::output(&mut pmuclock("perf script --header --ns -F time"))?;
+    ensure!(script.contains("clockid = -77"), "the file does not name the clock:\n{script}");
+    let stamps = script.lines().filter(|line| !line.starts_with('#'));
+    let stamps = stamps.map(|line| line.replace([' ', '.', ':'], "").parse());
+    let stamps: Vec<u64> = stamps.collect::<Result<_, _>>()?;
+    ensure!(!stamps.is_empty(), "no samples");
+    expect_ascending(before, stamps.into_iter(), after)
+}

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A program to profile: it forks, execs, starts threads and migrates.
+//!
+//! Its code is mapped on the first CPU and mostly runs on the last. So if the last CPU's stamps lag,
+//! its samples sort before the mappings that name them.
+
+use std::{env, process::Command};
+use testlib::prelude::*;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Stage {
+    Parent,
+    Child,
+}
+
+pub fn run(stage: Stage) -> Result<()> {
+    let (first, last) = (cpu::first(), cpu::last());
+    cpu::pin(first)?;
+    match stage {
+        Stage::Parent => (0..3).try_for_each(|_| {
+            process::output(Command::new(env::current_exe()?).arg("--workload=child")).map(drop)
+        }),
+        Stage::Child => {
+            let roam = |_| {
+                for cpu in [last, first, last] {
+                    cpu::pin(cpu)?;
+                    wait::spin(ms(15));
+                }
+                Ok(())
+            };
+            cpu::on_each(&[last, first], roam).map(drop)
+        }
+    }
+}
