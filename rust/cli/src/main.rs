@@ -4,7 +4,11 @@
 
 mod clock;
 mod module;
+#[allow(dead_code)]
+mod output;
 mod perf;
+#[allow(dead_code)]
+mod record;
 mod status;
 mod sysroot;
 

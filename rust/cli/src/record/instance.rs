@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Private tracefs instances, which are removed however this process ends.
+
+use crate::sysroot;
+use anyhow::{anyhow, Context, Result};
+use std::{
+    fs::{self, OpenOptions},
+    io::{self, Write},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{self, Child, Command, Stdio},
+};
+
+const TRACEFS: &str = "/sys/kernel/tracing";
+
+/// Waits for its input to close, as even SIGKILL makes it do. An instance is busy for as long as
+/// a recorder has one of its files open.
+const JANITOR: &str = r#"
+trap '' HUP INT QUIT TERM
+read -r _
+[ -d "$1" ] || exit 0
+echo 0 >"$1/tracing_on"
+for _ in $(seq 300); do
+    rmdir "$1" || [ ! -d "$1" ] && exit 0
+    sleep 0.2
+done
+"#;
+
+pub struct Instance {
+    name: String,
+    path: PathBuf,
+    janitor: Child,
+}
+
+impl Instance {
+    /// Makes the instance `pmuclock-PID-ROLE`.
+    pub fn create(role: &str) -> Result<Self> {
+        let name = format!("pmuclock-{}-{role}", process::id());
+        let path = sysroot::path(TRACEFS).join("instances").join(&name);
+        fs::create_dir(&path).map_err(|error| {
+            let remedy = match error.kind() {
+                io::ErrorKind::NotFound => format!("mount -t tracefs nodev {TRACEFS}"),
+                io::ErrorKind::AlreadyExists => "rmdir it if nothing uses it".into(),
+                io::ErrorKind::PermissionDenied => "run as root".into(),
+                _ => "see `pmuclock status`".into(),
+            };
+            anyhow!("cannot create {}: {error} ({remedy})", path.display())
+        })?;
+        let janitor = Command::new("/bin/sh")
+            .args(["-c", JANITOR, "pmuclock-janitor"])
+            .arg(&path)
+            .env("PATH", "/usr/bin:/bin")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .inspect_err(|_| drop(fs::remove_dir(&path)))
+            .context("cannot run /bin/sh")?;
+        Ok(Self {
+            name,
+            path,
+            janitor,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn read(&self, file: &str) -> Result<String> {
+        let path = self.path.join(file);
+        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// Replaces what `file` holds, as `echo VALUE > FILE` does.
+    pub fn write(&self, file: &str, value: &str) -> Result<()> {
+        let path = self.path.join(file);
+        let file = OpenOptions::new().write(true).truncate(true).open(&path);
+        file.and_then(|mut file| file.write_all(value.as_bytes()))
+            .with_context(|| format!("cannot write {value:?} to {}", path.display()))
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.path);
+        // This closes its input first.
+        let _ = self.janitor.wait();
+        if self.path.exists() {
+            eprintln!(
+                "pmuclock: warning: the tracefs instance {} is still in use: rmdir {}",
+                self.name(),
+                self.path().display()
+            );
+        }
+    }
+}
