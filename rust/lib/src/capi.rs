@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The functions of `pmuclock.h`, which documents them and what they ask of their callers.
+
+use crate::{Clock, Error};
+use std::ffi::{c_char, c_int, c_uint, CStr};
+use std::mem::MaybeUninit;
+
+#[inline(always)]
+fn status<T>(result: Result<T, Error>, deliver: impl FnOnce(T)) -> c_int {
+    result.map(deliver).map_or_else(|error| -error.0, |()| 0)
+}
+
+#[no_mangle]
+unsafe extern "C" fn pmuclock_open(
+    name: *const c_char,
+    flags: c_uint,
+    clock: Option<&mut MaybeUninit<Option<Box<Clock>>>>,
+) -> c_int {
+    let Some(clock) = clock.map(|clock| clock.write(None)) else {
+        return -libc::EINVAL;
+    };
+    if name.is_null() || flags != 0 {
+        return -libc::EINVAL;
+    }
+    // SAFETY: The caller passes a string.
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    status(Clock::open(&name), |opened| *clock = Some(Box::new(opened)))
+}
+
+#[no_mangle]
+extern "C" fn pmuclock_close(_: Option<Box<Clock>>) {}
+
+#[no_mangle]
+extern "C" fn pmuclock_read(clock: &Clock, value: &mut MaybeUninit<u64>) -> c_int {
+    status(clock.read(), |read| *value = MaybeUninit::new(read))
+}
+
+#[no_mangle]
+extern "C" fn pmuclock_jitdump_flag(clock: &Clock) -> u64 {
+    clock.jitdump_flag()
+}
+
+#[no_mangle]
+extern "C" fn pmuclock_strerror(error: c_int) -> *const c_char {
+    let errno = error.saturating_abs();
+    match Error(errno).message() {
+        Some(message) => message.as_ptr(),
+        // SAFETY: It takes any number.
+        None => unsafe { libc::strerror(errno) },
+    }
+}

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Reading a clock by system call, through its device.
+
+use crate::error::{checked, Error};
+use std::{
+    fs::File,
+    os::fd::{AsRawFd, OwnedFd},
+};
+
+/// The discriminant is the minor number of the clock's device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Cycles,
+    CyclesRaw,
+    KvmHost,
+}
+
+impl Kind {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        [Self::Cycles, Self::CyclesRaw, Self::KvmHost]
+            .into_iter()
+            .find(|kind| kind.name() == name)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Cycles => "pmu_cycles",
+            Self::CyclesRaw => "pmu_cycles_raw",
+            Self::KvmHost => "kvm_host",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Device(OwnedFd);
+
+impl Device {
+    pub(crate) fn open(kind: Kind) -> Result<Self, Error> {
+        match File::open(format!("/dev/pmuclock/{}", kind.name())) {
+            Ok(file) => Ok(Self(file.into())),
+            Err(error) => Err(Error(error.raw_os_error().unwrap_or(libc::EIO))),
+        }
+    }
+
+    pub(crate) fn read(&self) -> Result<u64, Error> {
+        const CLOCKFD: libc::clockid_t = 3;
+        let id = (!self.0.as_raw_fd() << 3) | CLOCKFD;
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: `time` is there to be written.
+        checked(|| unsafe { libc::clock_gettime(id, &mut time) }).map_err(lost_descriptor)?;
+        Ok(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+}
+
+/// Gives one name to the ways in which the kernel says that a descriptor is not our device.
+fn lost_descriptor(error: Error) -> Error {
+    match error.0 {
+        libc::EINVAL | libc::ENOTTY => Error(libc::EBADF),
+        _ => error,
+    }
+}

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Errors, which are `errno` values with messages of our own.
+
+use std::{ffi::CStr, fmt, io};
+
+/// Why a clock could not be opened or read. It shows as the cause and the remedy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Error(pub(crate) i32);
+
+impl Error {
+    /// The `errno` value.
+    pub fn errno(self) -> i32 {
+        self.0
+    }
+
+    pub(crate) fn message(self) -> Option<&'static CStr> {
+        Some(match self.0 {
+            libc::EINVAL => c"no such clock or flag (the clocks are pmu_cycles, pmu_cycles_raw and kvm_host)",
+            libc::ENOENT => c"the clock has no device in /dev/pmuclock (load the module; `pmuclock status` says what it offers)",
+            libc::EACCES | libc::EPERM => c"no access to the clock's device (run as root, or join the group pmuclock)",
+            libc::ENODEV | libc::ENXIO => c"the clock is unavailable (`pmuclock status` says why)",
+            libc::ENODATA => c"this CPU has no cycle counter (`pmuclock status` says which CPUs do)",
+            libc::EBADF => c"the program closed the clock's descriptor (open the clock again)",
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.message() {
+            Some(message) => f.write_str(&message.to_string_lossy()),
+            None => io::Error::from_raw_os_error(self.0).fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Makes a call that fails with -1, and puts `errno` back for the code that a signal interrupted.
+pub(crate) fn checked<T: PartialEq + From<i8>>(call: impl FnOnce() -> T) -> Result<T, Error> {
+    // SAFETY: It has no preconditions.
+    let errno = unsafe { libc::__errno_location() };
+    // SAFETY: The pointer is to this thread's `errno`.
+    let saved = unsafe { errno.read() };
+    match call() {
+        // SAFETY: As above.
+        result if result == T::from(-1) => Err(Error(unsafe { errno.replace(saved) })),
+        result => Ok(result),
+    }
+}
