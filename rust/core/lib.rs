@@ -10,4 +10,7 @@
 #![warn(missing_docs)]
 
 pub mod counter;
+pub mod holdover;
+pub mod line;
 pub mod order;
+pub mod page;

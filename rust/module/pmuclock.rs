@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! CPU cycles as a trace clock for ftrace and perf.
+//! CPU cycles as a trace clock for ftrace and perf, and a KVM host's time in its guests.
 //!
-//! Dependencies point one way: [`pmuclock_core`], [`sys`], [`clock`], [`attach`].
+//! Dependencies point one way: [`pmuclock_core`], [`sys`], [`clock`], then [`attach`] and [`paravirt`].
 
 #![deny(unsafe_code)]
 
 mod attach;
 mod clock;
+mod paravirt;
 mod status;
 mod sys;
 
@@ -15,14 +16,19 @@ mod sys;
 #[path = "../core"]
 mod pmuclock_core {
     pub mod counter;
+    pub mod holdover;
+    pub mod line;
     pub mod order;
+    pub mod page;
 }
 
 use attach::{Attachment, Devices};
 use clock::{counters::Counters, ordering::Ordering};
 use kernel::prelude::*;
+use paravirt::{guest::Guest, host::VmPage};
 use status::Status;
 use sys::keeper::Keeper;
+use sys::mapped_file::MappedFile;
 use sys::module::Loaded;
 use sys::procfs::{Dir, TextFile, TriggerFile};
 
@@ -46,6 +52,8 @@ struct PmuClock {
     _keeper: Keeper,
     _status: TextFile<Status>,
     _sync: TriggerFile,
+    _vm: MappedFile,
+    _guest: Guest,
     _ordering: Ordering,
     _counters: Counters,
 }
@@ -54,7 +62,9 @@ impl kernel::Module for PmuClock {
     fn init(_: &'static ThisModule) -> Result<Self> {
         let counters = Counters::start(sys::compat::is_set(&module_parameters::exclude_guest))?;
         let ordering = Ordering::new();
+        let guest = Guest::start()?;
         let dir = Dir::new(c"pmuclock")?;
+        let vm = MappedFile::new::<VmPage>(dir.clone(), c"vm")?;
         let sync = TriggerFile::new::<clock::sync::Request>(dir.clone(), c"sync")?;
         let status = TextFile::new(dir, c"status", Status::new(Attachment::new()?))?;
         let mut devices = Devices::new()?;
@@ -65,6 +75,7 @@ impl kernel::Module for PmuClock {
         let round = KBox::new(
             move || {
                 Counters::tend();
+                clock::kvm_host::tend();
                 // Both can only run out of memory, and the next round tries again.
                 let _ = Ordering::follow_users();
                 let _ = devices.add_offered();
@@ -78,6 +89,8 @@ impl kernel::Module for PmuClock {
             _keeper: keeper,
             _status: status,
             _sync: sync,
+            _vm: vm,
+            _guest: guest,
             _ordering: ordering,
             _counters: counters,
         })

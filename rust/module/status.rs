@@ -7,7 +7,9 @@ use crate::attach::Attachment;
 use crate::clock::counters::{self, GuestCycles};
 use crate::clock::ordering::Ordering;
 use crate::clock::users::{self, User};
-use crate::clock::Clock;
+use crate::clock::{kvm_host, Clock};
+use crate::paravirt::host;
+use crate::sys::cpu::CpuId;
 use crate::sys::procfs::Show;
 use crate::sys::sync_event;
 use kernel::seq_file::SeqFile;
@@ -47,6 +49,7 @@ impl Show for Status {
             show_clock(file, clock);
         }
         show_counters(file);
+        show_host(file);
         show_unload(file);
     }
 }
@@ -65,6 +68,9 @@ fn show_clock(file: &SeqFile, clock: Clock) {
     ] {
         seq_print!(file, "{}.{}: {}\n", name, key, users::count(clock, user));
     }
+    if clock == Clock::KvmHost {
+        return kvm_host::inspect(|page| show_page(file, page));
+    }
     counters::inspect(|counters, _| {
         for counter in counters {
             seq_print!(
@@ -76,6 +82,39 @@ fn show_clock(file: &SeqFile, clock: Clock) {
             );
         }
     });
+}
+
+fn show_page(file: &SeqFile, page: &kvm_host::Page) {
+    if kvm_host::epoch() != 0 {
+        seq_print!(file, "kvm_host.epoch: {:016x}\n", kvm_host::epoch());
+    }
+    if let Some(cached) = page.is_cached() {
+        seq_print!(
+            file,
+            "kvm_host.mapping: {}\n",
+            if cached { "cached" } else { "maybe-uncached" }
+        );
+    }
+    for cpu in CpuId::all() {
+        let slot = page.slot_of(cpu);
+        let word = match slot {
+            _ if !cpu.is_online() => "offline",
+            Ok(_) => "synchronised",
+            Err(problem) => problem.word(),
+        };
+        seq_print!(file, "kvm_host.cpu{}: {}\n", cpu.number(), word);
+        if let Ok(index) = slot {
+            seq_print!(file, "page.cpu{}.slot: {}\n", cpu.number(), index);
+        }
+    }
+}
+
+fn show_host(file: &SeqFile) {
+    let (pages, state) = host::state();
+    seq_print!(file, "host.state: {}\n", state);
+    seq_print!(file, "host.epoch: {:016x}\n", host::epoch());
+    seq_print!(file, "host.pages: {}\n", pages);
+    seq_print!(file, "host.max_pages: {}\n", host::MAX_PAGES);
 }
 
 fn show_counters(file: &SeqFile) {
@@ -96,6 +135,11 @@ fn show_unload(file: &SeqFile) {
             file,
             "unload: refused: {} is in use (a trace buffer or perf event that ended while kprobes were disarmed still counts, until a reboot)\n",
             clock.name()
+        );
+    } else if host::state().0 != 0 {
+        seq_print!(
+            file,
+            "unload: refused: /proc/pmuclock/vm is open or mapped\n"
         );
     } else if sync_event::is_enabled() {
         seq_print!(

@@ -5,6 +5,7 @@
 use crate::clock::ordering::Ordering;
 use crate::clock::users::{self, User};
 use crate::clock::Clock;
+use crate::sys::cpu::Pinned;
 use crate::sys::posix_clock::{Class, Device, PosixClock};
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -36,10 +37,13 @@ impl Devices {
 
 impl PosixClock for Devices {
     fn open(minor: usize) -> Result {
-        let clock = Clock::from_index(minor)
-            .filter(|clock| clock.is_offered())
-            .ok_or(ENODEV)?;
-        users::add(clock, User::OpenDevice);
+        let clock = Clock::from_index(minor).ok_or(ENODEV)?;
+        Pinned::with(|_| {
+            clock
+                .is_offered()
+                .then(|| users::add(clock, User::OpenDevice))
+        })
+        .ok_or(ENODEV)?;
         Ordering::follow_users().inspect_err(|_| Self::release(minor))
     }
 

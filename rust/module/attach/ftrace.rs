@@ -23,6 +23,8 @@ const MAX_SELECTIONS: usize = 512;
 fn carrier(clock: Clock) -> &'static CStr {
     match clock {
         Clock::Cycles | Clock::CyclesRaw => c"counter",
+        // Any clock in nanoseconds would do. Nobody mistakes this one for the host's time.
+        Clock::KvmHost => c"perf",
     }
 }
 
@@ -161,7 +163,9 @@ impl Ftrace for Hooks {
 
     /// An idle CPU's count can be far behind that of the CPU that empties the buffer.
     fn shows_all(buffer: usize) -> bool {
-        SELECTIONS.iter().any(|selection| selection.has(buffer))
+        SELECTIONS
+            .iter()
+            .any(|s| s.has(buffer) && s.clock() != Clock::KvmHost)
     }
 
     fn show(instance: usize, text: &mut [u8], length: usize) -> usize {

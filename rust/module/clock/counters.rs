@@ -17,9 +17,10 @@ use super::health::{Fault, Health};
 use crate::sys::cpu::CpuId;
 use crate::sys::global::{Global, Lock};
 use crate::sys::hotplug::{self, Hotplug};
+use crate::sys::mediated_pmu::{self, MediatedPmu};
+use crate::sys::notifier::Registration;
 use crate::sys::pmu::{Event, Stopped};
 use crate::sys::suspend::{self, Suspend};
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kernel::prelude::*;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -183,21 +184,12 @@ static ALL: Global<All> = Global::new(
     },
 );
 
-static ANY_COUNTING: AtomicBool = AtomicBool::new(false);
-
 /// Applies `f` to each counter. The caller holds the hotplug lock, which perf may take.
 fn update(mut f: impl FnMut(&mut Counter, &mut GuestCycles, bool)) {
     let all = &mut *ALL.lock();
     for counter in all.counters.iter_mut() {
         f(counter, &mut all.guests, all.suspended);
     }
-    let counting = all.counters.iter().any(|c| c.state() == State::Counting);
-    ANY_COUNTING.store(counting, Relaxed);
-}
-
-/// Whether any CPU was counting when the keeper last looked.
-pub(super) fn any_counting() -> bool {
-    ANY_COUNTING.load(Relaxed)
 }
 
 /// Shows `f` every possible CPU's counter.
@@ -236,7 +228,8 @@ impl Drop for Table {
 /// Owns the counters.
 pub(crate) struct Counters {
     _hotplug: hotplug::Registration,
-    _suspend: suspend::Registration,
+    _suspend: Registration,
+    _kvm: Registration,
     _table: Table,
 }
 
@@ -258,10 +251,15 @@ impl Counters {
                 all.counters.push(counter, GFP_KERNEL)?;
             }
         }
-        let suspend = suspend::Registration::new::<Self>()?;
+        let kvm = mediated_pmu::register::<Self>()?;
+        if mediated_pmu::is_enabled() {
+            Self::enabled();
+        }
+        let suspend = suspend::register::<Self>()?;
         Ok(Self {
             _hotplug: hotplug::Registration::new::<Self>(c"pmuclock:online")?,
             _suspend: suspend,
+            _kvm: kvm,
             _table: table,
         })
     }
@@ -316,6 +314,31 @@ impl Suspend for Counters {
             update(|counter, _, _| {
                 if counter.event.is_some() {
                     counter.stop(State::Suspended);
+                }
+            })
+        });
+    }
+}
+
+/// An event that counts in guests would keep this KVM from creating vCPUs.
+impl MediatedPmu for Counters {
+    fn enabled() {
+        let was_included = {
+            let guests = &mut ALL.lock().guests;
+            let was_included = *guests == GuestCycles::Included;
+            if was_included {
+                *guests = GuestCycles::Mediated;
+            }
+            was_included
+        };
+        hotplug::hold(|| {
+            update(|counter, guests, suspended| {
+                if was_included && counter.event.is_some() {
+                    counter.stop(State::Suspended);
+                    counter.event = None;
+                    if !suspended {
+                        counter.start(guests);
+                    }
                 }
             })
         });

@@ -5,11 +5,13 @@
 pub(crate) mod counters;
 mod cycles;
 pub(crate) mod health;
+pub(crate) mod kvm_host;
 pub(crate) mod ordering;
 pub(crate) mod sync;
 pub(crate) mod users;
 
 use crate::sys::cpu::Pinned;
+use crate::sys::pmu;
 use crate::sys::source::Entry;
 use core::ffi::CStr;
 use health::Health;
@@ -20,15 +22,17 @@ use kernel::prelude::*;
 pub(crate) enum Clock {
     Cycles,
     CyclesRaw,
+    KvmHost,
 }
 
 static CYCLES: Entry = Entry::of::<cycles::Ordered>();
 static CYCLES_RAW: Entry = Entry::of::<cycles::Raw>();
+static KVM_HOST: Entry = Entry::of::<kvm_host::KvmHost>();
 
 impl Clock {
-    pub(crate) const ALL: [Self; 2] = [Self::Cycles, Self::CyclesRaw];
+    pub(crate) const ALL: [Self; 3] = [Self::Cycles, Self::CyclesRaw, Self::KvmHost];
     pub(crate) const COUNT: usize = Self::ALL.len();
-    pub(crate) const ENTRIES: [&'static Entry; Self::COUNT] = [&CYCLES, &CYCLES_RAW];
+    pub(crate) const ENTRIES: [&'static Entry; Self::COUNT] = [&CYCLES, &CYCLES_RAW, &KVM_HOST];
 
     pub(crate) fn from_index(index: usize) -> Option<Self> {
         Self::ALL.get(index).copied()
@@ -38,6 +42,7 @@ impl Clock {
         match self {
             Self::Cycles => c"pmu_cycles",
             Self::CyclesRaw => c"pmu_cycles_raw",
+            Self::KvmHost => c"kvm_host",
         }
     }
 
@@ -49,14 +54,20 @@ impl Clock {
         Self::ENTRIES[self as usize]
     }
 
-    /// Whether it takes new users. Any context will do.
+    /// Whether it takes new users. Ask, and count the user, with preemption off throughout.
     pub(crate) fn is_offered(self) -> bool {
-        counters::any_counting()
+        match self {
+            Self::Cycles | Self::CyclesRaw => pmu::any_counting(),
+            Self::KvmHost => kvm_host::is_offered(),
+        }
     }
 
     /// May sleep.
     pub(crate) fn health(self) -> Health {
-        counters::health()
+        match self {
+            Self::Cycles | Self::CyclesRaw => counters::health(),
+            Self::KvmHost => kvm_host::health(),
+        }
     }
 
     /// Reads it for a caller that can take an error.

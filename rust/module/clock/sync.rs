@@ -3,12 +3,14 @@
 //! Sync records, which pair a CPU's count with the time.
 
 use super::cycles::Raw;
+use super::kvm_host::{self, KvmHost};
 use super::ordering::Ordering;
 use crate::pmuclock_core::counter::Counter as _;
 use crate::pmuclock_core::order::Cpu as _;
 use crate::sys::cpu::{per_cpu, CpuId, Pinned};
 use crate::sys::pmu::Local;
 use crate::sys::procfs::Trigger;
+use crate::sys::source::Source as _;
 use crate::sys::sync_event::{self, Record};
 use crate::sys::time;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -16,6 +18,7 @@ use kernel::prelude::*;
 
 const FORMAT: u8 = 1;
 const COUNTING: u16 = 1 << 0;
+const SYNCHRONISED: u16 = 1 << 1;
 
 #[derive(Clone, Copy)]
 pub(super) enum Reason {
@@ -58,6 +61,12 @@ fn emit(here: &Pinned, reason: Reason, step: u64) {
         kvm_host: 0,
         counter: time::ticks(),
     };
+    if kvm_host::is_offered() {
+        record.kvm_host = KvmHost::read(here);
+        if kvm_host::is_following() {
+            record.flags |= SYNCHRONISED;
+        }
+    }
     record.span = time::mono().saturating_sub(mono);
     sync_event::emit(&record);
 }

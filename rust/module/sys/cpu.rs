@@ -26,11 +26,22 @@ impl CpuId {
     }
 
     /// Every possible CPU, in order.
+    #[inline(always)]
     pub(crate) fn all() -> impl Iterator<Item = Self> + Clone {
         (0..kernel::cpu::nr_cpu_ids())
             // SAFETY: The number is below `nr_cpu_ids`.
             .filter(|&number| unsafe { bindings::pmuclock_cpu_possible(number) })
             .map(Self)
+    }
+
+    /// Every CPU that is online as the walk comes to it.
+    pub(crate) fn online() -> impl Iterator<Item = Self> {
+        Self::all().filter(|cpu| cpu.is_online())
+    }
+
+    pub(crate) fn is_online(self) -> bool {
+        // SAFETY: By the invariant.
+        unsafe { bindings::pmuclock_cpu_online(self.0) }
     }
 
     pub(crate) fn number(self) -> u32 {
@@ -78,6 +89,13 @@ impl Pinned {
         Self(PhantomData)
     }
 
+    /// The CPU that the code is on.
+    #[inline(always)]
+    pub(crate) fn cpu(&self) -> CpuId {
+        // SAFETY: It has no preconditions.
+        CpuId(unsafe { bindings::pmuclock_raw_smp_processor_id() })
+    }
+
     /// Runs `f` with preemption off. The tracer sees none of this.
     #[inline(always)]
     pub(crate) fn with<R>(f: impl FnOnce(&Self) -> R) -> R {
@@ -89,6 +107,12 @@ impl Pinned {
         unsafe { bindings::pmuclock_preempt_enable() };
         result
     }
+}
+
+/// What the hardware calls this CPU, which is also what its hypervisor calls it.
+#[inline(always)]
+pub(crate) fn hardware_id(_: &Pinned) -> u64 {
+    arch::hardware_id()
 }
 
 /// A variable with a copy for each possible CPU; see [`per_cpu`].

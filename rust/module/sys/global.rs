@@ -13,6 +13,11 @@ use core::ops::{Deref, DerefMut};
 pub(crate) enum Lock {
     Keeper,
     Ordering,
+    Guest,
+    Host,
+    Kvm,
+    /// Nests inside `mmap_lock`, so it is never held with another.
+    Mappings,
     /// Nests inside the CPU hotplug lock, which the ones above may take.
     Counters,
 }
@@ -22,6 +27,10 @@ impl Lock {
         match self {
             Self::Keeper => &raw mut bindings::pmuclock_keeper_lock,
             Self::Ordering => &raw mut bindings::pmuclock_ordering_lock,
+            Self::Guest => &raw mut bindings::pmuclock_guest_lock,
+            Self::Host => &raw mut bindings::pmuclock_host_lock,
+            Self::Kvm => &raw mut bindings::pmuclock_kvm_lock,
+            Self::Mappings => &raw mut bindings::pmuclock_mappings_lock,
             Self::Counters => &raw mut bindings::pmuclock_counters_lock,
         }
     }

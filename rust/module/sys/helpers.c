@@ -6,6 +6,10 @@
 DEFINE_MUTEX(pmuclock_counters_lock);
 DEFINE_MUTEX(pmuclock_ordering_lock);
 DEFINE_MUTEX(pmuclock_keeper_lock);
+DEFINE_MUTEX(pmuclock_guest_lock);
+DEFINE_MUTEX(pmuclock_host_lock);
+DEFINE_MUTEX(pmuclock_kvm_lock);
+DEFINE_MUTEX(pmuclock_mappings_lock);
 
 void pmuclock_mutex_lock(struct mutex *lock)
 {
@@ -84,14 +88,59 @@ int pmuclock_register_pm_notifier(struct notifier_block *block)
 	return register_pm_notifier(block);
 }
 
-void pmuclock_unregister_pm_notifier(struct notifier_block *block)
+int pmuclock_unregister_pm_notifier(struct notifier_block *block)
 {
-	unregister_pm_notifier(block);
+	return unregister_pm_notifier(block);
 }
 
 struct trace_buffer *pmuclock_ring_buffer_alloc(void)
 {
 	return ring_buffer_alloc(1, 0);
+}
+
+bool pmuclock_cpu_online(unsigned int cpu)
+{
+	return cpu_online(cpu);
+}
+
+unsigned int pmuclock_raw_smp_processor_id(void)
+{
+	return raw_smp_processor_id();
+}
+
+struct tracepoint *pmuclock_tracepoint_ptr_deref(tracepoint_ptr_t *p)
+{
+	return tracepoint_ptr_deref(p);
+}
+
+void *pmuclock_vmalloc_user(unsigned long size)
+{
+	return vmalloc_user(size);
+}
+
+void pmuclock_mmgrab(struct mm_struct *mm)
+{
+	mmgrab(mm);
+}
+
+void pmuclock_mmdrop(struct mm_struct *mm)
+{
+	mmdrop(mm);
+}
+
+bool pmuclock_pfn_valid(unsigned long pfn)
+{
+	return pfn_valid(pfn);
+}
+
+void *pmuclock_vmap_pfn_readonly(unsigned long *pfns, unsigned int count)
+{
+	return IS_ENABLED(CONFIG_VMAP_PFN) ? vmap_pfn(pfns, count, PAGE_KERNEL_RO) : NULL;
+}
+
+bool pmuclock_is_confidential_guest(void)
+{
+	return cc_platform_has(CC_ATTR_GUEST_MEM_ENCRYPT);
 }
 
 unsigned long pmuclock_regs_argument(struct pt_regs *regs, unsigned int n)
@@ -114,7 +163,39 @@ bool pmuclock_regs_irqs_disabled(struct pt_regs *regs)
 	return regs_irqs_disabled(regs);
 }
 
+#ifdef CONFIG_ARM64
+struct kvm_vcpu *pmuclock_timer_context_to_vcpu(struct arch_timer_context *timer)
+{
+	return timer_context_to_vcpu(timer);
+}
+
+u64 pmuclock_timer_get_offset(struct arch_timer_context *timer)
+{
+	return timer_get_offset(timer);
+}
+
+u64 pmuclock_kvm_vcpu_get_mpidr_aff(struct kvm_vcpu *vcpu)
+{
+	return kvm_vcpu_get_mpidr_aff(vcpu);
+}
+
+bool pmuclock_vcpu_has_nv(struct kvm_vcpu *vcpu)
+{
+	return vcpu_has_nv(vcpu);
+}
+#endif
+
 #ifdef CONFIG_X86_64
+bool pmuclock_has_svm(void)
+{
+	return boot_cpu_has(X86_FEATURE_SVM);
+}
+
+u32 pmuclock_cpu_physical_id(void)
+{
+	return cpu_physical_id(raw_smp_processor_id());
+}
+
 bool pmuclock_xen_pv(void)
 {
 	return cpu_feature_enabled(X86_FEATURE_XENPV);

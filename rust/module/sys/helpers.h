@@ -6,22 +6,31 @@
 #ifndef PMUCLOCK_HELPERS_H
 #define PMUCLOCK_HELPERS_H
 
+#include <linux/cc_platform.h>
 #include <linux/cpu.h>
 #include <linux/file.h>
+#include <linux/io.h>
 #include <linux/irq_work.h>
 #include <linux/kprobes.h>
+#include <linux/kvm_host.h>
 #include <linux/module.h>
+#include <linux/pci.h>
 #include <linux/perf_event.h>
 #include <linux/posix-clock.h>
 #include <linux/posix-timers.h>
 #include <linux/proc_fs.h>
+#include <linux/pvclock_gtod.h>
+#include <linux/random.h>
 #include <linux/ring_buffer.h>
 #include <linux/seq_file.h>
 #include <linux/suspend.h>
 #include <linux/task_work.h>
+#include <linux/timekeeper_internal.h>
 #include <linux/tracepoint.h>
+#include <linux/vmalloc.h>
 #ifdef CONFIG_ARM64
 #include <linux/perf/arm_pmuv3.h>
+#include <asm/kvm_emulate.h>
 #endif
 
 #if !defined(CONFIG_KRETPROBES) || !defined(CONFIG_PERF_EVENTS) || !defined(CONFIG_TRACING)
@@ -31,6 +40,10 @@
 extern struct mutex pmuclock_counters_lock;
 extern struct mutex pmuclock_ordering_lock;
 extern struct mutex pmuclock_keeper_lock;
+extern struct mutex pmuclock_guest_lock;
+extern struct mutex pmuclock_host_lock;
+extern struct mutex pmuclock_kvm_lock;
+extern struct mutex pmuclock_mappings_lock;
 void pmuclock_mutex_lock(struct mutex *lock);
 void pmuclock_mutex_unlock(struct mutex *lock);
 
@@ -58,15 +71,34 @@ void pmuclock_synchronize_rcu_tasks(void);
 void pmuclock_tracepoint_synchronize_unregister(void);
 void pmuclock_init_completion(struct completion *completion);
 int pmuclock_register_pm_notifier(struct notifier_block *block);
-void pmuclock_unregister_pm_notifier(struct notifier_block *block);
+int pmuclock_unregister_pm_notifier(struct notifier_block *block);
 struct trace_buffer *pmuclock_ring_buffer_alloc(void);
+
+bool pmuclock_cpu_online(unsigned int cpu);
+unsigned int pmuclock_raw_smp_processor_id(void);
+struct tracepoint *pmuclock_tracepoint_ptr_deref(tracepoint_ptr_t *p);
+void *pmuclock_vmalloc_user(unsigned long size);
+void pmuclock_mmgrab(struct mm_struct *mm);
+void pmuclock_mmdrop(struct mm_struct *mm);
+bool pmuclock_pfn_valid(unsigned long pfn);
+void *pmuclock_vmap_pfn_readonly(unsigned long *pfns, unsigned int count);
+bool pmuclock_is_confidential_guest(void);
 
 unsigned long pmuclock_regs_argument(struct pt_regs *regs, unsigned int n);
 unsigned long pmuclock_regs_return_value(struct pt_regs *regs);
 void pmuclock_regs_set_return_value(struct pt_regs *regs, unsigned long value);
 bool pmuclock_regs_irqs_disabled(struct pt_regs *regs);
 
+#ifdef CONFIG_ARM64
+struct kvm_vcpu *pmuclock_timer_context_to_vcpu(struct arch_timer_context *timer);
+u64 pmuclock_timer_get_offset(struct arch_timer_context *timer);
+u64 pmuclock_kvm_vcpu_get_mpidr_aff(struct kvm_vcpu *vcpu);
+bool pmuclock_vcpu_has_nv(struct kvm_vcpu *vcpu);
+#endif
+
 #ifdef CONFIG_X86_64
+bool pmuclock_has_svm(void);
+u32 pmuclock_cpu_physical_id(void);
 bool pmuclock_xen_pv(void);
 #endif
 

@@ -47,4 +47,35 @@ static void __used layout(void)
 	SIZE(proc_ops);
 	SIZE(seq_file);
 	FIELD(seq_file, private);
+	FIELD(file, private_data);
+	SIZE(vm_area_struct);
+	FIELD(vm_area_struct, vm_mm);
+	FIELD(vm_area_struct, vm_pgoff);
+
+	SIZE(module);
+	FIELD(module, kp);
+	FIELD(module, mkobj);
+	FIELD(module, tracepoints_ptrs);
+	SIZE(kernel_param);
+	SIZE(pci_driver);
+	FIELD(pci_dev, resource);
+	FIELD(timekeeper, cs_id);
+	FIELD(timekeeper, tkr_raw);
+	SIZE(tk_read_base);
+
+	SIZE(kvm);
+	FIELD(kvm, mm);
+	SIZE(kvm_vcpu);
+	FIELD(kvm_vcpu, kvm);
+	FIELD(kvm_vcpu, vcpu_id);
+	FIELD(kvm_vcpu, vcpu_idx);
+#ifdef CONFIG_X86_64
+	FIELD(kvm_vcpu, arch.guest_state_protected);
+	FIELD(kvm_vcpu, arch.guest_tsc_protected);
+	FIELD(kvm_vcpu, arch.l1_tsc_offset);
+	FIELD(kvm_vcpu, arch.l1_tsc_scaling_ratio);
+#else
+	FIELD(arch_timer_context, timer_id);
+	FIELD(kvm, arch.pkvm.is_protected);
+#endif
 }

@@ -17,9 +17,11 @@ impl ModuleRef {
     /// Fails before the load is certain, since a failed load frees the module whatever refers to
     /// it, and once the unload has begun. Any context will do.
     pub(crate) fn get() -> Option<Self> {
+        if !LOADED.load(Acquire) {
+            return None;
+        }
         // SAFETY: The module exists while its code runs.
-        let got = LOADED.load(Acquire)
-            && unsafe { bindings::try_module_get(bindings::pmuclock_this_module()) };
+        let got = unsafe { bindings::try_module_get(bindings::pmuclock_this_module()) };
         got.then(|| Self(()))
     }
 
@@ -58,11 +60,9 @@ impl Drop for Loaded {
         // return from our code. None sleeps on the way, so the first wait sees them all out, and
         // the second every clock read that found the old pointer.
         //
-        // SAFETY: Both only wait, and an unload may sleep.
-        unsafe {
-            bindings::pmuclock_synchronize_rcu_tasks();
-            bindings::synchronize_rcu();
-        }
+        // SAFETY: It only waits, and an unload may sleep.
+        unsafe { bindings::pmuclock_synchronize_rcu_tasks() };
+        super::rcu::synchronize();
     }
 }
 

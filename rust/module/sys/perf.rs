@@ -122,7 +122,7 @@ impl Probes {
         };
         // An event on a task would switch on perf's scheduler hooks. This CPU stays online.
         super::hotplug::hold(|| -> Result {
-            let cpu = super::cpu::Pinned::with(|_| kernel::cpu::CpuId::current().as_u32());
+            let cpu = super::cpu::Pinned::with(|here| here.cpu().number());
             let event = pmu::create_disabled(attr, cpu as c_int)?;
             // SAFETY: The event is ours.
             unsafe { bindings::perf_event_release_kernel(event.as_ptr()) };

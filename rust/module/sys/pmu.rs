@@ -191,6 +191,19 @@ impl Counter for Local<'_> {
     }
 }
 
+/// Whether any CPU's reads are using a counter at this moment. Any context will do.
+pub(crate) fn any_counting() -> bool {
+    Pinned::with(|_| {
+        CpuId::all()
+            .map(|cpu| CPUS.on(cpu).event.load(Relaxed))
+            .any(|event| {
+                // SAFETY: By `Cpu`'s invariant, since no grace period ends while preemption is off.
+                let state = unsafe { (&raw const (*event).state).read_volatile() };
+                event != &raw mut PARKED && state != bindings::PERF_EVENT_STATE_ERROR
+            })
+    })
+}
+
 /// Why an [`Event`] is not counting.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Stopped {

@@ -44,9 +44,9 @@ pub(crate) struct Dir(pub(super) Entry);
 
 impl Dir {
     pub(crate) fn new(name: &CStr) -> Result<Arc<Self>> {
+        let name = name.as_ptr().cast();
         // SAFETY: The name is copied, and the parent is `/proc` itself.
-        let entry =
-            unsafe { Entry::new(bindings::proc_mkdir(name.as_ptr().cast(), ptr::null_mut())) }?;
+        let entry = unsafe { Entry::new(bindings::proc_mkdir(name, ptr::null_mut())) }?;
         Ok(Arc::new(Self(entry), GFP_KERNEL)?)
     }
 }
@@ -125,7 +125,7 @@ impl TriggerFile {
 
 /// A file with operations of its own.
 pub(super) struct File {
-    _entry: Entry,
+    entry: Entry,
     _operations: KBox<bindings::proc_ops>,
     _dir: Arc<Dir>,
 }
@@ -145,9 +145,14 @@ impl File {
         // SAFETY: The name is copied. The entry is dropped before the operations and the directory.
         let entry = unsafe { Entry::new(bindings::proc_create(name, mode, parent, &*operations)) }?;
         Ok(Self {
-            _entry: entry,
+            entry,
             _operations: operations,
             _dir: dir,
         })
+    }
+
+    pub(super) fn set_size(&self, bytes: usize) {
+        // SAFETY: The entry is registered.
+        unsafe { bindings::proc_set_size(self.entry.as_ptr(), bytes as i64) };
     }
 }

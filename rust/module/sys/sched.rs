@@ -151,10 +151,8 @@ impl Hooks {
             let tracepoint = tracepoint::find(name).ok_or(ENOENT)?;
             // SAFETY: The tracepoint is the kernel's own and the function has its signature. The
             // function uses statics only, and `_wait` is dropped after `probes`.
-            probes.push(
-                unsafe { Probe::new(tracepoint, function, priority) }?,
-                GFP_KERNEL,
-            )?;
+            let probe = unsafe { Probe::new(tracepoint, function, priority) }?;
+            probes.push(probe, GFP_KERNEL)?;
         }
         self.probes = probes;
         Ok(())

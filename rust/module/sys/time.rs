@@ -4,7 +4,7 @@
 
 use super::bindings;
 
-pub(crate) use super::arch::ticks;
+pub(crate) use super::arch::{ordered_ticks, tick_khz, ticks};
 
 /// `CLOCK_MONOTONIC`
 pub(crate) fn mono() -> u64 {

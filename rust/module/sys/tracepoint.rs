@@ -18,7 +18,7 @@ pub(super) const AFTER_RECORDERS: c_int = bindings::TRACEPOINT_DEFAULT_PRIO as c
 /// # Safety
 ///
 /// `tracepoint` must be valid.
-pub(super) unsafe fn is_named(tracepoint: *const bindings::tracepoint, name: &CStr) -> bool {
+unsafe fn is_named(tracepoint: *const bindings::tracepoint, name: &CStr) -> bool {
     // SAFETY: A valid tracepoint's name is a C string.
     unsafe { CStr::from_ptr((*tracepoint).name.cast()) == name }
 }
@@ -40,6 +40,28 @@ pub(super) fn find(name: &CStr) -> Option<NonNull<bindings::tracepoint>> {
     // SAFETY: `search` outlives the walk.
     unsafe { bindings::for_each_kernel_tracepoint(Some(visit), (&raw mut search).cast()) };
     search.1
+}
+
+/// Finds a tracepoint of `module`, if that is called `module_name`.
+///
+/// # Safety
+///
+/// `module` must stay loaded during the call.
+pub(super) unsafe fn find_in(
+    module: *mut bindings::module,
+    module_name: &CStr,
+    name: &CStr,
+) -> Option<NonNull<bindings::tracepoint>> {
+    // SAFETY: By the caller's promise. A module has a name and `num_tracepoints` tracepoints.
+    unsafe {
+        if CStr::from_ptr((&raw const (*module).name).cast()) != module_name {
+            return None;
+        }
+        (0..(*module).num_tracepoints as usize)
+            .map(|n| bindings::pmuclock_tracepoint_ptr_deref((*module).tracepoints_ptrs.add(n)))
+            .find(|&tracepoint| is_named(tracepoint, name))
+            .and_then(NonNull::new)
+    }
 }
 
 /// # Invariants

@@ -140,3 +140,23 @@ pub(crate) fn set_second_argument(regs: &mut bindings::pt_regs, value: usize) {
     // SAFETY: Both members of the union are the same array of integers.
     unsafe { regs.__bindgen_anon_1.user_regs.regs[1] = value as u64 };
 }
+
+/// The clocksource that is [`ticks`].
+pub(crate) const CLOCKSOURCE: bindings::clocksource_ids = bindings::CSID_ARM_ARCH_COUNTER;
+
+/// The virtual counter, no sooner than the instructions before it.
+#[inline(always)]
+pub(crate) fn ordered_ticks() -> u64 {
+    // SAFETY: It is only a barrier.
+    unsafe { asm!("isb", options(nostack, preserves_flags)) };
+    ticks()
+}
+
+/// The affinity fields of this CPU's MPIDR.
+#[inline(always)]
+pub(crate) fn hardware_id() -> u64 {
+    const AFFINITY: u64 = 0xff_00ff_ffff;
+    // SAFETY: Every CPU has this register.
+    let mpidr = unsafe { mrs!("mpidr_el1") };
+    mpidr & AFFINITY
+}

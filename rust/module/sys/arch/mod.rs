@@ -6,4 +6,8 @@
 #[cfg_attr(CONFIG_X86_64, path = "x86_64.rs")]
 mod this;
 
+#[cfg_attr(CONFIG_ARM64, path = "arm64_kvm.rs")]
+#[cfg_attr(CONFIG_X86_64, path = "x86_64_kvm.rs")]
+pub(super) mod kvm;
+
 pub(crate) use this::*;

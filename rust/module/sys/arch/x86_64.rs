@@ -104,3 +104,21 @@ pub(crate) fn may_interrupt_perf() -> bool {
 pub(crate) fn set_second_argument(regs: &mut bindings::pt_regs, value: usize) {
     regs.si = value;
 }
+
+/// The clocksource that is [`ticks`].
+pub(crate) const CLOCKSOURCE: bindings::clocksource_ids = bindings::CSID_X86_TSC;
+
+/// The TSC, no sooner than the instructions before it. The kernel makes LFENCE wait on AMD too.
+#[inline(always)]
+pub(crate) fn ordered_ticks() -> u64 {
+    // SAFETY: Every x86-64 CPU has LFENCE.
+    unsafe { asm!("lfence", options(nostack, preserves_flags)) };
+    ticks()
+}
+
+/// This CPU's APIC id, from the kernel's own record, since CPUID would leave the guest.
+#[inline(always)]
+pub(crate) fn hardware_id() -> u64 {
+    // SAFETY: It has no preconditions.
+    unsafe { bindings::pmuclock_cpu_physical_id() }.into()
+}

@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The read path of `kvm_host`.
+//!
+//! ```text
+//!             a read finds no time, or one that is behind         it has every CPU's latest stamp
+//! Following ----------------------------------------------> Leaving -----------------------> Holding
+//!     ^                                                                                         |
+//!     +------------------ the keeper sees every CPU's slot right again -------------------------+
+//! ```
+//!
+//! While following, a CPU checks its slot once after each change, and then trusts it. Otherwise no
+//! CPU trusts its slot, and every read goes through one [`Holdover`], which orders them all.
+
+use crate::pmuclock_core::holdover::Holdover;
+use crate::pmuclock_core::page::{self, Block, Refusal, Slot};
+use crate::sys::cpu::{self, per_cpu, CpuId, Pinned};
+use crate::sys::guest_page::{self, READERS};
+use crate::sys::source::Source;
+use crate::sys::time;
+use core::sync::atomic::{
+    AtomicU64, AtomicU8, AtomicUsize,
+    Ordering::{Relaxed, SeqCst},
+};
+
+/// The furthest that a read may advance without checking its slot again.
+const SMALL_ADVANCE: u64 = 1 << 30;
+/// The ring buffer keeps no more of a stamp.
+const STAMP_BITS: u32 = 59;
+/// The lines of scaled counters differ by a nanosecond or two, which is no reason to stop following.
+const ROUNDING_NS: u64 = 16;
+
+const FOLLOWING: u8 = 0;
+const LEAVING: u8 = 1;
+const HOLDING: u8 = 2;
+
+static MODE: AtomicU8 = AtomicU8::new(HOLDING);
+static EPOCH: AtomicU64 = AtomicU64::new(0);
+static HOLDOVER: Holdover = Holdover::new();
+
+per_cpu! {
+    /// Where this CPU last found its slot.
+    static HINT: AtomicUsize = AtomicUsize::new(0);
+}
+
+/// The index of the slot for the vCPU `id`.
+#[inline(always)]
+pub(super) fn find(slots: &[Block], cpu: CpuId, id: u64) -> Option<usize> {
+    let hint = HINT.on(cpu);
+    let index = hint.load(Relaxed);
+    if slots
+        .get(index)
+        .is_some_and(|slot| page::belongs_to(slot, id))
+    {
+        return Some(index);
+    }
+    let index = slots.iter().position(|slot| page::belongs_to(slot, id))?;
+    hint.store(index, Relaxed);
+    Some(index)
+}
+
+/// This CPU's slot, checked, and the time by it.
+pub(super) struct Sample {
+    index: usize,
+    pub(super) slot: Slot,
+    pub(super) ns: u64,
+}
+
+#[inline(always)]
+pub(super) fn sample(here: &Pinned) -> Result<Sample, Refusal> {
+    let (slots, id) = (guest_page::slots(here), cpu::hardware_id(here));
+    let index = find(slots, here.cpu(), id).ok_or(Refusal::NoSlot)?;
+    let block = slots.get(index).ok_or(Refusal::NoSlot)?;
+    let (slot, counter) = page::read_slot(block, time::tick_khz(), time::ordered_ticks)?;
+    let line = slot.line?;
+    let ns = line.at(counter);
+    let begins_in_the_past = counter.wrapping_sub(line.counter) as i64 >= 0;
+    if slot.id != id || !begins_in_the_past || (ns | line.ns) >> STAMP_BITS != 0 {
+        return Err(Refusal::Damaged);
+    }
+    Ok(Sample { index, slot, ns })
+}
+
+#[inline(always)]
+fn sample_in_epoch(here: &Pinned) -> Option<Sample> {
+    sample(here)
+        .ok()
+        .filter(|sample| sample.slot.epoch == epoch())
+}
+
+/// Has the holdover take note of the stamps that CPUs took by their trusted slots.
+#[inline(always)]
+fn gather_stamps() {
+    HOLDOVER.witness(
+        CpuId::all()
+            .map(|cpu| READERS.on(cpu).latest())
+            .max()
+            .unwrap_or(0),
+    );
+}
+
+/// The host's time, if this CPU's slot gives it and it is not behind any stamp.
+#[inline(always)]
+fn follow(here: &Pinned) -> Option<u64> {
+    gather_stamps();
+    let floor = HOLDOVER.floor();
+    let sample = sample_in_epoch(here).filter(|s| s.ns.saturating_add(ROUNDING_NS) >= floor)?;
+    if sample.ns < floor {
+        return Some(floor);
+    }
+    let reader = READERS.here(here);
+    reader.trust(here, sample.index, sample.slot.sequence);
+    // Either this sees that `leave` has begun, or `leave` undoes the trust.
+    if MODE.load(SeqCst) != FOLLOWING {
+        reader.distrust();
+        return None;
+    }
+    Some(HOLDOVER.stamp(floor, Some(sample.ns), time::mono_raw()))
+}
+
+/// Stops following. Any number of CPUs may be in here at once, and none waits for another.
+#[inline(always)]
+pub(super) fn leave() {
+    let _ = MODE.compare_exchange(FOLLOWING, LEAVING, SeqCst, SeqCst);
+    if MODE.load(SeqCst) == LEAVING {
+        CpuId::all().for_each(|cpu| READERS.on(cpu).distrust());
+        gather_stamps();
+        let _ = MODE.compare_exchange(LEAVING, HOLDING, SeqCst, SeqCst);
+    }
+}
+
+#[inline(always)]
+fn hold(here: &Pinned) -> u64 {
+    leave();
+    let floor = HOLDOVER.floor();
+    let host = sample_in_epoch(here).map(|sample| sample.ns);
+    HOLDOVER.stamp(floor, host, time::mono_raw())
+}
+
+pub(in crate::clock) struct KvmHost;
+
+impl KvmHost {
+    #[cold]
+    #[inline(never)]
+    pub(super) fn read_carefully(here: &Pinned) -> u64 {
+        let followed = is_following().then(|| follow(here)).flatten();
+        let now = followed.unwrap_or_else(|| hold(here));
+        let reader = READERS.here(here);
+        loop {
+            let latest = reader.latest();
+            if now <= latest {
+                return latest;
+            }
+            if reader.commit(latest, now) {
+                return now;
+            }
+        }
+    }
+}
+
+impl Source for KvmHost {
+    #[inline(always)]
+    fn read(here: &Pinned) -> u64 {
+        let reader = READERS.here(here);
+        if let Some(now) = reader.read_trusted(here) {
+            let latest = reader.latest();
+            if now.wrapping_sub(latest) < SMALL_ADVANCE && reader.commit(latest, now) {
+                return now;
+            }
+        }
+        Self::read_carefully(here)
+    }
+}
+
+#[inline(always)]
+pub(in crate::clock) fn is_following() -> bool {
+    MODE.load(SeqCst) == FOLLOWING
+}
+
+/// Follows the host again, if its time has caught up. Every online CPU's slot must be right.
+pub(super) fn rejoin(here: &Pinned) {
+    KvmHost::read_carefully(here);
+    if sample_in_epoch(here).is_some_and(|sample| HOLDOVER.has_met(sample.ns)) {
+        let _ = MODE.compare_exchange(HOLDING, FOLLOWING, SeqCst, SeqCst);
+    }
+}
+
+/// The timeline that the clock is on, or zero before the first.
+#[inline(always)]
+pub(crate) fn epoch() -> u64 {
+    EPOCH.load(Relaxed)
+}
+
+/// Moves the clock to another timeline. Nothing may be reading it.
+pub(super) fn adopt(epoch: u64) {
+    leave();
+    CpuId::all().for_each(|cpu| READERS.on(cpu).forget_stamps());
+    HOLDOVER.reset();
+    EPOCH.store(epoch, Relaxed);
+}

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! KVM on arm64.
+
+use crate::pmuclock_core::line::Scaling;
+use crate::sys::bindings;
+use crate::sys::cpu::Pinned;
+use crate::sys::kvm::{Kvm, Vcpu};
+use core::ffi::CStr;
+use kernel::prelude::*;
+
+/// Fires just after KVM has written the counter's offset, which it does only as it loads a vCPU.
+pub(crate) const TRACEPOINT: &CStr = c"kvm_timer_restore_state";
+
+/// # Safety
+///
+/// Only [`TRACEPOINT`] may call it.
+pub(crate) unsafe extern "C" fn entry<K: Kvm>(
+    _: *mut c_void,
+    timer: *mut bindings::arch_timer_context,
+) {
+    // SAFETY: The caller is loading this timer's vCPU, with interrupts off.
+    let (here, raw, offset) = unsafe {
+        if (*timer).timer_id != bindings::TIMER_VTIMER {
+            return;
+        }
+        let raw = bindings::pmuclock_timer_context_to_vcpu(timer);
+        (
+            Pinned::new(),
+            raw,
+            bindings::pmuclock_timer_get_offset(timer),
+        )
+    };
+    let scaling = Scaling {
+        offset: offset.wrapping_neg(),
+        ratio: 1,
+        ratio_bits: 0,
+    };
+    K::entering(&here, &Vcpu { raw, scaling });
+}
+
+/// # Safety
+///
+/// The caller must be running the vCPU.
+pub(crate) unsafe fn id(vcpu: *mut bindings::kvm_vcpu) -> u64 {
+    // SAFETY: By the caller's promise.
+    unsafe { bindings::pmuclock_kvm_vcpu_get_mpidr_aff(vcpu) }
+}
+
+/// A guest that has an EL2 of its own reads another counter there.
+///
+/// # Safety
+///
+/// The caller must be running the vCPU.
+pub(crate) unsafe fn is_transparent(vcpu: *mut bindings::kvm_vcpu) -> bool {
+    // SAFETY: By the caller's promise.
+    unsafe { !bindings::pmuclock_vcpu_has_nv(vcpu) && !(*(*vcpu).kvm).arch.pkvm.is_protected }
+}

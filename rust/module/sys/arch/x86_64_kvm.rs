@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! KVM on x86-64.
+
+use crate::pmuclock_core::line::Scaling;
+use crate::sys::bindings;
+use crate::sys::cpu::Pinned;
+use crate::sys::kvm::{Kvm, Vcpu};
+use core::ffi::CStr;
+use kernel::prelude::*;
+
+/// Fires at every entry, after KVM has made its adjustments to the TSC.
+pub(crate) const TRACEPOINT: &CStr = c"kvm_entry";
+
+/// # Safety
+///
+/// Only [`TRACEPOINT`] may call it.
+pub(crate) unsafe extern "C" fn entry<K: Kvm>(
+    _: *mut c_void,
+    raw: *mut bindings::kvm_vcpu,
+    _: bool,
+) {
+    // SAFETY: The caller is running the vCPU with interrupts off. The `l1` fields describe the
+    // guest's own kernel, also while that runs a guest in turn.
+    let (here, offset, ratio, amd) = unsafe {
+        let arch = &raw const (*raw).arch;
+        let amd = bindings::pmuclock_has_svm();
+        (
+            Pinned::new(),
+            (*arch).l1_tsc_offset,
+            (*arch).l1_tsc_scaling_ratio,
+            amd,
+        )
+    };
+    // The formats of AMD's TSC ratio MSR and of Intel's TSC multiplier.
+    let ratio_bits = if amd { 32 } else { 48 };
+    let scaling = Scaling {
+        offset,
+        ratio,
+        ratio_bits,
+    };
+    K::entering(&here, &Vcpu { raw, scaling });
+}
+
+/// # Safety
+///
+/// The caller must be running the vCPU.
+pub(crate) unsafe fn id(vcpu: *mut bindings::kvm_vcpu) -> u64 {
+    // SAFETY: By the caller's promise. On x86 this id is the initial APIC id.
+    unsafe { (*vcpu).vcpu_id as u64 }
+}
+
+/// # Safety
+///
+/// The caller must be running the vCPU.
+pub(crate) unsafe fn is_transparent(vcpu: *mut bindings::kvm_vcpu) -> bool {
+    // SAFETY: By the caller's promise.
+    unsafe { !(*vcpu).arch.guest_tsc_protected && !(*vcpu).arch.guest_state_protected }
+}

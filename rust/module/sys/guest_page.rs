@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A guest's view of its host's page, and each CPU's shortcut to its own slot in it.
+
+use super::arch;
+use super::cpu::{per_cpu, CpuId, Pinned};
+use super::ivshmem::Device;
+use super::rcu::{self, RcuCell};
+use crate::pmuclock_core::page::{self, Block};
+use core::ptr;
+use core::sync::atomic::{
+    compiler_fence, AtomicPtr, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
+use kernel::prelude::*;
+use kernel::sync::Arc;
+
+/// A device, and how many slots its header was seen to have.
+struct Published(Arc<Device>, usize);
+
+static PUBLISHED: RcuCell<Published> = RcuCell::new();
+static UNUSABLE: Block = page::unusable_slot();
+
+/// What a read needs, in one cache line.
+///
+/// # Invariants
+///
+/// `slot` is [`UNUSABLE`], or in a mapping that lasts a grace period longer than the pointer.
+#[repr(C, align(64))]
+pub(crate) struct Reader {
+    latest: AtomicU64,
+    slot: AtomicPtr<Block>,
+    sequence: AtomicU64,
+}
+
+per_cpu! {
+    pub(crate) static READERS: Reader = Reader {
+        latest: AtomicU64::new(0),
+        slot: AtomicPtr::new(ptr::from_ref(&UNUSABLE).cast_mut()),
+        sequence: AtomicU64::new(0),
+    };
+}
+
+impl Reader {
+    /// The greatest stamp that this CPU has taken.
+    #[inline(always)]
+    pub(crate) fn latest(&self) -> u64 {
+        self.latest.load(Relaxed)
+    }
+
+    /// On its own CPU, replaces the latest stamp unless that is no longer `old`.
+    #[inline(always)]
+    pub(crate) fn commit(&self, old: u64, new: u64) -> bool {
+        arch::replace_local(&self.latest, old, new)
+    }
+
+    /// Nothing may be reading the clock.
+    pub(crate) fn forget_stamps(&self) {
+        self.latest.store(0, Relaxed);
+    }
+
+    /// On its own CPU, the time by the trusted slot, if that is as it was when it was trusted.
+    #[inline(always)]
+    pub(crate) fn read_trusted(&self, _: &Pinned) -> Option<u64> {
+        let sequence = self.sequence.load(Relaxed);
+        // SAFETY: By the invariant, since no grace period ends while preemption is off.
+        let slot = unsafe { &*self.slot.load(Relaxed) };
+        compiler_fence(SeqCst);
+        page::read_own_slot(slot, sequence, arch::ordered_ticks)
+    }
+
+    /// Trusts one of the published [`slots`] for as long as its sequence count is `sequence`.
+    #[inline(always)]
+    pub(crate) fn trust(&self, here: &Pinned, index: usize, sequence: u64) {
+        if let Some(slot) = slots(here).get(index) {
+            self.sequence.store(sequence, Relaxed);
+            // INVARIANT: `Publication::drop` waits for this store, undoes it, and waits again.
+            self.slot.store(ptr::from_ref(slot).cast_mut(), SeqCst);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn distrust(&self) {
+        self.slot.store(ptr::from_ref(&UNUSABLE).cast_mut(), SeqCst);
+    }
+}
+
+/// The published slots, if any.
+#[inline(always)]
+pub(crate) fn slots(here: &Pinned) -> &[Block] {
+    let slots = PUBLISHED
+        .get(here)
+        .and_then(|page| page.0.blocks().get(1..)?.get(..page.1));
+    slots.unwrap_or_default()
+}
+
+/// Lets clock reads use a device's first `count` slots, until it is dropped.
+pub(crate) struct Publication(Arc<Device>, usize);
+
+impl Publication {
+    /// There may be one at a time.
+    pub(crate) fn new(device: &Arc<Device>, count: usize) -> Result<Self> {
+        if !PUBLISHED.is_empty() {
+            return Err(EBUSY);
+        }
+        PUBLISHED.set(Some(KBox::new(
+            Published(device.clone(), count),
+            GFP_KERNEL,
+        )?));
+        Ok(Self(device.clone(), count))
+    }
+
+    pub(crate) fn slots(&self) -> &[Block] {
+        self.0.blocks().get(1..=self.1).unwrap_or_default()
+    }
+}
+
+impl Drop for Publication {
+    fn drop(&mut self) {
+        PUBLISHED.set(None);
+        CpuId::all().for_each(|cpu| READERS.on(cpu).distrust());
+        rcu::synchronize();
+    }
+}

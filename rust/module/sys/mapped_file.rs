@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A file in procfs that gives each open some memory to map, read-only.
+
+use super::bindings;
+use super::module::ModuleRef;
+use super::procfs::{Dir, File};
+use crate::pmuclock_core::page::Block;
+use core::ffi::CStr;
+use core::ptr::NonNull;
+use core::slice;
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+
+/// Zeroed memory that is mapped into one process, and the identity of that process.
+///
+/// # Invariants
+///
+/// `memory` is `bytes` long and from `vmalloc_user`. We hold a reference to `mm`, so no other
+/// address space has its address.
+pub(crate) struct Shared {
+    memory: NonNull<c_void>,
+    bytes: usize,
+    mm: *mut bindings::mm_struct,
+}
+
+// SAFETY: Any thread may free the memory and drop the reference.
+unsafe impl Send for Shared {}
+// SAFETY: The memory is reached through atomics only.
+unsafe impl Sync for Shared {}
+
+impl Shared {
+    #[inline(always)]
+    pub(crate) fn blocks(&self) -> &[Block] {
+        // SAFETY: By the invariant; it is page-aligned, and any bits are valid.
+        unsafe {
+            slice::from_raw_parts(self.memory.as_ptr().cast(), self.bytes / size_of::<Block>())
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn mm(&self) -> usize {
+        self.mm.addr()
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. A mapping holds its own references to the pages.
+        unsafe {
+            bindings::vfree(self.memory.as_ptr());
+            bindings::pmuclock_mmdrop(self.mm);
+        }
+    }
+}
+
+/// One open of a [`MappedFile`]. It is dropped once the file is closed and unmapped, and holds the
+/// module until then, which procfs would not.
+pub(crate) trait Open: Send + Sync + Sized {
+    /// The file's size, and the longest mapping.
+    const MAX_BYTES: usize;
+
+    fn open() -> Result<Self>;
+    /// Runs under the caller's `mmap_lock`. An error undoes the mapping.
+    fn mapped(&self, shared: Shared) -> Result;
+}
+
+/// The file, of mode 0600.
+pub(crate) struct MappedFile {
+    _file: File,
+}
+
+impl MappedFile {
+    pub(crate) fn new<O: Open>(dir: Arc<Dir>, name: &CStr) -> Result<Self> {
+        let operations = bindings::proc_ops {
+            proc_open: Some(open::<O>),
+            proc_mmap: Some(mmap::<O>),
+            proc_release: Some(release::<O>),
+            ..Default::default()
+        };
+        // SAFETY: `open` sets up what the other two use.
+        let file = unsafe { File::new(dir, name, 0o600, operations) }?;
+        file.set_size(O::MAX_BYTES);
+        Ok(Self { _file: file })
+    }
+}
+
+// Only procfs calls these. From `open` until `release`, the file's private data is a `State`.
+
+/// The module is let go of last.
+type State<O> = (O, ModuleRef);
+
+unsafe extern "C" fn open<O: Open>(_: *mut bindings::inode, file: *mut bindings::file) -> c_int {
+    kernel::error::from_result(|| {
+        let module = ModuleRef::get().ok_or(ENODEV)?;
+        let state = KBox::<State<O>>::new((O::open()?, module), GFP_KERNEL)?;
+        // SAFETY: The file is being opened, so it is ours alone.
+        unsafe { (*file).private_data = KBox::into_raw(state).cast() };
+        Ok(0)
+    })
+}
+
+unsafe extern "C" fn release<O: Open>(_: *mut bindings::inode, file: *mut bindings::file) -> c_int {
+    // SAFETY: It came from `open`, and nothing else uses the file any more.
+    let state = unsafe { KBox::from_raw((*file).private_data.cast::<State<O>>()) };
+    let (open, _module) = KBox::into_inner(state);
+    drop(open);
+    0
+}
+
+unsafe extern "C" fn mmap<O: Open>(
+    file: *mut bindings::file,
+    vma: *mut bindings::vm_area_struct,
+) -> c_int {
+    kernel::error::from_result(|| {
+        // SAFETY: The area is being set up, under its address space's lock.
+        let area = unsafe { kernel::mm::virt::VmaNew::from_raw(vma.cast()) };
+        area.try_clear_maywrite().map_err(|_| EACCES)?;
+        area.set_dontcopy();
+        let bytes = area.end() - area.start();
+        // SAFETY: As above.
+        let (offset, mm) = unsafe { ((*vma).vm_pgoff, (*vma).vm_mm) };
+        if offset != 0 || bytes > O::MAX_BYTES {
+            return Err(EINVAL);
+        }
+
+        // SAFETY: It has no preconditions.
+        let memory = unsafe { bindings::pmuclock_vmalloc_user(bytes) };
+        let memory = NonNull::new(memory).ok_or(ENOMEM)?;
+        // SAFETY: The area's address space is alive.
+        unsafe { bindings::pmuclock_mmgrab(mm) };
+        let shared = Shared { memory, bytes, mm };
+        // SAFETY: The memory is from `vmalloc_user`, and as long as the area.
+        to_result(unsafe { bindings::remap_vmalloc_range(vma, memory.as_ptr(), 0) })?;
+        // SAFETY: It came from `open`, and the caller holds the file.
+        let (open, _) = unsafe { &*(*file).private_data.cast::<State<O>>() };
+        open.mapped(shared).map(|()| 0)
+    })
+}

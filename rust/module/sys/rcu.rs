@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A pointer that code with preemption off may follow without a lock.
+
+use super::bindings;
+use super::cpu::Pinned;
+use core::marker::PhantomData;
+use core::ptr;
+use core::sync::atomic::{
+    AtomicPtr,
+    Ordering::{AcqRel, Acquire, Relaxed},
+};
+use kernel::prelude::*;
+
+/// Waits until every [`Pinned`] that exists now is gone.
+pub(crate) fn synchronize() {
+    // SAFETY: It only waits.
+    unsafe { bindings::synchronize_rcu() };
+}
+
+/// For statics: it has no `Drop`, so whoever fills one must empty it before the module goes.
+///
+/// # Invariants
+///
+/// The pointer is null or from a [`KBox`], which is freed a grace period after it leaves.
+pub(crate) struct RcuCell<T>(AtomicPtr<T>, PhantomData<KBox<T>>);
+
+impl<T: Send + Sync> RcuCell<T> {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get<'a>(&'a self, _: &'a Pinned) -> Option<&'a T> {
+        // SAFETY: By the invariant, since no grace period ends while preemption is off.
+        unsafe { self.0.load(Acquire).as_ref() }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.load(Relaxed).is_null()
+    }
+
+    /// Sleeps until no reader has the old value, if there was one, and drops it.
+    pub(crate) fn set(&self, value: Option<KBox<T>>) {
+        let old = self
+            .0
+            .swap(value.map_or(ptr::null_mut(), KBox::into_raw), AcqRel);
+        if !old.is_null() {
+            synchronize();
+            // SAFETY: By the invariant, and the swap gave it to us alone.
+            drop(unsafe { KBox::from_raw(old) });
+        }
+    }
+}
