@@ -101,10 +101,10 @@ judge() {
 	if splats "$console" >&2; then
 		problem="the kernel complained"
 	elif (($2 == 124 || $2 == 137)); then
-		tail -n 15 "$console" >&2
+		awk 1 "$console" | tail -n 15 >&2
 		problem="the VM was killed after ${vm[timeout]} s (if it is only slow, raise --timeout)"
 	elif [[ -z $status ]]; then
-		tail -n 15 "$console" >&2
+		awk 1 "$console" | tail -n 15 >&2
 		problem="the VM stopped before the command ended"
 	elif ((taint & bad_taints)); then
 		problem="the kernel's taint is $taint, so it warned or crashed"
