@@ -3,6 +3,9 @@
 //! The file formats and the analysis behind the `pmuclock` command. Nothing here touches the
 //! running kernel.
 
+pub mod calls;
 pub mod origin;
+pub mod summary;
 pub mod sync;
 pub mod timeline;
+pub mod tracedat;

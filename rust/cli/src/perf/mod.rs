@@ -41,10 +41,12 @@ fn open(clock: Clock) -> Result<File> {
     let device = clock.open();
     let device = match (device, &status) {
         (Ok(device), _) => device,
-        (Err(_), Ok(None)) => return Err(anyhow!(
+        (Err(_), Ok(None)) => {
+            return Err(anyhow!(
             "{} needs the pmuclock module: load it (modprobe pmuclock), or see `pmuclock status`",
             clock.name
-        )),
+        ))
+        }
         (Err(_), Ok(Some(status))) if status.state(clock) == "unavailable" => {
             return Err(anyhow!(status.explain(clock)))
         }

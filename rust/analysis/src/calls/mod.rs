@@ -1,0 +1,453 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pairs function_graph's entries and exits into calls, and charges each the cycles that it ran.
+//!
+//! The stretch between two events of one CPU, less any step in it, goes to the innermost open call
+//! of the task that ran it. A task that is off its CPU has no such stretches, so it is charged
+//! nothing, and its open calls go with it when it migrates. A call that cannot be charged exactly
+//! is still given, with a [`Doubt`], unless events were lost while it was open.
+//!
+//! On a clock of nanoseconds, every count of cycles here is one of nanoseconds.
+
+mod layout;
+mod paths;
+mod stack;
+mod steps;
+
+pub use paths::{Function, FunctionId, Path, PathId, Paths};
+
+use crate::tracedat::{Context, Event, Item, TraceDat};
+use anyhow::Result;
+use layout::{Kind, Layout};
+use rustc_hash::FxHashMap;
+use stack::{Frame, Key, Stack};
+use std::collections::BTreeSet;
+use steps::{Steps, Stretch};
+
+/// The kernel's own shadow stack holds fewer.
+const MAX_FRAMES: usize = 1024;
+/// After a switch to `local` or `global`, an exit's stamp is within this of its own `rettime`.
+const SAME_CLOCK_NS: u64 = 50_000_000;
+
+/// What a call and its callees took.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cost {
+    /// On a CPU, outside interrupts, and with the tracer's overhead.
+    pub cycles: u64,
+    /// Cycles of the interrupts that it took.
+    pub interrupts: u64,
+    /// The calls that the tracer recorded, itself included.
+    pub calls: u64,
+    pub switches: u64,
+    pub migrations: u64,
+    pub wall_ns: u64,
+}
+
+impl Cost {
+    /// Adds everything but the wall time, which each call measures for itself.
+    #[inline]
+    pub fn add(&mut self, other: &Self) {
+        self.cycles = self.cycles.wrapping_add(other.cycles);
+        self.interrupts = self.interrupts.wrapping_add(other.interrupts);
+        self.calls += other.calls;
+        self.switches += other.switches;
+        self.migrations += other.migrations;
+    }
+
+    #[inline]
+    fn less(&self, part: &Self) -> Self {
+        Self {
+            cycles: self.cycles.saturating_sub(part.cycles),
+            interrupts: self.interrupts.saturating_sub(part.interrupts),
+            calls: self.calls.saturating_sub(part.calls),
+            switches: self.switches.saturating_sub(part.switches),
+            migrations: self.migrations.saturating_sub(part.migrations),
+            wall_ns: self.wall_ns.saturating_sub(part.wall_ns),
+        }
+    }
+}
+
+/// Why a call's cycles must not be used.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Doubt {
+    /// An entry or an exit inside it has no partner.
+    LostEvents,
+    StoppedCounter,
+    SwitchedClock,
+    /// It left its CPU, and no `sched_switch` says when.
+    UnseenSwitch,
+    /// It is the idle task's, and no sync record gives the step on leaving idle.
+    UnseenStep,
+    /// It left its CPU, and raw stamps do not order what it did on the others.
+    RawClock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Moment {
+    pub cpu: u32,
+    pub stamp: u64,
+}
+
+/// A finished call. Callees come before their callers.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub function: FunctionId,
+    pub path: PathId,
+    pub context: Context,
+    pub pid: u32,
+    pub entry: Moment,
+    pub exit: Moment,
+    /// How many of its task's calls are open below it.
+    pub depth: usize,
+    /// Whether one of its callers is the same function.
+    pub recursive: bool,
+    pub self_cycles: u64,
+    /// How many traced calls it made itself.
+    pub children: u64,
+    pub total: Cost,
+    /// `total`, less what inner calls of the same function have reported. Summed over a
+    /// function's calls without doubt, it counts nothing twice.
+    pub total_once: Cost,
+    /// The cycles from another call's exit to its entry, if nothing came between.
+    pub gap: Option<u64>,
+    pub doubt: Option<Doubt>,
+}
+
+/// What was amiss with a recording.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    pub events: u64,
+    pub switches: u64,
+    /// Places where events are missing, and how many the kernel counted there.
+    pub losses: u64,
+    pub lost_events: u64,
+    pub uncounted_losses: u64,
+    /// Entries and exits without a partner, as at a loss or at the recording's ends.
+    pub unpaired: u64,
+    pub has_sync: bool,
+    /// Switches whose step is unknown. The stretch before each is charged to nobody.
+    pub blind_switches: u64,
+    pub stopped_cpus: BTreeSet<u32>,
+    /// CPUs whose stamps were seen to leave the clock.
+    pub switched_cpus: BTreeSet<u32>,
+    /// Whether it is known from which event on they did so.
+    pub switch_located: bool,
+}
+
+struct Cpu<'a> {
+    steps: Option<Steps<'a>>,
+    /// The previous event, unless some were lost since.
+    last: Option<Last>,
+    /// The task that the last `sched_switch` named as next.
+    next: Option<u32>,
+    /// Whether that task has yet to call `finish_task_switch`.
+    arriving: bool,
+    /// Whether the previous task will never run again.
+    died: bool,
+    /// The stack of the previous event's task.
+    stack: usize,
+    switched_clock: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Last {
+    stamp: u64,
+    pid: u32,
+    context: Context,
+    was_exit: bool,
+}
+
+pub struct Calls<'a> {
+    trace: &'a TraceDat,
+    buffer: usize,
+    layout: Layout,
+    counts_cycles: bool,
+    /// Whether the stamps of different CPUs say nothing of their order.
+    unordered: bool,
+    /// Whether the file says that its clock was switched at some point.
+    watch_clock: bool,
+    /// By CPU number.
+    cpus: Vec<Option<Cpu<'a>>>,
+    stacks: Vec<Stack>,
+    by_task: FxHashMap<Key, usize>,
+    spare: Vec<usize>,
+    /// A task last seen by this stamp may have run where events were lost.
+    lost_until: Option<u64>,
+    pub paths: Paths,
+    findings: Findings,
+}
+
+impl<'a> Calls<'a> {
+    /// Prepares to find the calls in one of [`TraceDat::event_buffers`].
+    pub fn new(trace: &'a TraceDat, buffer: usize) -> Result<Self> {
+        let own = &trace.buffers[buffer];
+        let (mut cpus, mut findings) = (Vec::new(), Findings::default());
+        for cpu in own.cpus() {
+            let steps = || Steps::new(trace.sync_records(buffer, cpu)?, own.clock == "pmu_cycles");
+            let steps = own.counts_cycles().then(steps).transpose()?;
+            findings.has_sync |= steps.as_ref().is_some_and(|steps| steps.any);
+            cpus.resize_with(cpus.len().max(cpu as usize + 1), || None);
+            cpus[cpu as usize] = Some(Cpu {
+                steps,
+                last: None,
+                next: None,
+                arriving: false,
+                died: false,
+                stack: 0,
+                switched_clock: false,
+            });
+        }
+        Ok(Self {
+            trace,
+            buffer,
+            layout: Layout::of(trace)?,
+            counts_cycles: own.counts_cycles(),
+            unordered: own.clock == "pmu_cycles_raw" && own.cpus().count() > 1,
+            watch_clock: own.counts_cycles() && trace.clock_was_switched(buffer),
+            cpus,
+            stacks: vec![Stack::default()],
+            by_task: FxHashMap::default(),
+            spare: Vec::new(),
+            lost_until: None,
+            paths: Paths::default(),
+            findings,
+        })
+    }
+
+    /// Takes the next item of [`TraceDat::events_of`], and gives the call that it finishes, if any.
+    /// Other buffers' items are ignored.
+    #[inline]
+    pub fn feed(&mut self, item: &Item) -> Result<Option<Call>> {
+        match item {
+            Item::Event(event) if event.buffer == self.buffer => self.event(event),
+            Item::Loss(loss) if loss.buffer == self.buffer => {
+                self.findings.losses += 1;
+                self.findings.uncounted_losses += u64::from(loss.count.is_none());
+                let lost = &mut self.findings.lost_events;
+                *lost = lost.saturating_add(loss.count.unwrap_or(0));
+                self.lost_until = self.lost_until.max(Some(loss.until.max(loss.from)));
+                let cpu = on(&mut self.cpus, loss.cpu);
+                (cpu.last, cpu.next, cpu.died) = (None, None, false);
+                Ok(None)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// What was amiss, if the recording ends here.
+    pub fn findings(&self) -> Findings {
+        let mut findings = self.findings.clone();
+        let open: usize = self.stacks.iter().map(|stack| stack.frames.len()).sum();
+        findings.unpaired += open as u64;
+        findings
+    }
+
+    #[inline(always)]
+    fn event(&mut self, event: &Event) -> Result<Option<Call>> {
+        self.findings.events += 1;
+        let kind = self.layout.decode(event)?;
+        let elapsed = self.charge(event, kind)?;
+        let cpu = on(&mut self.cpus, event.cpu);
+        let gap = elapsed.filter(|_| cpu.last.is_some_and(|last| last.was_exit));
+        cpu.last = Some(Last {
+            stamp: event.stamp,
+            pid: event.pid(),
+            context: event.context(),
+            was_exit: matches!(kind, Kind::Exit { .. }),
+        });
+        match kind {
+            Kind::Entry { address, depth } => self.enter(event, address, depth, gap),
+            Kind::Exit {
+                address,
+                depth,
+                called,
+                returned,
+            } => return Ok(self.exit(event, address, depth, returned.saturating_sub(called))),
+            Kind::Switch { next, died } => {
+                self.findings.switches += 1;
+                (cpu.next, cpu.arriving, cpu.died) = (Some(next), true, died);
+            }
+            Kind::Other => {}
+        }
+        Ok(None)
+    }
+
+    /// Charges the stretch that ends at `event`, and gives its length if it is an ordinary one.
+    #[inline(always)]
+    fn charge(&mut self, event: &Event, kind: Kind) -> Result<Option<u64>> {
+        let cpu = on(&mut self.cpus, event.cpu);
+        let (last, stack) = (cpu.last, &self.stacks[cpu.stack]);
+        let stays = last.is_some_and(|last| last.pid == event.pid())
+            && stack.cpu == event.cpu
+            && stack.key.is_some_and(|(pid, _)| pid == event.pid());
+        if !stays {
+            self.change_task(event);
+        }
+        let cpu = on(&mut self.cpus, event.cpu);
+        let stack = &mut self.stacks[cpu.stack];
+        stack.stamp = event.stamp;
+
+        let goes_back = last.is_some_and(|last| event.stamp < last.stamp);
+        let in_nanoseconds = self.watch_clock
+            && matches!(kind, Kind::Exit { returned, .. }
+                if returned.abs_diff(event.stamp) < SAME_CLOCK_NS);
+        if cpu.switched_clock || in_nanoseconds || (goes_back && self.counts_cycles) {
+            cpu.switched_clock = true;
+            self.findings.switched_cpus.insert(event.cpu);
+            self.findings.switch_located |= in_nanoseconds;
+            stack.doubt(Doubt::SwitchedClock);
+            return Ok(None);
+        }
+
+        let stretch = match &mut cpu.steps {
+            Some(steps) => steps.advance(event.stamp)?,
+            None => Stretch::default(),
+        };
+        let (Some(last), Some(top)) = (last, stack.frames.last_mut()) else {
+            return Ok(None);
+        };
+        if stretch.blind && matches!(kind, Kind::Switch { .. }) {
+            self.findings.blind_switches += 1;
+            return Ok(None);
+        }
+        let elapsed = event.stamp.saturating_sub(last.stamp);
+        let elapsed = elapsed.saturating_sub(stretch.stepped);
+        // Between two of an interrupt's outermost calls, the top frame is the interrupted one.
+        let context = last.context.min(event.context());
+        if context > top.path.context {
+            top.cost.interrupts = top.cost.interrupts.wrapping_add(elapsed);
+        } else {
+            top.own = top.own.wrapping_add(elapsed);
+        }
+        if stretch.stopped {
+            self.findings.stopped_cpus.insert(event.cpu);
+            stack.doubt(Doubt::StoppedCounter);
+        } else if stretch.blind && event.pid() == 0 && top.path.context == Context::Task {
+            stack.doubt(Doubt::UnseenStep);
+        } else if stays {
+            return Ok(Some(elapsed));
+        }
+        Ok(None)
+    }
+
+    /// Makes the stack of `event`'s task its CPU's.
+    fn change_task(&mut self, event: &Event) {
+        let cpu = on(&mut self.cpus, event.cpu);
+        let old = &mut self.stacks[cpu.stack];
+        let left_here = old.cpu == event.cpu && cpu.last.is_some();
+        if left_here && (cpu.died || old.frames.is_empty()) {
+            if let Some(key) = old.key.take() {
+                self.findings.unpaired += old.unwind(0);
+                self.by_task.remove(&key);
+                self.spare.push(cpu.stack);
+            }
+        }
+        cpu.died = false;
+
+        let pid = event.pid();
+        let key = (pid, (pid == 0 || self.unordered).then_some(event.cpu));
+        cpu.stack = *self.by_task.entry(key).or_insert_with(|| {
+            self.spare.pop().unwrap_or_else(|| {
+                self.stacks.push(Stack::default());
+                self.stacks.len() - 1
+            })
+        });
+        let stack = &mut self.stacks[cpu.stack];
+        if let Some(top) = stack.frames.last_mut() {
+            top.cost.switches += 1;
+            top.cost.migrations += u64::from(stack.cpu != event.cpu);
+            if self.lost_until >= Some(stack.stamp) {
+                // They may have returned meanwhile, so they cannot even serve as callers.
+                self.findings.unpaired += stack.unwind(0);
+            } else if cpu.next != Some(pid) {
+                stack.doubt(Doubt::UnseenSwitch);
+            } else if self.unordered && pid != 0 {
+                stack.doubt(Doubt::RawClock);
+            }
+        }
+        (stack.key, stack.cpu) = (Some(key), event.cpu);
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, event: &Event, address: u64, depth: u64, gap: Option<u64>) {
+        let cpu = on(&mut self.cpus, event.cpu);
+        let stack = &mut self.stacks[cpu.stack];
+        let full = stack.frames.len() >= MAX_FRAMES;
+        self.findings.unpaired += stack.unwind(if full { 0 } else { depth });
+        let top = stack.frames.last().map(|top| top.id);
+        let symbols = &self.trace.symbols;
+        let (id, path) = self.paths.enter(symbols, top, address, event.context());
+        if path.resumes && !std::mem::take(&mut cpu.arriving) {
+            stack.doubt(Doubt::UnseenSwitch);
+        }
+        stack.frames.push(Frame {
+            id,
+            path,
+            address,
+            depth,
+            cpu: event.cpu,
+            stamp: event.stamp,
+            gap,
+            own: 0,
+            children: 0,
+            cost: Cost::default(),
+            reported: Cost::default(),
+            doubt: None,
+        });
+    }
+
+    #[inline(always)]
+    fn exit(&mut self, event: &Event, address: u64, depth: u64, wall_ns: u64) -> Option<Call> {
+        let cpu = on(&mut self.cpus, event.cpu);
+        let stack = &mut self.stacks[cpu.stack];
+        self.findings.unpaired += stack.unwind(depth.saturating_add(1));
+        let top = stack.frames.last();
+        if top.is_none_or(|top| (top.address, top.depth) != (address, depth)) {
+            self.findings.unpaired += 1 + stack.unwind(depth);
+            stack.doubt(Doubt::LostEvents);
+            return None;
+        }
+        let mut frame = stack.frames.pop()?;
+        frame.cost.cycles = frame.cost.cycles.wrapping_add(frame.own);
+        frame.cost.calls += 1;
+        frame.cost.wall_ns = wall_ns;
+        // The tracer alone takes cycles. Where sync records vouch for the counter, this is one of
+        // perf's brief pauses, which the callers may include.
+        if self.counts_cycles && frame.cost.cycles == 0 && frame.doubt.is_none() {
+            frame.doubt = Some(Doubt::StoppedCounter);
+            if !self.findings.has_sync {
+                self.findings.stopped_cpus.insert(event.cpu);
+                stack.doubt(Doubt::StoppedCounter);
+            }
+        }
+        stack.credit(&frame);
+        Some(Call {
+            function: frame.path.function,
+            path: frame.id,
+            context: frame.path.context,
+            pid: event.pid(),
+            entry: Moment {
+                cpu: frame.cpu,
+                stamp: frame.stamp,
+            },
+            exit: Moment {
+                cpu: event.cpu,
+                stamp: event.stamp,
+            },
+            depth: stack.frames.len(),
+            recursive: frame.path.recursion.is_some(),
+            self_cycles: frame.own,
+            children: frame.children,
+            total: frame.cost,
+            total_once: frame.cost.less(&frame.reported),
+            gap: frame.gap,
+            doubt: frame.doubt,
+        })
+    }
+}
+
+#[inline(always)]
+fn on<'a, 'b>(cpus: &'a mut [Option<Cpu<'b>>], cpu: u32) -> &'a mut Cpu<'b> {
+    let cpu = cpus[cpu as usize].as_mut();
+    cpu.expect("a buffer's events come from its own CPUs")
+}

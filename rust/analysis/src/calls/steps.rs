@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What one CPU's sync records say about the stretch between two of its stamps.
+
+use crate::{sync::Record, tracedat::SyncRecords};
+use anyhow::Result;
+
+#[derive(Clone, Copy, Default)]
+pub struct Stretch {
+    /// How much of it is steps, not cycles.
+    pub stepped: u64,
+    /// Whether the counter was away for any of it.
+    pub stopped: bool,
+    /// Whether it may hold a step that no record gives.
+    pub blind: bool,
+}
+
+pub struct Steps<'a> {
+    records: SyncRecords<'a>,
+    /// Whether stamps are on `pmu_cycles`, and so include the offset.
+    ordered: bool,
+    next: Option<Record>,
+    /// The greatest stamp that comes before `next`.
+    boundary: u64,
+    /// What holds up to there.
+    present: Stretch,
+    pub any: bool,
+}
+
+impl<'a> Steps<'a> {
+    pub fn new(records: SyncRecords<'a>, ordered: bool) -> Result<Self> {
+        let mut steps = Self {
+            records,
+            ordered,
+            next: None,
+            boundary: 0,
+            present: Stretch::default(),
+            any: false,
+        };
+        steps.shift()?;
+        steps.any = steps.next.is_some();
+        Ok(steps)
+    }
+
+    /// Describes the stretch from the previous call's stamp to this one's.
+    #[inline]
+    pub fn advance(&mut self, stamp: u64) -> Result<Stretch> {
+        let mut stretch = self.present;
+        while stamp > self.boundary {
+            if self.ordered {
+                let step = self.next.map_or(0, |record| record.step);
+                stretch.stepped = stretch.stepped.saturating_add(step);
+            }
+            self.shift()?;
+            stretch.stopped |= self.present.stopped;
+            stretch.blind |= self.present.blind;
+        }
+        Ok(stretch)
+    }
+
+    fn shift(&mut self) -> Result<()> {
+        let last = self.next;
+        self.next = self.records.next()?;
+        let offset_before = |record: Record| record.offset.wrapping_sub(record.step);
+        self.boundary = match self.next {
+            Some(next) if self.ordered => next.raw.wrapping_add(offset_before(next)),
+            Some(next) => next.raw,
+            None => u64::MAX,
+        };
+        // Lost records do no harm if the offset shows that none of them had a step.
+        let known = last.zip(self.next);
+        let known = known.is_some_and(|(last, next)| last.offset == offset_before(next));
+        self.present = Stretch {
+            stepped: 0,
+            stopped: last.iter().chain(&self.next).any(|r| !r.is_counting()),
+            blind: self.ordered && !known,
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The algorithms that trace-cmd compresses with.
+
+use anyhow::{bail, ensure, Result};
+use ruzstd::decoding::FrameDecoder;
+use std::cell::RefCell;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Compression {
+    None,
+    Zlib,
+    Zstd,
+}
+
+thread_local! {
+    /// Its tables and window serve every stream in turn.
+    static ZSTD: RefCell<FrameDecoder> = RefCell::new(FrameDecoder::new());
+}
+
+impl Compression {
+    pub fn named(name: &str) -> Result<Self> {
+        Ok(match name {
+            "none" => Self::None,
+            "zlib" => Self::Zlib,
+            "zstd" => Self::Zstd,
+            _ => bail!(
+                "it is compressed with {name:?}, which this release cannot read: \
+                 use trace-cmd convert --compression zstd"
+            ),
+        })
+    }
+
+    /// Fills `plain`, which must be of just the right size.
+    pub fn expand(self, packed: &[u8], plain: &mut [u8]) -> Result<()> {
+        use miniz_oxide::inflate::decompress_slice_iter_to_slice as inflate;
+        let size = match self {
+            Self::None => None,
+            Self::Zlib => inflate(plain, [packed].into_iter(), true, false).ok(),
+            Self::Zstd => ZSTD.with_borrow_mut(|zstd| zstd.decode_all(packed, plain).ok()),
+        };
+        ensure!(
+            size == Some(plain.len()),
+            "its compressed data is damaged: copy or record it again"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The events of several streams, merged by stamp.
+
+use super::{Cursor, Format, Head, TraceDat};
+use anyhow::Result;
+use std::{cmp::Reverse, collections::BinaryHeap, mem};
+
+pub enum Item<'a> {
+    Event(Event<'a>),
+    Loss(Loss),
+}
+
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    trace: &'a TraceDat,
+    /// An index into [`TraceDat::buffers`].
+    pub buffer: usize,
+    pub cpu: u32,
+    pub stamp: u64,
+    /// What the fields' offsets count from.
+    pub data: &'a [u8],
+}
+
+/// Events that the kernel overwrote. It comes straight after the last event before them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Loss {
+    pub buffer: usize,
+    pub cpu: u32,
+    /// The stamp of the CPU's previous event, or 0.
+    pub from: u64,
+    pub until: u64,
+    /// The kernel stores it only where the page has room.
+    pub count: Option<u64>,
+}
+
+/// What a CPU is running.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Context {
+    #[default]
+    Task,
+    Softirq,
+    Hardirq,
+    Nmi,
+}
+
+impl Context {
+    pub fn name(self) -> &'static str {
+        ["task", "softirq", "hardirq", "nmi"][self as usize]
+    }
+}
+
+impl<'a> Event<'a> {
+    #[inline]
+    pub fn id(&self) -> u16 {
+        u16::from_le_bytes([self.data[0], self.data[1]])
+    }
+
+    /// The task that was current. Every CPU's idle task is 0.
+    #[inline]
+    pub fn pid(&self) -> u32 {
+        u32::from_le_bytes([self.data[4], self.data[5], self.data[6], self.data[7]])
+    }
+
+    #[inline]
+    pub fn context(&self) -> Context {
+        match self.data[2] {
+            flags if flags & 0x40 != 0 => Context::Nmi,
+            flags if flags & 0x08 != 0 => Context::Hardirq,
+            flags if flags & 0x10 != 0 => Context::Softirq,
+            _ => Context::Task,
+        }
+    }
+
+    pub fn format(&self) -> Option<&'a Format> {
+        self.trace.format(self.id())
+    }
+
+    /// Looks the field up on every call; keep a [`super::Field`] where that matters.
+    pub fn number(&self, field: &str) -> Option<u64> {
+        self.format()?.field(field).ok()?.number(self.data)
+    }
+
+    pub fn text(&self, field: &str) -> Option<String> {
+        self.format()?.field(field).ok()?.text(self.data)
+    }
+}
+
+struct Source<'a> {
+    buffer: usize,
+    cursor: Cursor<'a>,
+    head: Head,
+}
+
+/// A stream's own order is always kept. Between streams, equal stamps go by buffer, then by CPU.
+pub struct Events<'a> {
+    trace: &'a TraceDat,
+    sources: Vec<Source<'a>>,
+    /// The stamp and index of each source that has a head, except `current`.
+    waiting: BinaryHeap<Reverse<(u64, usize)>>,
+    /// The source whose head was given last.
+    current: Option<usize>,
+    size: u64,
+}
+
+impl<'a> Events<'a> {
+    pub(super) fn new(trace: &'a TraceDat, buffers: &[usize]) -> Result<Self> {
+        let (mut sources, mut waiting, mut size) = (Vec::new(), BinaryHeap::new(), 0);
+        for &buffer in buffers {
+            for stream in &trace.buffers[buffer].streams {
+                let mut cursor = Cursor::new(trace, &trace.buffers[buffer], stream)?;
+                let head = cursor.advance()?;
+                if !matches!(head, Head::End) {
+                    waiting.push(Reverse((cursor.stamp, sources.len())));
+                }
+                size += stream.extent.end - stream.extent.start;
+                sources.push(Source {
+                    buffer,
+                    cursor,
+                    head,
+                });
+            }
+        }
+        Ok(Self {
+            trace,
+            sources,
+            waiting,
+            current: None,
+            size,
+        })
+    }
+
+    /// An item borrows from the reader, so this cannot be an `Iterator`.
+    #[allow(clippy::should_implement_trait)]
+    #[inline]
+    pub fn next(&mut self) -> Result<Option<Item<'_>>> {
+        let mut next = None;
+        if let Some(index) = self.current.take() {
+            let source = &mut self.sources[index];
+            source.head = source.cursor.advance()?;
+            if !matches!(source.head, Head::End) {
+                let mut own = Reverse((source.cursor.stamp, index));
+                if let Some(mut first) = self.waiting.peek_mut().filter(|first| **first > own) {
+                    mem::swap(&mut *first, &mut own);
+                }
+                next = Some(own);
+            }
+        }
+        let Some(Reverse((stamp, index))) = next.or_else(|| self.waiting.pop()) else {
+            return Ok(None);
+        };
+        self.current = Some(index);
+        let source = &self.sources[index];
+        let (buffer, cpu) = (source.buffer, source.cursor.cpu);
+        Ok(Some(match source.head {
+            Head::Loss { count, until } => Item::Loss(Loss {
+                buffer,
+                cpu,
+                from: stamp,
+                until,
+                count,
+            }),
+            _ => Item::Event(Event {
+                trace: self.trace,
+                buffer,
+                cpu,
+                stamp,
+                data: source.cursor.payload(),
+            }),
+        }))
+    }
+
+    /// How many bytes of the streams have been read, and how many they have.
+    pub fn progress(&self) -> (u64, u64) {
+        let unread = self.sources.iter().map(|source| &source.cursor.unread);
+        let unread: u64 = unread.map(|range| range.end - range.start).sum();
+        (self.size - unread, self.size)
+    }
+}

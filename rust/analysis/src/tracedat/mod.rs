@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads trace-cmd's trace.dat, versions 6 and 7, as `trace-cmd.dat.v7(5)` describes them.
+//!
+//! A file has a *buffer* for each tracefs instance, and a buffer has a *stream* of ring-buffer
+//! pages for each CPU. Only the tables are kept in memory; [`Events`] reads the streams in blocks.
+//! Stamps are given as the kernel wrote them, without trace-cmd's offsets and scaling.
+
+mod bytes;
+mod compression;
+mod cursor;
+mod events;
+mod format;
+pub mod graft;
+mod header;
+mod note;
+mod symbols;
+
+pub(crate) use cursor::{Cursor, Head};
+pub use events::{Context, Event, Events, Item, Loss};
+pub use format::{Field, Format};
+pub use note::Note;
+pub use symbols::Symbols;
+
+use crate::sync;
+use anyhow::{Context as _, Result};
+use compression::Compression;
+use rustc_hash::FxHashMap;
+use std::{fs::File, ops::Range, path::Path};
+
+pub const MAGIC: &[u8] = b"\x17\x08\x44tracing";
+
+pub struct TraceDat {
+    file: File,
+    compression: Compression,
+    /// In version 7, where the offset of a further section of options would go.
+    last_link: Option<u64>,
+    formats: FxHashMap<u16, Format>,
+    commands: FxHashMap<u32, String>,
+    pub symbols: Symbols,
+    /// Those that hold any page.
+    pub buffers: Vec<Buffer>,
+    pub uname: Option<String>,
+    /// What `pmuclock record` adds.
+    pub note: Option<Note>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Buffer {
+    /// Empty for the top instance.
+    pub name: String,
+    /// The clock that was asked for; see [`TraceDat::clock_was_switched`].
+    pub clock: String,
+    /// Whether it holds sync records or the note, and is not one of the user's.
+    pub is_sync: bool,
+    /// Whether its last statistics gave the time in seconds.
+    ended_in_seconds: bool,
+    page_size: usize,
+    compressed: bool,
+    streams: Vec<Stream>,
+}
+
+#[derive(Clone, Debug)]
+struct Stream {
+    cpu: u32,
+    extent: Range<u64>,
+}
+
+impl Buffer {
+    /// The CPUs that wrote to it.
+    pub fn cpus(&self) -> impl Iterator<Item = u32> + '_ {
+        self.streams.iter().map(|stream| stream.cpu)
+    }
+
+    pub fn counts_cycles(&self) -> bool {
+        matches!(self.clock.as_str(), "pmu_cycles" | "pmu_cycles_raw")
+    }
+}
+
+impl TraceDat {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(Into::into);
+        file.and_then(Self::read)
+            .with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn read(file: File) -> Result<Self> {
+        let mut trace = header::read(file)?;
+        for index in 0..trace.buffers.len() {
+            let name = &trace.buffers[index].name;
+            if name.starts_with("pmuclock-") && name.ends_with("-sync") {
+                trace.buffers[index].is_sync = true;
+                trace.note = Note::find(&trace, index)?;
+            } else {
+                trace.buffers[index].is_sync = trace.holds_only_sync(index)?;
+            }
+        }
+        if let Some(note) = &trace.note {
+            for buffer in &mut trace.buffers {
+                buffer.clock.clone_from(&note.clock);
+            }
+        }
+        Ok(trace)
+    }
+
+    fn holds_only_sync(&self, buffer: usize) -> Result<bool> {
+        let Some(sync) = self.format_named("pmuclock", "sync") else {
+            return Ok(false);
+        };
+        let mut events = self.events_of(&[buffer])?;
+        while let Some(item) = events.next()? {
+            if matches!(item, Item::Event(event) if event.id() != sync.id) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The indices of the buffers that hold the user's events.
+    pub fn event_buffers(&self) -> Vec<usize> {
+        Vec::from_iter((0..self.buffers.len()).filter(|&index| !self.buffers[index].is_sync))
+    }
+
+    /// Every event of these buffers, in order of stamp.
+    pub fn events_of(&self, buffers: &[usize]) -> Result<Events<'_>> {
+        Events::new(self, buffers)
+    }
+
+    /// One CPU's sync records, in order. Those of a file with no buffer for them are looked for
+    /// among the events of `buffer`.
+    pub fn sync_records(&self, buffer: usize, cpu: u32) -> Result<SyncRecords<'_>> {
+        let own = self.buffers.iter().position(|buffer| buffer.is_sync);
+        let buffer = &self.buffers[own.unwrap_or(buffer)];
+        let stream = buffer.streams.iter().find(|stream| stream.cpu == cpu);
+        let (Some(format), Some(stream)) = (self.format_named("pmuclock", "sync"), stream) else {
+            return Ok(SyncRecords(None));
+        };
+        let layout = sync::Layout::parse(&format.text)?;
+        let cursor = Cursor::new(self, buffer, stream)?;
+        Ok(SyncRecords(Some((layout, cursor))))
+    }
+
+    /// Whether something selected another clock while `buffer` was being recorded.
+    pub fn clock_was_switched(&self, buffer: usize) -> bool {
+        let buffer = &self.buffers[buffer];
+        let noted = self.note.as_ref().is_some_and(|n| n.switched_to.is_some());
+        noted || (buffer.counts_cycles() && buffer.ended_in_seconds)
+    }
+
+    pub fn format(&self, id: u16) -> Option<&Format> {
+        self.formats.get(&id)
+    }
+
+    pub fn format_named(&self, system: &str, name: &str) -> Option<&Format> {
+        let mut formats = self.formats.values();
+        formats.find(|format| format.system == system && format.name == name)
+    }
+
+    /// The name that the kernel last saved for a task.
+    pub fn command(&self, pid: u32) -> Option<&str> {
+        self.commands.get(&pid).map(String::as_str)
+    }
+}
+
+pub struct SyncRecords<'a>(Option<(sync::Layout, Cursor<'a>)>);
+
+impl SyncRecords<'_> {
+    #[allow(clippy::should_implement_trait)]
+    pub fn next(&mut self) -> Result<Option<sync::Record>> {
+        let Some((layout, cursor)) = &mut self.0 else {
+            return Ok(None);
+        };
+        loop {
+            match cursor.advance()? {
+                Head::End => return Ok(None),
+                Head::Loss { .. } => {}
+                Head::Event => {
+                    if let Some(record) = layout.decode(cursor.payload())? {
+                        return Ok(Some(record));
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,300 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A model machine that traces itself, and knows what each call really took. Its tasks call,
+//! recurse, take interrupts, sleep and migrate at random, on CPUs of different speeds.
+
+pub mod file;
+
+use fastrand::Rng;
+use file::{Contents, Ring, ENTRY, EXIT, SWITCH, SYNC};
+use pmuclock_analysis::tracedat::{Context, TraceDat};
+use std::{collections::BTreeMap, io::Write};
+
+pub const CPUS: usize = 3;
+const TASKS: usize = 5;
+const FUNCTIONS: u64 = 12;
+const TEXT: u64 = 0xffff_ffff_8100_0000;
+/// The last function's name.
+const RESUME: &str = "finish_task_switch.isra.0";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Truth {
+    pub name: String,
+    pub context: Context,
+    pub own: u64,
+    pub total: u64,
+    pub interrupts: u64,
+    pub wall_ns: u64,
+    pub migrations: u64,
+}
+
+struct Open {
+    function: u64,
+    called: u64,
+    truth: Truth,
+}
+
+#[derive(Clone, Default)]
+pub struct Cpu {
+    task: usize,
+    raw: u64,
+    offset: u64,
+    seq: u64,
+    pub stopped: bool,
+}
+
+#[derive(Default)]
+struct Task {
+    stack: Vec<Open>,
+    cpu: usize,
+    stamp: u64,
+}
+
+pub struct Machine {
+    random: Rng,
+    pub cpus: Vec<Cpu>,
+    tasks: Vec<Task>,
+    now: u64,
+    pub clock: &'static str,
+    pub stats: &'static str,
+    pub records_switches: bool,
+    /// Whether stamps are the time instead, as after a switch to `global`.
+    pub stamps_time: bool,
+    pub events: Vec<Ring>,
+    pub sync: Vec<Ring>,
+    /// By the CPU and the stamp of the exit.
+    pub calls: BTreeMap<(u32, u64), Vec<Truth>>,
+    /// Each function's cycles, counted once however deeply it recurses.
+    pub totals: BTreeMap<(String, Context), u64>,
+}
+
+fn name(function: u64) -> String {
+    match function {
+        FUNCTIONS => RESUME.into(),
+        _ => format!("f{function}"),
+    }
+}
+
+impl Machine {
+    pub fn new(seed: u64) -> Self {
+        let cpu = |task| Cpu {
+            task,
+            raw: 1000 << (9 * task),
+            ..Cpu::default()
+        };
+        let mut machine = Self {
+            random: Rng::with_seed(seed),
+            cpus: (0..CPUS).map(cpu).collect(),
+            tasks: (0..TASKS).map(|_| Task::default()).collect(),
+            now: 1 << 40,
+            clock: "pmu_cycles",
+            stats: "now ts: 1\n",
+            records_switches: true,
+            stamps_time: false,
+            events: vec![Ring::default(); CPUS],
+            sync: vec![Ring::default(); CPUS],
+            calls: BTreeMap::new(),
+            totals: BTreeMap::new(),
+        };
+        (0..CPUS).for_each(|cpu| machine.tasks[cpu].cpu = cpu);
+        machine.sync_all();
+        machine
+    }
+
+    pub fn run(&mut self, turns: usize) -> &mut Self {
+        for _ in 0..turns {
+            let cpu = self.random.usize(..CPUS);
+            let depth = self.stack(cpu).len();
+            match self.random.u8(..20) {
+                0 => self.switch(cpu),
+                1 => self.interrupt(cpu),
+                2 => self.sync(cpu, 0),
+                3..=11 if depth < 8 => {
+                    let function = self.random.u64(..FUNCTIONS);
+                    self.enter(cpu, function, Context::Task);
+                }
+                _ if depth > 0 => self.exit(cpu),
+                _ => {}
+            }
+        }
+        self
+    }
+
+    /// Lets every call return, and ends the recording.
+    pub fn finish(&mut self) -> &mut Self {
+        while self.tasks.iter().any(|task| !task.stack.is_empty()) {
+            let cpu = self.random.usize(..CPUS);
+            match self.stack(cpu).len() {
+                0 => self.switch(cpu),
+                _ => self.exit(cpu),
+            }
+        }
+        self.sync_all();
+        self
+    }
+
+    pub fn sync_all(&mut self) {
+        (0..CPUS).for_each(|cpu| self.sync(cpu, 0));
+    }
+
+    fn stack(&mut self, cpu: usize) -> &mut Vec<Open> {
+        &mut self.tasks[self.cpus[cpu].task].stack
+    }
+
+    fn stamp(&self, cpu: usize) -> u64 {
+        match self.clock {
+            _ if self.stamps_time => self.now,
+            "pmu_cycles_raw" => self.cpus[cpu].raw,
+            _ => self.cpus[cpu].raw + self.cpus[cpu].offset,
+        }
+    }
+
+    fn work(&mut self, cpu: usize) {
+        let long = self.random.u16(..2000) == 0;
+        let cycles = self.random.u64(1..if long { 1 << 30 } else { 500 }) * (cpu as u64 + 1);
+        self.now += 100;
+        if !self.cpus[cpu].stopped {
+            self.cpus[cpu].raw += cycles;
+        }
+        let stack = &mut self.tasks[self.cpus[cpu].task].stack;
+        let Some(top) = stack.last_mut() else { return };
+        top.truth.own += cycles;
+        let (context, mut seen) = (top.truth.context, Vec::new());
+        for Open {
+            truth, function, ..
+        } in stack
+        {
+            if truth.context != context {
+                truth.interrupts += cycles;
+                continue;
+            }
+            truth.total += cycles;
+            if !seen.contains(function) {
+                seen.push(*function);
+                *self
+                    .totals
+                    .entry((truth.name.clone(), context))
+                    .or_default() += cycles;
+            }
+        }
+    }
+
+    fn record(&mut self, cpu: usize, id: u16, context: Context, fields: &[u64]) {
+        let (stamp, task) = (self.stamp(cpu), self.cpus[cpu].task);
+        let flags = [0, 0x10, 0x08, 0x48][context as usize];
+        self.events[cpu].push(stamp, id, flags, task as u32 + 1, fields);
+        self.tasks[task].stamp = stamp;
+    }
+
+    fn enter(&mut self, cpu: usize, function: u64, context: Context) {
+        self.work(cpu);
+        let (depth, called) = (self.stack(cpu).len() as u64, self.now);
+        self.record(cpu, ENTRY, context, &[TEXT + 64 * function + 4, depth]);
+        let truth = Truth {
+            name: name(function),
+            context,
+            ..Truth::default()
+        };
+        self.stack(cpu).push(Open {
+            function,
+            called,
+            truth,
+        });
+    }
+
+    fn exit(&mut self, cpu: usize) {
+        self.work(cpu);
+        let Open {
+            function,
+            called,
+            mut truth,
+        } = self.stack(cpu).pop().unwrap();
+        let fields = [
+            TEXT + 64 * function + 4,
+            self.stack(cpu).len() as u64,
+            called,
+            self.now,
+        ];
+        self.record(cpu, EXIT, truth.context, &fields);
+        truth.wall_ns = self.now - called;
+        let key = (cpu as u32, self.stamp(cpu));
+        self.calls.entry(key).or_default().push(truth);
+    }
+
+    fn interrupt(&mut self, cpu: usize) {
+        let contexts = [
+            Context::Softirq,
+            Context::Hardirq,
+            Context::Hardirq,
+            Context::Nmi,
+        ];
+        let contexts = &contexts[self.random.usize(..4)..];
+        for &context in contexts {
+            let function = self.random.u64(..FUNCTIONS);
+            self.enter(cpu, function, context);
+        }
+        contexts.iter().for_each(|_| self.exit(cpu));
+        // Something must part this interrupt from the next.
+        self.enter(cpu, 0, Context::Task);
+        self.exit(cpu);
+    }
+
+    fn sync(&mut self, cpu: usize, step: u64) {
+        let stamp = self.stamp(cpu);
+        let own = &mut self.cpus[cpu];
+        own.seq += 1;
+        let (reason, flags) = (if step > 0 { 2 } else { 1 }, u64::from(!own.stopped));
+        let fields = [
+            1, reason, flags, own.seq, own.raw, own.offset, step, self.now, 0, 0, 0, 0,
+        ];
+        self.sync[cpu].push(stamp, SYNC, 0, 0, &fields);
+    }
+
+    fn switch(&mut self, cpu: usize) {
+        let next = self.random.usize(..TASKS);
+        if self.cpus.iter().any(|cpu| cpu.task == next) {
+            return;
+        }
+        self.work(cpu);
+        let step = (self.tasks[next].stamp + 1).saturating_sub(self.stamp(cpu));
+        if step > 0 && self.clock == "pmu_cycles" && !self.stamps_time {
+            self.cpus[cpu].offset += step;
+            self.sync(cpu, step);
+        }
+        self.work(cpu);
+        if self.records_switches {
+            self.record(cpu, SWITCH, Context::Task, &[1, next as u64 + 1]);
+        }
+        // The old task is still current for a while after the record.
+        if self.random.bool() {
+            self.enter(cpu, 1, Context::Task);
+            self.exit(cpu);
+        }
+        self.cpus[cpu].task = next;
+        let task = &mut self.tasks[next];
+        let moved = std::mem::replace(&mut task.cpu, cpu) != cpu;
+        for open in &mut task.stack {
+            open.truth.migrations += u64::from(moved);
+        }
+        self.enter(cpu, FUNCTIONS, Context::Task);
+        self.exit(cpu);
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        let symbol = |function| format!("{:x} T {}\n", TEXT + 64 * function, name(function));
+        let contents = Contents {
+            clock: self.clock,
+            kallsyms: (0..=FUNCTIONS).map(symbol).collect(),
+            stats: self.stats,
+            events: &self.events,
+            sync: Some(self.sync.as_slice()).filter(|sync| !sync.is_empty()),
+        };
+        contents.bytes()
+    }
+}
+
+pub fn open(bytes: &[u8]) -> anyhow::Result<TraceDat> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(bytes)?;
+    TraceDat::read(file)
+}
