@@ -5,6 +5,7 @@
 //! Each pass is a write, a wake-up, a context switch and a read.
 
 use crate::measure::{cost, target, Table};
+use nix::libc;
 use std::io::{Read, Write};
 use testlib::prelude::*;
 
@@ -22,12 +23,24 @@ fn pass() -> Result<f64> {
         our_mouth.write_all(&[0])?;
         Ok(our_ear.read_exact(&mut [0])?)
     };
-    let round_trip = cost(100, round_trip, || Ok(()))?;
+    let round_trip = cost(50, round_trip, || Ok(()))?;
     echo.kill()?;
     Ok(round_trip / 2.0)
 }
 
+/// Under the default policy a wake-up preempts the waker or not, as the tasks' history has it, and
+/// the two paths differ by a tenth. `SCHED_BATCH` is the same scheduler, and never preempts.
+fn always_switch_alike() -> Result<()> {
+    let priority = libc::sched_param { sched_priority: 0 };
+    // SAFETY: `priority` outlives the call.
+    Errno::result(unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &priority) })?;
+    Ok(())
+}
+
 pub fn run() -> Result<()> {
+    always_switch_alike()?;
+    // To warm up.
+    pass()?;
     let mut table = Table::new("per context switch");
     table.row("unloaded", pass()?);
     module::load()?;

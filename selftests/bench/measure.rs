@@ -15,16 +15,16 @@ pub fn unit() -> &'static str {
     }
 }
 
-/// The cost of one `operation`, as the median over batches of `size`; `between` is not timed.
+/// The cost of one `operation`, as the lower quartile over batches of `size`; `between` is not timed.
 ///
 /// A batch should be long enough to hide the timer's own cost, and well short of a tick, so that
-/// the median batch meets no interrupt.
+/// most batches meet no interrupt.
 pub fn cost(
     size: u32,
     mut operation: impl FnMut() -> Result<()>,
     mut between: impl FnMut() -> Result<()>,
 ) -> Result<f64> {
-    let batches = if *INSTRUCTIONS { 31 } else { 301 };
+    let batches = if *INSTRUCTIONS { 12 } else { 300 };
     let mut times = Vec::new();
     for _ in 0..batches {
         let start = nanoseconds();
@@ -33,7 +33,7 @@ pub fn cost(
         between()?;
     }
     times.sort_unstable();
-    Ok(times[batches / 2] as f64 / f64::from(size))
+    Ok(times[batches / 4] as f64 / f64::from(size))
 }
 
 /// Prints costs as they come, each beside the first.

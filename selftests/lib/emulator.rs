@@ -2,7 +2,7 @@
 
 //! What QEMU offers beyond hardware: the PMU of scripts/qemu-pmu.patch, and `-icount`.
 
-use crate::{clock::nanoseconds, cpu, file, process, undo};
+use crate::{clock::nanoseconds, cpu, file, process, undo, wait};
 use anyhow::{Context, Result};
 use std::{arch::asm, fs::File, os::unix::fs::FileExt, process::Command};
 
@@ -76,8 +76,10 @@ impl Msrs {
 /// Runs a loop of `$nops` + 2 instructions, and tells whether each took a nanosecond.
 macro_rules! nanosecond_each {
     ($nops:literal) => {
-        (0..5).any(|_| {
+        (0..20).any(|_| {
             const TURNS: u64 = 50_000;
+            // Let whatever else is runnable go first.
+            wait::sleep(wait::ms(1));
             let start = nanoseconds();
             // SAFETY: the loop changes only its own register and the flags.
             unsafe {

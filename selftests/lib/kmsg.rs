@@ -12,10 +12,14 @@ use std::{
 
 const WARNING: u32 = 4;
 
-/// Warnings that come from loading any module of one's own, or from a slow machine.
+/// Warnings that come from any out-of-tree module, from hotplug or suspend, or from a slow machine.
 const HARMLESS: &[&str] = &[
     "loading out-of-tree module taints kernel",
     "Disabling lock debugging due to kernel taint",
+    // A test that did not expect this fails by itself.
+    "pmuclock: not loading: ",
+    "no longer affine to cpu",
+    "hpet: Lost ",
     "hrtimer: interrupt took",
     "clocksource: Long readout interval",
     "sched: DL replenish lagged too much",

@@ -101,6 +101,11 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+/// The same, for a program such as `perf record` that would take a pipe as a request for data.
+pub fn run(command: &mut Command) -> Result<()> {
+    output(command.stdout(Stdio::null())).map(drop)
+}
+
 /// Looks a program up in `PATH`.
 pub fn find(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH")?;

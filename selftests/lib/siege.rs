@@ -60,18 +60,22 @@ impl Siege {
             })
         };
         let cpus = cpu::online().into_iter().map(cpu).collect::<Result<_>>()?;
-        let trace = |&(tracer, clock): &(&str, &str)| {
-            let instance = Instance::on(clock)?;
+        let instances = tracers.iter().map(|(_, clock)| Instance::on(clock));
+        let instances = instances.collect::<Result<Vec<_>>>()?;
+        for (instance, (tracer, _)) in instances.iter().zip(tracers) {
+            // Nothing is recorded until all are set up, which saves much time.
+            instance.write("tracing_on", "0")?;
             instance.write("buffer_size_kb", "64")?;
             instance.write("current_tracer", tracer)?;
-            Ok(instance)
-        };
-        let tracers = tracers.iter().map(trace).collect::<Result<_>>()?;
+        }
+        instances
+            .iter()
+            .try_for_each(|instance| instance.write("tracing_on", "1"))?;
         Ok(Self {
             cpus,
             cycles: Clock::open(CYCLES)?,
             stamp: 0,
-            tracers,
+            tracers: instances,
             samples: 0,
         })
     }

@@ -19,13 +19,13 @@ pub fn run(stage: Stage) -> Result<()> {
     cpu::pin(first)?;
     match stage {
         Stage::Parent => (0..3).try_for_each(|_| {
-            process::output(Command::new(env::current_exe()?).arg("--workload=child")).map(drop)
+            process::run(Command::new(env::current_exe()?).arg("--workload=child"))
         }),
         Stage::Child => {
             let roam = |_| {
                 for cpu in [last, first, last] {
                     cpu::pin(cpu)?;
-                    wait::spin(ms(15));
+                    wait::spin(ms(40));
                 }
                 Ok(())
             };

@@ -18,7 +18,7 @@ fn run() -> Result<()> {
     instance.enable("sched/sched_switch")?;
     let (mut successes, report) = process::pipe()?;
     // Each user tries hard while the module is away, and leaves room for `rmmod` once it got in.
-    let user = |pause, attempt: &dyn Fn(&str) -> Result<()>| {
+    let user = |pause, rest, attempt: &dyn Fn(&str) -> Result<()>| {
         let mut uses = 0;
         Child::repeat(|| {
             if unless_absent(attempt(CYCLE_CLOCKS[uses % 2]))? {
@@ -26,17 +26,17 @@ fn run() -> Result<()> {
                 if uses == 1 {
                     (&report).write_all(&[0])?;
                 }
-                wait::sleep(ms(100));
+                wait::sleep(rest);
             }
             wait::sleep(pause);
             Ok(())
         })
     };
     let users = [
-        user(ms(1) / 20, &|name| Clock::open(name)?.read().map(drop))?,
-        user(ms(20), &traffic::use_perf)?,
-        user(ms(20), &|name| traffic::use_ftrace(&instance, name))?,
-        user(ms(20), &|_| read_status())?,
+        user(ms(1) / 2, ms(50), &|name| Clock::open(name)?.read().map(drop))?,
+        user(ms(50), ms(700), &traffic::use_perf)?,
+        user(ms(50), ms(700), &|name| traffic::use_ftrace(&instance, name))?,
+        user(ms(50), ms(700), &|_| read_status())?,
     ];
     let mut refusals = 0;
     for load in 0..LOADS {

@@ -13,7 +13,7 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus, Need::Program(
 fn lost(options: &str) -> Result<usize> {
     let mut record = Command::new("./perf");
     record.arg("record").args(options.split(' ')).arg("--");
-    process::output(record.arg(env::current_exe()?).arg("--workload=parent"))?;
+    process::run(record.arg(env::current_exe()?).arg("--workload=parent"))?;
     let script = process::output(Command::new("./perf").args(["script", "-F", "ip,dso"]))?;
     let user = Vec::from_iter(script.lines().filter(|line| line.trim().find(' ') < Some(16)));
     let lost = user.iter().filter(|line| line.ends_with("([unknown])")).count();

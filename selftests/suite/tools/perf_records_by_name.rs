@@ -25,7 +25,7 @@ fn run() -> Result<()> {
     let clock = Clock::open(CYCLES)?;
     let before = clock.read()?;
     let mut record = pmuclock("perf record -k pmu_cycles -e cpu-clock -F 200 -B -N --no-bpf-event --");
-    process::output(record.arg(env::current_exe()?).arg("--workload=child"))?;
+    process::run(record.arg(env::current_exe()?).arg("--workload=child"))?;
     cpu::pin(cpu::last())?;
     let after = clock.read()?;
 
