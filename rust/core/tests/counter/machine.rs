@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! One CPU, with perf's drivers taken apart into single stores, and interrupts between any two
+//! accesses of a read.
+
+use pmuclock_core::counter::{self, Counter, Pace};
+use std::cell::{Cell, RefCell};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Driver {
+    /// Intel, and AMD with global control: the PMU pauses in the overflow handler.
+    X86,
+    /// Older AMD: it counts on, and the reload loses those cycles.
+    X86Unpaused,
+    Arm64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    /// Our overflow interrupt, or that of another event which updates ours too.
+    Interrupt,
+    /// Off the counter, and back on one that another event has used meanwhile.
+    Move {
+        to: usize,
+        leftover: u64,
+    },
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    InHandler(bool),
+    Paused(bool),
+    Enabled(bool),
+    Uptodate(bool),
+    SwapPrev,
+    AddDelta,
+    SetPrev,
+    WriteHardware,
+    Assign { to: usize, leftover: u64 },
+}
+
+type Interrupt = Box<dyn FnOnce(&Machine)>;
+
+pub struct Machine {
+    driver: Driver,
+    mask: u64,
+    hardware: [Cell<u64>; 2],
+    index: Cell<usize>,
+    enabled: Cell<bool>,
+    paused: Cell<bool>,
+    in_handler: Cell<bool>,
+    uptodate: Cell<bool>,
+    count: Cell<u64>,
+    prev: Cell<u64>,
+    left: Cell<i128>,
+    delta: Cell<u64>,
+    latest: Cell<u64>,
+    origin: Cell<u64>,
+    ticks: Cell<u64>,
+    pub condemned: Cell<bool>,
+    /// Every cycle that the hardware has counted for us.
+    pub counted: Cell<u64>,
+    /// How many of those a reload overwrote.
+    pub lost: Cell<u64>,
+    /// The greatest result of any read that has finished.
+    returned: Cell<u64>,
+    interrupt: RefCell<Option<(usize, Interrupt)>>,
+}
+
+impl Machine {
+    /// A running counter that has counted `count` and overflows in `left` cycles.
+    pub fn new(driver: Driver, width: u32, count: u64, left: u64) -> Self {
+        let mask = u64::MAX >> (64 - width);
+        Self {
+            driver,
+            mask,
+            hardware: [Cell::new(left.wrapping_neg() & mask), Cell::new(0)],
+            index: Cell::new(0),
+            enabled: Cell::new(true),
+            paused: Cell::new(false),
+            in_handler: Cell::new(false),
+            uptodate: Cell::new(false),
+            count: Cell::new(count),
+            prev: Cell::new(left.wrapping_neg()),
+            left: Cell::new(left.into()),
+            delta: Cell::new(0),
+            latest: Cell::new(count),
+            origin: Cell::new(count),
+            ticks: Cell::new(0),
+            condemned: Cell::new(false),
+            counted: Cell::new(count),
+            lost: Cell::new(0),
+            returned: Cell::new(count),
+            interrupt: RefCell::new(None),
+        }
+    }
+
+    pub fn period(&self) -> u64 {
+        self.mask >> 1
+    }
+
+    /// Cycles until the next overflow, or zero if one awaits its interrupt.
+    pub fn until_overflow(&self) -> u64 {
+        let value = self.ours().get();
+        if value > self.period() {
+            value.wrapping_neg() & self.mask
+        } else {
+            0
+        }
+    }
+
+    fn ours(&self) -> &Cell<u64> {
+        &self.hardware[self.index.get()]
+    }
+
+    pub fn run(&self, cycles: u64) {
+        self.ticks.set(self.ticks.get() + cycles);
+        if self.enabled.get() && !self.paused.get() {
+            self.ours()
+                .set(self.ours().get().wrapping_add(cycles) & self.mask);
+            self.counted.set(self.counted.get() + cycles);
+        }
+    }
+
+    /// Writes the counter as firmware might, without telling perf.
+    pub fn clobber(&self, value: u64) {
+        self.ours().set(value & self.mask);
+    }
+
+    /// The order of the stores in `arch/x86/events/core.c` and `drivers/perf/arm_pmu.c`.
+    fn steps(&self, operation: Operation) -> Vec<Step> {
+        use Step::*;
+        let stop = match self.uptodate.get() {
+            false => vec![Enabled(false), SwapPrev, AddDelta, Uptodate(true)],
+            true => vec![],
+        };
+        let body = match operation {
+            Operation::Interrupt if self.uptodate.get() => vec![],
+            Operation::Interrupt => vec![SwapPrev, AddDelta, SetPrev, WriteHardware],
+            Operation::Stop => stop,
+            Operation::Move { to, leftover } => {
+                let start = match self.driver {
+                    Driver::Arm64 => [Uptodate(false), SetPrev, WriteHardware, Enabled(true)],
+                    _ => [SetPrev, WriteHardware, Uptodate(false), Enabled(true)],
+                };
+                [stop, vec![Assign { to, leftover }], start.to_vec()].concat()
+            }
+        };
+        let pauses = operation != Operation::Interrupt || self.driver != Driver::X86Unpaused;
+        [
+            vec![InHandler(true), Paused(pauses)],
+            body,
+            vec![Paused(false), InHandler(false)],
+        ]
+        .concat()
+    }
+
+    fn take(&self, step: Step) {
+        match step {
+            Step::InHandler(on) => self.in_handler.set(on),
+            Step::Paused(on) => self.paused.set(on),
+            Step::Enabled(on) => self.enabled.set(on),
+            Step::Uptodate(on) => self.uptodate.set(on),
+            Step::SwapPrev => {
+                let now = self.ours().get();
+                self.delta
+                    .set(now.wrapping_sub(self.prev.replace(now)) & self.mask);
+            }
+            Step::AddDelta => {
+                self.count.set(self.count.get() + self.delta.get());
+                self.left
+                    .set(self.left.get() - i128::from(self.delta.get()));
+            }
+            Step::SetPrev => {
+                if self.left.get() <= 0 {
+                    self.left.set(self.left.get() + i128::from(self.period()));
+                }
+                self.prev.set((self.left.get() as u64).wrapping_neg());
+            }
+            Step::WriteHardware => {
+                self.ours().set(self.prev.get() & self.mask);
+                self.lost.set(self.counted.get() - self.count.get());
+            }
+            Step::Assign { to, leftover } => {
+                self.hardware
+                    .iter()
+                    .for_each(|counter| counter.set(leftover & self.mask));
+                self.index.set(to);
+            }
+        }
+    }
+
+    /// Performs `operation`, calling `between` after each of its steps. Returns how many there were.
+    pub fn perform(&self, operation: Operation, mut between: impl FnMut(usize)) -> usize {
+        // Entering an interrupt takes cycles, which the quick read relies on.
+        self.run(50);
+        let steps = self.steps(operation);
+        for (n, &step) in steps.iter().enumerate() {
+            self.take(step);
+            self.run(3);
+            between(n);
+        }
+        steps.len()
+    }
+
+    /// Arranges for `interrupt` to come after that many more accesses by reads.
+    pub fn interrupt_after(&self, accesses: usize, interrupt: impl FnOnce(&Self) + 'static) {
+        *self.interrupt.borrow_mut() = Some((accesses, Box::new(interrupt)));
+    }
+
+    /// Whether that interrupt has yet to come. It then never will.
+    pub fn cancel_interrupt(&self) -> bool {
+        self.interrupt.take().is_some()
+    }
+
+    fn access<T>(&self, access: impl FnOnce() -> T) -> T {
+        match self.interrupt.take() {
+            Some((0, interrupt)) => interrupt(self),
+            Some((n, interrupt)) => *self.interrupt.borrow_mut() = Some((n - 1, interrupt)),
+            None => {}
+        }
+        self.run(1);
+        access()
+    }
+
+    /// A read as the module makes it. It must neither decrease nor pass the true count.
+    pub fn read(&self) -> u64 {
+        let floor = self.returned.get();
+        let value = counter::read_quickly(self).unwrap_or_else(|| counter::read_carefully(self));
+        assert!(value >= floor, "decreased by {}", floor - value);
+        assert!(
+            value <= self.counted.get(),
+            "leapt by {}",
+            value - self.counted.get()
+        );
+        self.returned.set(self.returned.get().max(value));
+        value
+    }
+
+    /// A read that perf is not in the middle of must also miss nothing but what perf itself lost.
+    pub fn read_exactly(&self) -> u64 {
+        let counted = self.counted.get();
+        let value = self.read();
+        let least = counted - self.lost.get();
+        assert!(value >= least, "lags by {}", least - value);
+        assert!(!self.condemned.get(), "took a true count for a leap");
+        value
+    }
+
+    /// The formula alone, which the tests must be able to catch out.
+    pub fn naive_read(&self) -> u64 {
+        let pending = self.ours().get().wrapping_sub(self.prev.get()) & self.mask;
+        self.count
+            .get()
+            .wrapping_add(if self.uptodate.get() { 0 } else { pending })
+    }
+}
+
+impl Counter for Machine {
+    fn count(&self) -> u64 {
+        self.access(|| self.count.get())
+    }
+
+    fn prev(&self) -> u64 {
+        self.access(|| self.prev.get())
+    }
+
+    fn index(&self) -> Option<u32> {
+        let running = self.access(|| !self.uptodate.get());
+        running.then(|| self.access(|| self.index.get() as u32))
+    }
+
+    fn hardware(&self, index: u32) -> Option<u64> {
+        let ready = self.driver != Driver::Arm64
+            || self.access(|| self.enabled.get() || index as usize != self.index.get());
+        ready.then(|| self.access(|| self.hardware[index as usize].get()))
+    }
+
+    fn mask(&self) -> u64 {
+        self.mask
+    }
+
+    fn may_interrupt_perf(&self) -> bool {
+        match self.driver {
+            Driver::Arm64 => self.paused.get(),
+            _ => self.in_handler.get(),
+        }
+    }
+
+    fn latest(&self) -> u64 {
+        self.access(|| self.latest.get())
+    }
+
+    fn commit(&self, old: u64, new: u64) -> bool {
+        self.access(|| {
+            let unchanged = self.latest.get() == old;
+            if unchanged {
+                self.latest.set(new);
+            }
+            unchanged
+        })
+    }
+
+    fn ticks(&self) -> u64 {
+        self.access(|| self.ticks.get())
+    }
+
+    fn pace(&self) -> Pace {
+        self.access(|| Pace {
+            slope: Pace::slope(1000, 1000, 1_000_000),
+            origin: self.origin.get(),
+        })
+    }
+
+    fn set_origin(&self, origin: u64) {
+        self.access(|| self.origin.set(origin));
+    }
+
+    fn condemn(&self) {
+        self.condemned.set(true);
+    }
+}

@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! R1 and R2 for the read itself: every interleaving of it with perf, and with another read.
+
+mod machine;
+
+use machine::{Driver, Machine, Operation};
+use pmuclock_core::counter;
+
+const DRIVERS: [Driver; 3] = [Driver::X86, Driver::X86Unpaused, Driver::Arm64];
+const WIDTHS: [u32; 4] = [32, 40, 48, 64];
+
+#[derive(Clone, Copy, Debug)]
+struct Scene {
+    driver: Driver,
+    width: u32,
+    operation: Operation,
+    /// How far past the overflow the counter is when the scene begins.
+    past_overflow: i64,
+    /// Whether the last read was a moment ago, or a whole period.
+    just_read: bool,
+}
+
+impl Scene {
+    fn all() -> Vec<Self> {
+        let mut scenes = Vec::new();
+        for (driver, width) in DRIVERS.into_iter().flat_map(|d| WIDTHS.map(|w| (d, w))) {
+            // A leftover a little above ours is the one that no test of plausibility can catch.
+            let moves = [0, 1].into_iter().flat_map(|to| {
+                [0, 5000, 1 << 29, 1 << (width - 1), 1000u64.wrapping_neg()]
+                    .map(|leftover| Operation::Move { to, leftover })
+            });
+            for operation in moves.chain([Operation::Interrupt, Operation::Stop]) {
+                for past_overflow in [-(1 << 20), -200, -60, -3, 0, 1, 700, 1 << 20] {
+                    for just_read in [false, true] {
+                        scenes.push(Self {
+                            driver,
+                            width,
+                            operation,
+                            past_overflow,
+                            just_read,
+                        });
+                    }
+                }
+            }
+        }
+        scenes
+    }
+
+    fn stage(&self) -> Machine {
+        let left = ((1 << (self.width - 1)) - 1).min(1 << 50);
+        let machine = Machine::new(self.driver, self.width, 12345, left);
+        let lead_in = left.wrapping_add_signed(self.past_overflow);
+        machine.run(lead_in - 1000);
+        if self.just_read {
+            machine.read_exactly();
+        }
+        machine.run(lead_in + 12345 - machine.counted.get());
+        machine
+    }
+}
+
+/// Names the scene if an assertion fails inside `test`.
+fn for_each_scene(test: impl Fn(Scene) + std::panic::RefUnwindSafe) {
+    for scene in Scene::all() {
+        assert!(
+            std::panic::catch_unwind(|| test(scene)).is_ok(),
+            "in {scene:?}"
+        );
+    }
+}
+
+#[test]
+fn a_read_at_any_one_step_of_perf_neither_leaps_nor_decreases() {
+    for_each_scene(|scene| {
+        for at in 0..scene.stage().perform(scene.operation, |_| {}) {
+            let machine = scene.stage();
+            machine.perform(scene.operation, |step| {
+                if step == at {
+                    machine.read();
+                }
+            });
+            machine.read_exactly();
+        }
+    });
+}
+
+/// As under the function tracer, where each stamp must also be recent.
+#[test]
+fn reads_at_every_step_of_perf_stay_close_to_the_truth() {
+    for_each_scene(|scene| {
+        let machine = scene.stage();
+        machine.read_exactly();
+        machine.perform(scene.operation, |_| {
+            let value = machine.read();
+            assert!(machine.counted.get() - value < 1000);
+        });
+        machine.read_exactly();
+    });
+}
+
+#[test]
+fn perf_at_any_step_of_a_read_leaves_it_exact() {
+    for_each_scene(|scene| {
+        for nested_reads in [false, true] {
+            for at in 0.. {
+                let machine = scene.stage();
+                machine.interrupt_after(at, move |machine| {
+                    machine.perform(scene.operation, |_| {
+                        if nested_reads {
+                            machine.read();
+                        }
+                    });
+                });
+                machine.read_exactly();
+                if machine.cancel_interrupt() {
+                    assert!(at > 6, "a read has more accesses than that");
+                    break;
+                }
+                machine.read_exactly();
+            }
+        }
+    });
+}
+
+/// The outer read must not undo the inner one's latest value: the stop would then show it.
+#[test]
+fn a_read_at_any_step_of_a_read_is_never_undone() {
+    for_each_scene(|scene| {
+        for at in 0.. {
+            let machine = scene.stage();
+            machine.interrupt_after(at, |machine| {
+                machine.read_exactly();
+            });
+            machine.read_exactly();
+            if machine.cancel_interrupt() {
+                break;
+            }
+            machine.perform(scene.operation, |step| {
+                if step >= 2 {
+                    machine.read();
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn the_model_catches_the_plain_formula_at_every_driver_and_width() {
+    for (driver, width) in DRIVERS.into_iter().flat_map(|d| WIDTHS.map(|w| (d, w))) {
+        let scene = Scene {
+            driver,
+            width,
+            operation: Operation::Interrupt,
+            past_overflow: 1,
+            just_read: true,
+        };
+        let machine = scene.stage();
+        let (before, mut values) = (machine.naive_read(), Vec::new());
+        machine.perform(scene.operation, |_| values.push(machine.naive_read()));
+        assert!(values.iter().any(|&value| value < before), "{scene:?}");
+        assert!(
+            values.iter().any(|&value| value > machine.counted.get()),
+            "{scene:?}"
+        );
+    }
+}
+
+#[test]
+fn differences_are_exact_across_powers_of_two() {
+    for (driver, bit) in DRIVERS
+        .into_iter()
+        .flat_map(|d| [31, 32, 47, 48].map(|b| (d, b)))
+    {
+        for short in 0..40 {
+            let machine = Machine::new(driver, 48, (1 << bit) - short, 20);
+            machine.read_exactly();
+            assert!(machine.read_exactly() > (1 << bit) - short);
+            machine.run(40);
+            assert!(machine.read_exactly() > 1 << bit);
+        }
+    }
+}
+
+#[test]
+fn any_number_of_overflows_without_a_read_is_counted() {
+    for driver in [Driver::X86, Driver::Arm64] {
+        for width in [32, 40, 48] {
+            let machine = Machine::new(driver, width, 0, 1000);
+            for _ in 0..100 {
+                machine.run(machine.until_overflow());
+                machine.perform(Operation::Interrupt, |_| {});
+            }
+            assert!(machine.read_exactly() > 99 * machine.period());
+            assert_eq!(machine.lost.get(), 0);
+        }
+    }
+}
+
+#[test]
+fn a_random_life_stays_exact() {
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (driver, width) = (DRIVERS[rng.usize(..3)], WIDTHS[rng.usize(..4)]);
+        let machine = Machine::new(driver, width, rng.u64(..1 << 50), rng.u64(1..1 << 31));
+        for _ in 0..300 {
+            let far = machine.until_overflow().min(1 << 48);
+            machine.run([rng.u64(..1000), rng.u64(..=far), far][rng.usize(..3)]);
+            let operation = match rng.u8(..8) {
+                0 => Operation::Stop,
+                1..=3 => Operation::Move {
+                    to: rng.usize(..2),
+                    leftover: rng.u64(..) >> rng.u8(..64),
+                },
+                _ => Operation::Interrupt,
+            };
+            let reads = rng.u32(..) & rng.u32(..);
+            let perform = move |machine: &Machine| {
+                machine.perform(operation, |step| {
+                    if reads >> step & 1 != 0 {
+                        machine.read();
+                    }
+                });
+            };
+            machine.interrupt_after(rng.usize(..30), perform);
+            if rng.bool() {
+                machine.read_exactly();
+            }
+            if machine.cancel_interrupt() {
+                perform(&machine);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_counter_reset_behind_perfs_back_is_refused() {
+    for (driver, width) in DRIVERS
+        .into_iter()
+        .flat_map(|d| [32, 40, 48].map(|w| (d, w)))
+    {
+        let machine = Machine::new(driver, width, 0, (1 << (width - 1)) - 1);
+        machine.run(1_000_000);
+        let before = counter::read_carefully(&machine);
+        machine.clobber(0);
+        assert_eq!(machine.read(), before);
+        assert!(machine.condemned.get());
+    }
+}
