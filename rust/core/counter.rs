@@ -43,13 +43,20 @@ pub trait Counter {
     /// Replaces the latest value, unless it is no longer `old`.
     fn commit(&self, old: u64, new: u64) -> bool;
 
+    /// Commits `now` if it is less than [`SMALL_ADVANCE`] past the latest value. An architecture
+    /// can do that in fewer instructions.
+    fn advance(&self, now: u64) -> bool {
+        let latest = self.latest();
+        now.wrapping_sub(latest) < SMALL_ADVANCE && self.commit(latest, now)
+    }
+
     /// A clock that runs whether or not the counter does.
     fn ticks(&self) -> u64;
     /// The limit on how fast the count may grow.
     fn pace(&self) -> Pace;
     /// Stores a new [`Pace::origin`].
     fn set_origin(&self, origin: u64);
-    /// The hardware leapt behind perf's back: it must not be read again until it is restarted.
+    /// The hardware leapt or wrapped behind perf's back: it must not be read again until it is restarted.
     fn condemn(&self);
 }
 
@@ -87,6 +94,17 @@ impl Pace {
     }
 }
 
+/// The [`Counter::mask`] of a counter to which perf gave its longest `period`, if that is of whole
+/// bits and longer than [`SMALL_ADVANCE`].
+///
+/// The period is one bit shorter than what the driver can load. Intel's counters may be wider than
+/// that, as the sign bits of a value that was just `loaded` show.
+pub fn mask(period: u64, loaded: Option<u64>) -> Option<u64> {
+    let whole_bits = |bits: &u64| bits & bits.wrapping_add(1) == 0;
+    let signed = loaded.map(|value| value | period).filter(whole_bits);
+    (whole_bits(&period) && period > SMALL_ADVANCE).then(|| (period << 1) | 1 | signed.unwrap_or(0))
+}
+
 /// The usual read. `None` means that [`read_carefully`] must decide.
 ///
 /// - An update, reload or move that interrupts it changes `count`, since the interrupt's own entry
@@ -99,11 +117,7 @@ pub fn read_quickly(counter: &impl Counter) -> Option<u64> {
     let count = counter.count();
     let hardware = counter.hardware_quickly(counter.index()?)?;
     let now = count.wrapping_add(hardware.wrapping_sub(counter.prev()) & counter.mask());
-    if counter.count() != count {
-        return None;
-    }
-    let latest = counter.latest();
-    (now.wrapping_sub(latest) < SMALL_ADVANCE && counter.commit(latest, now)).then_some(now)
+    (counter.count() == count && counter.advance(now)).then_some(now)
 }
 
 /// The read that decides every case. It repeats only when something interrupted it.
@@ -112,10 +126,15 @@ pub fn read_carefully(counter: &impl Counter) -> u64 {
     loop {
         let began = counter.ticks();
         let latest = counter.latest();
-        let Some(now) = sum(counter, latest) else {
+        let Some((now, running)) = sum(counter, latest) else {
             continue;
         };
         if now <= latest {
+            // Outside perf, only a counter that wrapped with no interrupt falls this far back.
+            if running && latest.wrapping_sub(now) >= SMALL_ADVANCE && !counter.may_interrupt_perf()
+            {
+                counter.condemn();
+            }
             return latest;
         }
         let pace = counter.pace();
@@ -133,16 +152,17 @@ pub fn read_carefully(counter: &impl Counter) -> u64 {
     }
 }
 
-/// A count that is never above the true one, or `None` if perf interrupted.
+/// A count that is never above the true one, and whether the hardware went into it. `None` if perf
+/// interrupted.
 #[inline(always)]
-fn sum(counter: &impl Counter, latest: u64) -> Option<u64> {
+fn sum(counter: &impl Counter, latest: u64) -> Option<(u64, bool)> {
     let (count, index, prev) = (counter.count(), counter.index(), counter.prev());
     let hardware = index.and_then(|index| counter.hardware(index));
     if (counter.prev(), counter.index(), counter.count()) != (prev, index, count) {
         return None;
     }
     let Some(hardware) = hardware else {
-        return Some(count);
+        return Some((count, false));
     };
 
     // Halfway through a reload, perf's words look just as they do a period later, when the next
@@ -154,16 +174,16 @@ fn sum(counter: &impl Counter, latest: u64) -> Option<u64> {
         && latest <= count.wrapping_add(hardware & mask)
         && counter.may_interrupt_perf();
     if in_doubt {
-        return Some(count);
+        return Some((count, false));
     }
-    Some(count.wrapping_add(hardware.wrapping_sub(prev) & mask))
+    Some((count.wrapping_add(hardware.wrapping_sub(prev) & mask), true))
 }
 
 /// The count by perf's words alone, for a caller that has not interrupted perf. It neither checks
 /// nor becomes the latest value.
 pub fn peek(counter: &impl Counter) -> u64 {
     loop {
-        if let Some(count) = sum(counter, u64::MAX) {
+        if let Some((count, _)) = sum(counter, u64::MAX) {
             return count;
         }
     }

@@ -52,3 +52,44 @@ impl<'a> Menu<'a> {
         self.length + 1
     }
 }
+
+#[kernel::macros::kunit_tests(pmuclock_menu)]
+mod tests {
+    use super::Menu;
+
+    /// Whether `before` becomes `after`, in a buffer of `size` bytes.
+    fn edits(before: &[u8], size: usize, after: &[u8]) -> bool {
+        let mut buffer = [0; 64];
+        buffer[..before.len()].copy_from_slice(before);
+        let length =
+            Menu::new(&mut buffer[..size], before.len(), 5).map_or(before.len(), |mut menu| {
+                let selected = menu.deselect(b"counter");
+                menu.add(b"ours", selected);
+                menu.finish()
+            });
+        buffer[..length] == *after
+    }
+
+    #[test]
+    fn moves_the_brackets_from_the_carrier() {
+        assert!(edits(
+            b"local [counter] mono\n",
+            64,
+            b"local counter mono [ours]\n"
+        ));
+        assert!(edits(b"[counter]\n", 64, b"counter [ours]\n"));
+    }
+
+    #[test]
+    fn leaves_the_brackets_of_another_clock() {
+        assert!(edits(b"[local] counter\n", 64, b"[local] counter ours\n"));
+        assert!(edits(b"[counter2]\n", 64, b"[counter2] ours\n"));
+    }
+
+    #[test]
+    fn leaves_what_it_cannot_edit() {
+        assert!(edits(b"[counter]\n", 14, b"[counter]\n"));
+        assert!(edits(b"[counter]", 64, b"[counter]"));
+        assert!(edits(b"", 64, b""));
+    }
+}

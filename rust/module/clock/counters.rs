@@ -3,7 +3,7 @@
 //! Keeping a counter running on every CPU, through hotplug, suspend and a crowded PMU.
 //!
 //! ```text
-//!                     +--> NoPmu, NotCounting: until the CPU is plugged again
+//!                     +--> NoPmu, NotCounting: until the CPU is plugged again, if it never counted
 //!                     |
 //! Offline --> Starting+--> PmuFull, Failed: tried again at each round
 //!              ^  ^   |       ^
@@ -14,12 +14,13 @@
 //! ```
 
 use super::health::{Fault, Health};
+use crate::pmuclock_core::order::Cpu as _;
 use crate::sys::cpu::CpuId;
 use crate::sys::global::{Global, Lock};
 use crate::sys::hotplug::{self, Hotplug};
 use crate::sys::mediated_pmu::{self, MediatedPmu};
 use crate::sys::notifier::Registration;
-use crate::sys::pmu::{Event, Stopped};
+use crate::sys::pmu::{Event, Stopped, CPUS};
 use crate::sys::suspend::{self, Suspend};
 use kernel::prelude::*;
 
@@ -139,19 +140,26 @@ impl Counter {
     }
 
     fn stop(&mut self, state: State) {
-        self.drop_if_condemned();
-        if let Some(event) = &self.event {
-            event.stop();
+        let published = self.event.as_ref().map(Event::stop);
+        if self.state == State::Counting && published == Some(false) {
+            self.discard_leap();
         }
         self.state = state;
     }
 
     /// Perf's own count has the leap in it too, so only a new event will do.
-    fn drop_if_condemned(&mut self) {
-        if self.state() == State::Restarting {
-            self.leaps = self.leaps.saturating_add(1);
-            self.event = None;
-            self.state = State::Restarting;
+    fn discard_leap(&mut self) {
+        self.leaps = self.leaps.saturating_add(1);
+        self.event = None;
+        self.state = State::Restarting;
+    }
+
+    /// A virtual PMU that never worked is left alone, since each try interrupts the CPU.
+    fn is_worth_a_try(&self) -> bool {
+        match self.state() {
+            State::PmuFull | State::Restarting | State::Failed(_) | State::Suspended => true,
+            State::NotCounting => CPUS.on(self.cpu).latest() != 0,
+            State::Offline | State::Counting | State::NoPmu => false,
         }
     }
 }
@@ -268,12 +276,10 @@ impl Counters {
     pub(crate) fn tend() {
         hotplug::hold(|| {
             update(|counter, guests, suspended| {
-                counter.drop_if_condemned();
-                let retry = matches!(
-                    counter.state(),
-                    State::PmuFull | State::Restarting | State::Failed(_) | State::Suspended
-                );
-                if retry && !suspended {
+                if counter.state() == State::Restarting {
+                    counter.discard_leap();
+                }
+                if counter.is_worth_a_try() && !suspended {
                     counter.start(guests);
                 }
             })

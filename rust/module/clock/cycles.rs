@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The read paths of `pmu_cycles_raw` and `pmu_cycles`.
-//!
-//! Each ends in a jump to its careful half, so that the quick half needs no stack frame.
 
 use crate::pmuclock_core::counter;
 use crate::pmuclock_core::order::Cpu as _;
@@ -13,18 +11,16 @@ use crate::sys::source::Source;
 /// This CPU's own count.
 pub(super) struct Raw;
 
-impl Raw {
-    #[cold]
-    #[inline(never)]
-    pub(super) fn read_carefully(here: &Pinned) -> u64 {
-        counter::read_carefully(&Local::new(here))
-    }
-}
-
 impl Source for Raw {
     #[inline(always)]
-    fn read(here: &Pinned) -> u64 {
-        counter::read_quickly(&Local::new(here)).unwrap_or_else(|| Self::read_carefully(here))
+    fn read_quickly(here: &Pinned) -> Option<u64> {
+        counter::read_quickly(&Local::new(here))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_carefully(here: &Pinned) -> u64 {
+        counter::read_carefully(&Local::new(here))
     }
 }
 
@@ -32,21 +28,16 @@ impl Source for Raw {
 /// interrupts a read.
 pub(super) struct Ordered;
 
-impl Ordered {
-    #[cold]
-    #[inline(never)]
-    pub(super) fn read_carefully(here: &Pinned) -> u64 {
-        Raw::read_carefully(here).wrapping_add(CPUS.here(here).offset().get())
-    }
-}
-
 impl Source for Ordered {
     #[inline(always)]
-    fn read(here: &Pinned) -> u64 {
+    fn read_quickly(here: &Pinned) -> Option<u64> {
         let local = Local::new(here);
-        match counter::read_quickly(&local) {
-            Some(raw) => raw.wrapping_add(local.cpu().offset().get()),
-            None => Self::read_carefully(here),
-        }
+        Some(counter::read_quickly(&local)?.wrapping_add(local.cpu().offset().get()))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_carefully(here: &Pinned) -> u64 {
+        Raw::read_carefully(here).wrapping_add(CPUS.here(here).offset().get())
     }
 }

@@ -2,24 +2,20 @@
 
 //! The scheduler hooks that step `pmu_cycles`; [`order`] has the vocabulary.
 //!
-//! They are attached only while the clock has a user. Even a hook that returned at once would add
-//! more than 1% to a context switch.
+//! They are attached only while the clock has a user, so an idle module costs the scheduler nothing.
 
 use super::cycles::{Ordered, Raw};
 use super::sync::{self, Reason};
 use super::{users, Clock};
 use crate::pmuclock_core::order::{self, Cpu as _, Rising};
-use crate::sys::cpu::{CpuId, Pinned};
+use crate::sys::cpu::{self, CpuId, Pinned};
 use crate::sys::global::{Global, Lock};
 use crate::sys::pmu::CPUS;
 use crate::sys::sched::{Hooks, Scheduler, Task};
 use crate::sys::source::Source;
 use crate::sys::{sync_event, time};
 use core::ptr;
-use core::sync::atomic::{
-    fence,
-    Ordering::{Relaxed, SeqCst},
-};
+use core::sync::atomic::Ordering::Relaxed;
 use kernel::prelude::*;
 
 /// Every switch reads the mark, so nothing that is written more often may share its cache line.
@@ -119,7 +115,7 @@ impl Scheduler for Ordering {
         }
         // A task whose dequeue was delayed can be moved by the load balancer at this very moment.
         // Either `migrate` sees what was just written, or this sees the task leave.
-        fence(SeqCst);
+        cpu::full_barrier();
         if task.is_leaving(cpu) {
             MARK.0.raise(waker.latest_stamp());
         }
@@ -128,7 +124,7 @@ impl Scheduler for Ordering {
     #[inline(always)]
     fn migrate(task: &Task, to: CpuId) {
         // Pairs with the one in `wake`.
-        fence(SeqCst);
+        cpu::full_barrier();
         order::migrate(CPUS.on(task.cpu()), CPUS.on(to));
     }
 

@@ -8,6 +8,8 @@ use core::ptr;
 use kernel::error::to_result;
 use kernel::prelude::*;
 
+pub(crate) use super::arch::full_barrier;
+
 /// A possible CPU.
 ///
 /// # Invariants

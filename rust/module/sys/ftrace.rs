@@ -93,8 +93,8 @@ impl<F: Ftrace> OnEntry for Normalize<F> {
     const FUNCTION: &'static CStr = c"ring_buffer_normalize_time_stamp";
 
     unsafe fn enter(regs: &mut Regs) {
-        // Emptying a buffer takes its `time_start` from here, with interrupts on. The latency
-        // tracers and the buffer's readers come with interrupts off, and need the true stamp.
+        // Emptying a buffer takes its `time_start` from here, with interrupts on. The irqsoff and
+        // wakeup tracers and the buffer's readers come with interrupts off, and need the true stamp.
         let buffer = regs.argument::<()>(0).addr();
         if buffer == 0 || (!regs.irqs_disabled() && F::shows_all(buffer)) {
             // SAFETY: The argument is there for the function to write.

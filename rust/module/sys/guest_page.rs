@@ -54,6 +54,13 @@ impl Reader {
         arch::replace_local(&self.latest, old, new)
     }
 
+    /// On its own CPU, makes `now` the latest stamp if it is at most about a second later. Any
+    /// other is a reason to check the slot again.
+    #[inline(always)]
+    pub(crate) fn advance(&self, now: u64) -> bool {
+        arch::advance_local::<30>(&self.latest, now)
+    }
+
     /// Nothing may be reading the clock.
     pub(crate) fn forget_stamps(&self) {
         self.latest.store(0, Relaxed);

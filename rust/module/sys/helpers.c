@@ -63,6 +63,11 @@ bool pmuclock_in_nmi(void)
 	return in_nmi();
 }
 
+bool pmuclock_irqs_disabled(void)
+{
+	return irqs_disabled();
+}
+
 bool pmuclock_cpu_possible(unsigned int cpu)
 {
 	return cpu_possible(cpu);

@@ -37,6 +37,12 @@
 #error "pmuclock needs a kernel with CONFIG_KPROBES, CONFIG_PERF_EVENTS and CONFIG_TRACING"
 #endif
 
+/* Any of these bits of the preemption count keeps a task on its CPU. */
+enum {
+	PMUCLOCK_ATOMIC_MASK = (HARDIRQ_MASK | (HARDIRQ_OFFSET - 1)) &
+			       ~(IS_ENABLED(CONFIG_PREEMPT_RT) ? SOFTIRQ_MASK : 0)
+};
+
 extern struct mutex pmuclock_counters_lock;
 extern struct mutex pmuclock_ordering_lock;
 extern struct mutex pmuclock_keeper_lock;
@@ -66,6 +72,7 @@ struct task_struct *pmuclock_current(void);
 void pmuclock_preempt_disable(void);
 void pmuclock_preempt_enable(void);
 bool pmuclock_in_nmi(void);
+bool pmuclock_irqs_disabled(void);
 bool pmuclock_cpu_possible(unsigned int cpu);
 void pmuclock_synchronize_rcu_tasks(void);
 void pmuclock_tracepoint_synchronize_unregister(void);

@@ -18,7 +18,9 @@ static void __used layout(void)
 	FIELD(perf_event, count);
 	FIELD(perf_event, hw);
 	FIELD(perf_event, parent);
+	FIELD(perf_event, pmu);
 	FIELD(perf_event, state);
+	FIELD(pmu, capabilities);
 	SIZE(perf_event_attr);
 	FIELD(perf_event_attr, clockid);
 	SIZE(hw_perf_event);
@@ -26,6 +28,7 @@ static void __used layout(void)
 
 	SIZE(task_struct);
 	FIELD(task_struct, on_rq);
+	FIELD(task_struct, thread_info);
 	FIELD(task_struct, thread_info.cpu);
 
 	SIZE(kprobe);

@@ -6,6 +6,7 @@
 //! clock, since those hold a reference to it. Only this file puts our functions in an event, so an
 //! event with one of them and no parent is exactly an event that holds the module.
 
+use super::cpu::Pinned;
 use super::kprobe::{Around, OnEntry, Probe, Regs};
 use super::module::ModuleRef;
 use super::posix_clock;
@@ -120,14 +121,11 @@ impl Probes {
             config: bindings::PERF_COUNT_SW_DUMMY.into(),
             ..Default::default()
         };
-        // An event on a task would switch on perf's scheduler hooks. This CPU stays online.
-        super::hotplug::hold(|| -> Result {
-            let cpu = super::cpu::Pinned::with(|here| here.cpu().number());
-            let event = pmu::create_disabled(attr, cpu as c_int)?;
-            // SAFETY: The event is ours.
-            unsafe { bindings::perf_event_release_kernel(event.as_ptr()) };
-            Ok(())
-        })?;
+        // An event on a task would switch on perf's scheduler hooks.
+        let cpu = Pinned::with(|here| here.cpu().number());
+        let event = pmu::create_disabled(attr, cpu as c_int)?;
+        // SAFETY: The event is ours.
+        unsafe { bindings::perf_event_release_kernel(event.as_ptr()) };
         Ok(!UNSEEN.iter().any(|hook| hook.load(Relaxed)))
     }
 

@@ -168,6 +168,11 @@ impl Counter for Local<'_> {
     }
 
     #[inline(always)]
+    fn advance(&self, now: u64) -> bool {
+        arch::advance_local::<{ counter::SMALL_ADVANCE.ilog2() }>(&self.cpu.latest, now)
+    }
+
+    #[inline(always)]
     fn ticks(&self) -> u64 {
         arch::ticks()
     }
@@ -271,23 +276,24 @@ impl Event {
         if self.state() != bindings::PERF_EVENT_STATE_ACTIVE {
             return Err(Stopped::NoRoom);
         }
-        // Every driver gives such an event its longest period, of one bit less than it can load.
-        // SAFETY: By the invariant. The period of an event that does not sample never changes.
-        let period = unsafe { (*self.raw.as_ptr()).hw.sample_period };
-        let mask = (period << 1) | 1;
-        let whole_bits = mask & mask.wrapping_add(1) == 0 && mask >= u32::MAX.into();
-        if !whole_bits || arch::FIXED_MASK.is_some_and(|m| m != mask) || !arch::counters_readable()
-        {
+        // SAFETY: By the invariant. An active event holds its PMU.
+        let capabilities = unsafe { (*(*self.raw.as_ptr()).pmu).capabilities } as u32;
+        if !arch::counters_readable() || capabilities & bindings::PERF_PMU_CAP_NO_INTERRUPT != 0 {
             return Err(Stopped::Unreadable);
         }
-
         let cpu = CPUS.here(here);
-        cpu.mask.store(mask, Relaxed);
         // INVARIANT: The event is active here, and the counters are readable.
         let local = Local {
             cpu,
             event: self.raw.as_ptr(),
         };
+        // SAFETY: By the invariant. The period of an event that does not sample never changes.
+        let period = unsafe { (*self.raw.as_ptr()).hw.sample_period };
+        let loaded = local.index().and_then(|index| local.hardware(index));
+        let mask = counter::mask(period, loaded.filter(|_| arch::FIXED_MASK.is_none()));
+        let mask = mask.filter(|&mask| arch::FIXED_MASK.is_none_or(|fixed| fixed == mask));
+        cpu.mask.store(mask.ok_or(Stopped::Unreadable)?, Relaxed);
+
         let slope = measure(&local).ok_or(Stopped::TooSlow)?;
         let ticks = arch::ticks();
         cpu.slope.store(slope, Relaxed);
@@ -299,14 +305,17 @@ impl Event {
     }
 
     /// Takes the event off its counter. Reads stand still at its final count.
-    pub(crate) fn stop(&self) {
+    /// Returns whether they were still using it: see [`Self::is_published`].
+    pub(crate) fn stop(&self) -> bool {
         // SAFETY: By the invariant.
         unsafe { bindings::perf_event_disable(self.raw.as_ptr()) };
         // An offline CPU has no reads that could have missed the final count.
         let _ = self
             .cpu
             .run(|here| counter::read_carefully(&Local::new(here)));
+        let published = self.is_published();
         self.park();
+        published
     }
 
     fn park(&self) {

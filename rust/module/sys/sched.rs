@@ -2,9 +2,9 @@
 
 //! Typed hooks on the scheduler's tracepoints.
 
+use super::bindings;
 use super::cpu::{CpuId, Pinned};
 use super::tracepoint::{self, Probe, Synchronize, AFTER_RECORDERS, BEFORE_RECORDERS};
-use super::{arch, bindings};
 use core::ffi::CStr;
 use core::sync::atomic::{fence, Ordering::Acquire};
 use kernel::prelude::*;
@@ -89,7 +89,8 @@ unsafe extern "C" fn idle_ends<S: Scheduler>(_: *mut c_void, state: c_uint, _: c
 
 unsafe extern "C" fn timer<S: Scheduler>(_: *mut c_void, _: *mut bindings::hrtimer, _: i64) {
     // Soft timers, which the tick is not, run with interrupts on.
-    if arch::irqs_masked() {
+    // SAFETY: It has no preconditions.
+    if unsafe { bindings::pmuclock_irqs_disabled() } {
         // SAFETY: Interrupts are off.
         S::timer(&unsafe { Pinned::new() });
     }

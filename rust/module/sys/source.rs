@@ -5,9 +5,18 @@
 use super::arch;
 use super::cpu::Pinned;
 
+/// A clock. A read must be a leaf: no lock, no allocation, no traceable callee and no path that can
+/// panic.
 pub(crate) trait Source {
-    /// Must be a leaf: no lock, no allocation, no traceable callee and no path that can panic.
-    fn read(here: &Pinned) -> u64;
+    /// The usual read, which is inlined and should need no stack frame.
+    fn read_quickly(here: &Pinned) -> Option<u64>;
+    /// The read for when that gives up.
+    fn read_carefully(here: &Pinned) -> u64;
+
+    #[inline(always)]
+    fn read(here: &Pinned) -> u64 {
+        Self::read_quickly(here).unwrap_or_else(|| cold_call(|| Self::read_carefully(here)))
+    }
 }
 
 pub(super) type Function = unsafe extern "C" fn() -> u64;
@@ -41,17 +50,28 @@ unsafe extern "C" fn pinned<S: Source>() -> u64 {
     S::read(&unsafe { Pinned::new() })
 }
 
-/// Perf promises no context. Samples come from interrupts, and they skip the preemption count.
+/// Perf promises no context, though every sample comes with preemption off already.
 extern "C" fn anywhere<S: Source>() -> u64 {
+    #[cold]
     #[inline(never)]
-    extern "C" fn preemptible<S: Source>() -> u64 {
+    fn slowly<S: Source>() -> u64 {
         Pinned::with(S::read)
     }
 
-    if arch::irqs_masked() {
-        // SAFETY: Interrupts are off.
-        S::read(&unsafe { Pinned::new() })
-    } else {
-        preemptible::<S>()
+    // SAFETY: Preemption is off, and only our caller can change that.
+    let quickly = || S::read_quickly(&unsafe { Pinned::new() });
+    let stamp = arch::preemption_is_off().then(quickly).flatten();
+    stamp.unwrap_or_else(|| cold_call(slowly::<S>))
+}
+
+/// Calls a function without making that a tail call. On arm64, a function that ends in one sets up
+/// its stack frame on entry; otherwise it does so only on the path that calls.
+#[inline(always)]
+fn cold_call<R>(function: impl FnOnce() -> R) -> R {
+    let result = function();
+    if cfg!(CONFIG_ARM64) {
+        // SAFETY: It is empty.
+        unsafe { core::arch::asm!("", options(nostack, preserves_flags)) };
     }
+    result
 }

@@ -247,3 +247,28 @@ fn a_counter_reset_behind_perfs_back_is_refused() {
         assert!(machine.condemned.get());
     }
 }
+
+#[test]
+fn a_counter_that_wraps_with_no_interrupt_is_refused() {
+    let machine = Machine::new(Driver::Arm64, 32, 0, (1 << 31) - 1);
+    for _ in 0..7 {
+        machine.run(1 << 29);
+        machine.read_exactly();
+    }
+    machine.run(1 << 29);
+    machine.read();
+    assert!(machine.condemned.get());
+}
+
+#[test]
+fn the_mask_follows_from_the_period_and_the_loaded_value() {
+    let bits = |n: u32| u64::MAX >> (64 - n);
+    assert_eq!(counter::mask(bits(47), Some((1 << 47) + 900)), Some(bits(48)));
+    assert_eq!(counter::mask(bits(31), Some(bits(48) - 900)), Some(bits(48)));
+    assert_eq!(counter::mask(bits(31), None), Some(bits(32)));
+    assert_eq!(counter::mask(bits(63), None), Some(bits(64)));
+    // One that has overflowed already shows nothing.
+    assert_eq!(counter::mask(bits(31), Some(1 << 33)), Some(bits(32)));
+    assert_eq!(counter::mask(bits(30), None), None);
+    assert_eq!(counter::mask(1 << 40, None), None);
+}

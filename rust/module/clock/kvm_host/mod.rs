@@ -16,6 +16,7 @@ use crate::sys::cpu::{self, per_cpu, CpuId, Pinned};
 use crate::sys::global::{Global, Lock};
 use crate::sys::guest_page::{Publication, READERS};
 use crate::sys::ivshmem::Device;
+use crate::sys::source::Source as _;
 use crate::sys::{rcu, time};
 use core::sync::atomic::{
     AtomicBool, AtomicU64,

@@ -23,8 +23,6 @@ use core::sync::atomic::{
     Ordering::{Relaxed, SeqCst},
 };
 
-/// The furthest that a read may advance without checking its slot again.
-const SMALL_ADVANCE: u64 = 1 << 30;
 /// The ring buffer keeps no more of a stamp.
 const STAMP_BITS: u32 = 59;
 /// The lines of scaled counters differ by a nanosecond or two, which is no reason to stop following.
@@ -139,10 +137,16 @@ fn hold(here: &Pinned) -> u64 {
 
 pub(in crate::clock) struct KvmHost;
 
-impl KvmHost {
+impl Source for KvmHost {
+    #[inline(always)]
+    fn read_quickly(here: &Pinned) -> Option<u64> {
+        let reader = READERS.here(here);
+        reader.read_trusted(here).filter(|&now| reader.advance(now))
+    }
+
     #[cold]
     #[inline(never)]
-    pub(super) fn read_carefully(here: &Pinned) -> u64 {
+    fn read_carefully(here: &Pinned) -> u64 {
         let followed = is_following().then(|| follow(here)).flatten();
         let now = followed.unwrap_or_else(|| hold(here));
         let reader = READERS.here(here);
@@ -155,20 +159,6 @@ impl KvmHost {
                 return now;
             }
         }
-    }
-}
-
-impl Source for KvmHost {
-    #[inline(always)]
-    fn read(here: &Pinned) -> u64 {
-        let reader = READERS.here(here);
-        if let Some(now) = reader.read_trusted(here) {
-            let latest = reader.latest();
-            if now.wrapping_sub(latest) < SMALL_ADVANCE && reader.commit(latest, now) {
-                return now;
-            }
-        }
-        Self::read_carefully(here)
     }
 }
 

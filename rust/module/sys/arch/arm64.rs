@@ -4,6 +4,7 @@
 
 use crate::sys::bindings;
 use core::arch::asm;
+use core::ptr;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The counters' width, if it is always the same. A 32-bit event is never chained.
@@ -31,20 +32,42 @@ pub(crate) fn cpu_offset() -> usize {
     offset
 }
 
-/// Whether the CPU itself has interrupts masked.
-#[inline(always)]
-pub(crate) fn irqs_masked() -> bool {
-    const I: u64 = 1 << 7;
-    // SAFETY: Every CPU has this register.
-    let daif = unsafe { mrs!("daif") };
-    daif & I != 0
-}
-
 /// Compares and exchanges, atomically against this CPU's interrupts at least.
 #[inline(always)]
 pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
     word.compare_exchange_weak(old, new, Relaxed, Relaxed)
         .is_ok()
+}
+
+/// Sets `word` to `new` if that is less than 2^`BITS` more. It fails if anything interrupts it.
+#[inline(always)]
+pub(crate) fn advance_local<const BITS: u32>(word: &AtomicU64, new: u64) -> bool {
+    // SAFETY: `word` is valid, and other CPUs see one aligned load and one aligned store.
+    unsafe {
+        asm!("ldxr x16, [{word}]", "sub x16, {new}, x16", "tst x16, {high}", "b.ne {no}",
+            "stxr w16, {new}, [{word}]", "cbnz w16, {no}",
+            word = in(reg) word.as_ptr(), new = in(reg) new, high = const u64::MAX << BITS,
+            no = label { return false }, out("x16") _, options(nostack))
+    };
+    true
+}
+
+/// Whether the kernel's own count shows that this task cannot be preempted.
+#[inline(always)]
+pub(crate) fn preemption_is_off() -> bool {
+    // SAFETY: In the kernel this register holds the current task, which begins with its
+    // `thread_info`.
+    let count = unsafe {
+        let info = ptr::with_exposed_provenance::<bindings::thread_info>(mrs!("sp_el0") as usize);
+        (&raw const (*info).__bindgen_anon_1.preempt.count).read_volatile()
+    };
+    count & bindings::PMUCLOCK_ATOMIC_MASK != 0
+}
+
+/// `smp_mb()`
+#[inline(always)]
+pub(crate) fn full_barrier() {
+    core::sync::atomic::fence(core::sync::atomic::Ordering::SeqCst);
 }
 
 /// The virtual counter, in no particular order with the code around it.

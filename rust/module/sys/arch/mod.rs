@@ -11,3 +11,55 @@ mod this;
 pub(super) mod kvm;
 
 pub(crate) use this::*;
+
+#[kernel::macros::kunit_tests(pmuclock_arch)]
+mod tests {
+    use super::*;
+    use crate::sys::cpu::{per_cpu, CpuId, Pinned};
+    use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+    /// Either may fail if an interrupt comes.
+    fn eventually(attempt: impl Fn() -> bool) -> bool {
+        (0..100).any(|_| attempt())
+    }
+
+    #[test]
+    fn advance_takes_only_small_steps_forward() {
+        let word = AtomicU64::new(1000);
+        assert!(!eventually(|| advance_local::<8>(&word, 999)));
+        assert!(!eventually(|| advance_local::<8>(&word, 1256)));
+        assert_eq!(word.load(Relaxed), 1000);
+        assert!(eventually(|| advance_local::<8>(&word, 1000)));
+        assert!(eventually(|| advance_local::<8>(&word, 1255)));
+        assert_eq!(word.load(Relaxed), 1255);
+    }
+
+    #[test]
+    fn replace_needs_the_old_value() {
+        let word = AtomicU64::new(1);
+        assert!(!eventually(|| replace_local(&word, 2, 3)));
+        assert!(eventually(|| replace_local(&word, 1, u64::MAX)));
+        assert_eq!(word.load(Relaxed), u64::MAX);
+    }
+
+    #[test]
+    fn sees_whether_preemption_is_off() {
+        assert!(!preemption_is_off());
+        assert!(Pinned::with(|_| preemption_is_off()));
+    }
+
+    #[test]
+    fn each_cpu_finds_its_own_variable() {
+        per_cpu! {
+            static NUMBER: AtomicU64 = AtomicU64::new(7);
+        }
+        for cpu in CpuId::online() {
+            let number = 100 + u64::from(cpu.number());
+            assert_eq!(
+                cpu.run(|here| NUMBER.here(here).swap(number, Relaxed)),
+                Ok(7)
+            );
+            assert_eq!(NUMBER.on(cpu).swap(7, Relaxed), number);
+        }
+    }
+}

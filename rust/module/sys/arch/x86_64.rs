@@ -21,16 +21,6 @@ pub(crate) fn cpu_offset() -> usize {
     offset
 }
 
-/// Whether the CPU itself has interrupts masked.
-#[inline(always)]
-pub(crate) fn irqs_masked() -> bool {
-    const IF: u64 = 1 << 9;
-    let flags: u64;
-    // SAFETY: It only reads the flags, through a stack slot of its own.
-    unsafe { asm!("pushfq", "pop {}", out(reg) flags, options(nomem, preserves_flags)) };
-    flags & IF == 0
-}
-
 /// Compares and exchanges, atomically against this CPU's interrupts only.
 #[inline(always)]
 pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
@@ -41,6 +31,38 @@ pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
             options(nostack))
     };
     found == old
+}
+
+/// Sets `word` to `new` if that is less than 2^`BITS` more, atomically against this CPU's interrupts.
+#[inline(always)]
+pub(crate) fn advance_local<const BITS: u32>(word: &AtomicU64, new: u64) -> bool {
+    // SAFETY: `word` is valid, and other CPUs see aligned loads and one aligned store.
+    unsafe {
+        asm!("mov rax, [{word}]", "mov rcx, {new}", "sub rcx, rax", "shr rcx, {bits}", "jnz {no}",
+            "cmpxchg [{word}], {new}", "jne {no}",
+            word = in(reg) word.as_ptr(), new = in(reg) new, bits = const BITS,
+            no = label { return false }, out("rax") _, out("rcx") _, options(nostack))
+    };
+    true
+}
+
+/// Whether the kernel's own count shows that this task cannot be preempted.
+#[inline(always)]
+pub(crate) fn preemption_is_off() -> bool {
+    // SAFETY: In the kernel, GS is the base of this CPU's variables. One instruction cannot migrate.
+    unsafe {
+        asm!("test dword ptr gs:[rip + {count}], {mask}", "jz {no}",
+            count = sym bindings::__preempt_count, mask = const bindings::PMUCLOCK_ATOMIC_MASK,
+            no = label { return false }, options(nostack, readonly))
+    };
+    true
+}
+
+/// `smp_mb()`. The compiler's own fence is MFENCE, which costs several times as much.
+#[inline(always)]
+pub(crate) fn full_barrier() {
+    // SAFETY: It adds zero to a word of the stack.
+    unsafe { asm!("lock add dword ptr [rsp - 4], 0") };
 }
 
 /// The TSC, in no particular order with the code around it.
