@@ -128,7 +128,8 @@ fn run() -> Result {
 
         move_to(cpus.last())?;
         // SAFETY: The code counts its argument down to zero and returns.
-        unsafe { mem::transmute::<*mut u8, extern "C" fn(u64)>(address)(u64::max(turns, 1)) };
+        let spin = unsafe { mem::transmute::<*mut u8, extern "C" fn(u64)>(address.add(start)) };
+        spin(u64::max(turns, 1));
     }
     Ok(())
 }

@@ -42,7 +42,8 @@ pub fn set_all_mhz(mhz: u64) -> Result<()> {
         .try_for_each(|cpu| set_mhz(cpu, mhz))
 }
 
-pub(crate) fn restore_mhz(cpu: usize, mhz: u64) -> Result<()> {
+/// As [`set_mhz`], for a CPU whose speed will be restored anyway.
+pub fn restore_mhz(cpu: usize, mhz: u64) -> Result<()> {
     Msrs::open(cpu)?.write(RATE_MSR, mhz)
 }
 

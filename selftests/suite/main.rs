@@ -3,6 +3,7 @@
 //! Runs the tests and prints KTAP. Each test is a file in its group's directory.
 
 mod kmemleak;
+mod restless;
 mod test;
 mod workload;
 
@@ -73,6 +74,21 @@ suite! {
         o4_catches_up,
         o4_nohz_full_is_left_alone,
         raw_stays_with_its_cpu,
+    ],
+    sync: [
+        fields_match_the_clocks,
+        every_step_is_recorded,
+        switches_idle_and_ticks_are_recorded,
+        nothing_happens_while_disabled,
+        event_holds_the_module,
+    ],
+    profile: [
+        stamps_lie_within_the_bound,
+        stock_perf_reads_the_output,
+        example_jit_resolves,
+        python_jitdump_resolves,
+        any_ending_restores_tracing,
+        unconvertible_files_are_explained,
     ],
     hotplug: [r2_offline_and_back, offline_at_load],
     suspend: [r2_suspend_to_ram],

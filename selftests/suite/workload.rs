@@ -5,6 +5,7 @@
 //! Its code is mapped on the first CPU and mostly runs on the last. So if the last CPU's stamps lag,
 //! its samples sort before the mappings that name them.
 
+use crate::restless;
 use std::{env, process::Command};
 use testlib::prelude::*;
 
@@ -12,12 +13,15 @@ use testlib::prelude::*;
 pub enum Stage {
     Parent,
     Child,
+    /// See [`restless`].
+    Restless,
 }
 
 pub fn run(stage: Stage) -> Result<()> {
     let (first, last) = (cpu::first(), cpu::last());
     cpu::pin(first)?;
     match stage {
+        Stage::Restless => restless::run(),
         Stage::Parent => (0..3).try_for_each(|_| {
             process::run(Command::new(env::current_exe()?).arg("--workload=child"))
         }),

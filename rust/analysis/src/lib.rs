@@ -4,7 +4,9 @@
 //! running kernel.
 
 pub mod calls;
+pub mod convert;
 pub mod origin;
+pub mod perf;
 pub mod summary;
 pub mod sync;
 pub mod timeline;

@@ -3,11 +3,11 @@
 //! The `pmuclock` command. Each subcommand is a module with a `run` function.
 
 mod clock;
+mod convert;
 mod module;
-#[allow(dead_code)]
 mod output;
 mod perf;
-#[allow(dead_code)]
+mod progress;
 mod record;
 mod status;
 mod sysroot;
@@ -24,6 +24,10 @@ enum Command {
         /// perf's own command line
         args: Vec<OsString>,
     },
+    /// Record a program, with what is needed to turn its cycles into time
+    Record(record::Args),
+    /// Put a profile on the wall clock
+    Convert(convert::Args),
     /// Say what works on this machine, what does not, and what to do about it
     Status(status::Args),
 }
@@ -45,6 +49,8 @@ impl Command {
 fn main() -> ExitCode {
     let result = match Command::from_env() {
         Command::Perf { args } => perf::run(args),
+        Command::Record(args) => record::run(&args),
+        Command::Convert(args) => convert::run(&args),
         Command::Status(args) => status::run(&args),
     };
     result.unwrap_or_else(|error| {

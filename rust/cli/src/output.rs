@@ -7,7 +7,7 @@ use std::{
     ffi::CString,
     fs::{self, File, OpenOptions},
     io,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     path::{self, Path, PathBuf},
     process,
 };
@@ -21,7 +21,17 @@ pub struct Output {
 
 impl Output {
     /// Fails at once if `path` is taken or cannot be made.
+    #[allow(dead_code)]
     pub fn create(path: &Path) -> Result<Self> {
+        Self::with_mode(path, 0o666)
+    }
+
+    /// For a file that holds kernel addresses, which only its owner may read.
+    pub fn create_private(path: &Path) -> Result<Self> {
+        Self::with_mode(path, 0o600)
+    }
+
+    fn with_mode(path: &Path, mode: u32) -> Result<Self> {
         if path.symlink_metadata().is_ok() {
             bail!(
                 "{} exists: remove it, or name another output",
@@ -31,7 +41,12 @@ impl Output {
         let context = || format!("cannot create {}", path.display());
         let mut partial = path::absolute(path).with_context(context)?.into_os_string();
         partial.push(format!(".partial-{}", process::id()));
-        File::create_new(&partial).with_context(context)?;
+        let file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(&partial);
+        file.with_context(context)?;
         Ok(Self {
             path: path.into(),
             partial: partial.into(),

@@ -84,13 +84,11 @@ impl Scheduler for Ordering {
     fn switch(here: &Pinned) {
         #[inline(never)]
         fn step_and_record(here: &Pinned) {
-            match step(here) {
-                0 => {}
-                by => sync::record(here, Reason::Switch, by),
-            }
+            sync::record(here, Reason::Switch, step(here));
         }
 
-        if order::is_behind(CPUS.here(here), &MARK.0) {
+        // With a record at both ends of each stay, conversion keeps a migrating task's order.
+        if order::is_behind(CPUS.here(here), &MARK.0) || sync_event::is_enabled() {
             step_and_record(here);
         }
     }

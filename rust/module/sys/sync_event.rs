@@ -2,6 +2,7 @@
 
 //! The trace event `pmuclock:sync`.
 
+use super::module::{ModuleRef, ModuleSlot};
 use super::{bindings, keeper};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kernel::prelude::*;
@@ -9,6 +10,8 @@ use kernel::prelude::*;
 pub(crate) use bindings::pmuclock_sync as Record;
 
 static ENABLED: AtomicBool = AtomicBool::new(false);
+/// Unloading would empty every trace buffer, and ftrace takes no reference for an enabled event.
+static HOLD: ModuleSlot = ModuleSlot::new();
 
 /// Whether anything records the event. The keeper hears of each change.
 #[inline(always)]
@@ -25,6 +28,10 @@ pub(crate) fn emit(record: &Record) {
 
 #[no_mangle]
 extern "C" fn pmuclock_sync_enabled() -> c_int {
+    let Some(module) = ModuleRef::get() else {
+        return ENODEV.to_errno();
+    };
+    HOLD.put(module);
     ENABLED.store(true, Relaxed);
     keeper::kick();
     0
@@ -34,4 +41,5 @@ extern "C" fn pmuclock_sync_enabled() -> c_int {
 extern "C" fn pmuclock_sync_disabled() {
     ENABLED.store(false, Relaxed);
     keeper::kick();
+    drop(HOLD.take());
 }

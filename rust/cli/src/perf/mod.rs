@@ -4,7 +4,7 @@
 
 mod descriptor;
 pub mod locate;
-mod options;
+pub mod options;
 
 use crate::{
     clock::{clockid, Clock},
@@ -18,10 +18,11 @@ use std::{
     process::{Command, ExitCode},
 };
 
+pub const MISSING: &str = "perf is not in PATH: install it (on Debian, the package linux-perf)";
+
 /// Returns only on failure.
 pub fn run(mut args: Vec<OsString>) -> Result<ExitCode> {
-    let perf = locate::real_perf()
-        .context("perf is not in PATH: install it (on Debian, the package linux-perf)")?;
+    let perf = locate::real_perf().context(MISSING)?;
     for value in options::clock_values(&args) {
         let (option, name) = args[value.index].as_bytes().split_at(value.offset);
         let Some(clock) = Clock::named(name) else {

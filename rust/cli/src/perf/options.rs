@@ -64,6 +64,53 @@ pub fn clock_values(args: &[OsString]) -> Vec<Value> {
     values
 }
 
+/// One option of `perf record`.
+pub enum Name<'a> {
+    Short(u8),
+    Long(&'a [u8]),
+}
+
+impl Name<'_> {
+    pub fn is(&self, short: Option<u8>, long: &str) -> bool {
+        match *self {
+            Self::Short(letter) => Some(letter) == short,
+            // `--timestamp` is an option in its own right.
+            Self::Long(name) => name != b"timestamp" && long.as_bytes().starts_with(name),
+        }
+    }
+}
+
+/// The options among `perf record`'s arguments. An error is a word that would start the workload.
+pub fn list(args: &[OsString]) -> Vec<Result<Name, &OsString>> {
+    let (mut args, mut names) = (args.iter(), Vec::new());
+    while let Some(word) = args.next() {
+        let valued = match word.as_bytes() {
+            arg @ [b'-', b'-', _, ..] => {
+                let name = arg[2..].split(|&byte| byte == b'=').next();
+                names.extend(name.map(|name| Ok(Name::Long(name))));
+                long(arg)
+            }
+            arg @ [b'-', first, ..] if *first != b'-' => {
+                let end = arg.iter().position(takes_rest).unwrap_or(arg.len() - 1);
+                names.extend(arg[1..=end].iter().map(|&letter| Ok(Name::Short(letter))));
+                short(arg)
+            }
+            _ => {
+                names.push(Err(word));
+                break;
+            }
+        };
+        if valued.is_some_and(|option| option.attached.is_none()) {
+            args.next();
+        }
+    }
+    names
+}
+
+fn takes_rest(letter: &u8) -> bool {
+    SHORT_VALUED.contains(letter) || SHORT_OPTIONAL.contains(letter)
+}
+
 fn words(list: &str) -> impl Iterator<Item = &[u8]> {
     list.split(' ').map(str::as_bytes)
 }
@@ -97,7 +144,6 @@ fn long(arg: &[u8]) -> Option<Valued> {
 
 /// In a cluster, the first option that can have a value takes all that follows.
 fn short(arg: &[u8]) -> Option<Valued> {
-    let takes_rest = |letter| SHORT_VALUED.contains(letter) || SHORT_OPTIONAL.contains(letter);
     let at = arg.iter().position(takes_rest)?;
     SHORT_VALUED.contains(&arg[at]).then(|| Valued {
         is_clock: arg[at] == b'k',

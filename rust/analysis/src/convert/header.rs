@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Copies what comes before and after a profile's records, with the new clock in it.
+
+use crate::perf::appendix::Reference;
+use crate::perf::bytes::{put, u32_at};
+use crate::perf::{feature, Attr, Profile, DATA_SIZE_AT};
+use crate::timeline::Clock;
+use anyhow::{ensure, Context, Result};
+use std::{io::Write, ops::Range};
+
+const DAMAGED: &str = "its header is damaged: sections overlap";
+
+pub struct Header<'a> {
+    pub profile: &'a Profile,
+    pub clock: Clock,
+    pub reference: Reference,
+    pub data_size: u64,
+    /// The times of the first sample and the last.
+    pub samples: Option<(u64, u64)>,
+}
+
+impl Header<'_> {
+    /// The clock's id, and its value at the reference's time of day.
+    fn clock(&self) -> (i32, u64) {
+        match self.clock {
+            Clock::MonoRaw => (4, self.reference.mono_raw),
+            _ => (1, self.reference.mono),
+        }
+    }
+
+    pub fn write_start(&self, out: &mut impl Write) -> Result<()> {
+        let mut bytes = self.profile.read(0..self.profile.data.start)?;
+        put(&mut bytes, DATA_SIZE_AT, self.data_size.to_le_bytes())?;
+        for &offset in &self.profile.attr_offsets {
+            let attr = bytes.get_mut(offset as usize..).context(DAMAGED)?;
+            Attr::set_clockid(attr, self.clock().0)?;
+        }
+        Ok(out.write_all(&bytes)?)
+    }
+
+    pub fn write_end(&self, out: &mut impl Write) -> Result<()> {
+        let (data, features) = (&self.profile.data, &self.profile.features);
+        let mut done = data.end + 16 * features.len() as u64;
+        for (_, section) in features {
+            let distance = section.start.checked_sub(data.end).context(DAMAGED)?;
+            let entry = [
+                data.start + self.data_size + distance,
+                section.end - section.start,
+            ];
+            out.write_all(entry.map(u64::to_le_bytes).as_flattened())?;
+        }
+        for (bit, section) in features {
+            if let feature::EVENT_DESC | feature::SAMPLE_TIME | feature::CLOCK_DATA = *bit {
+                ensure!(section.start >= done, DAMAGED);
+                self.copy(done..section.start, out)?;
+                let mut bytes = self.profile.read(section.clone())?;
+                self.amend(*bit, &mut bytes)?;
+                out.write_all(&bytes)?;
+                done = section.end;
+            }
+        }
+        self.copy(done..self.profile.len, out)
+    }
+
+    fn copy(&self, range: Range<u64>, out: &mut impl Write) -> Result<()> {
+        const PIECE: usize = 1 << 20;
+        for start in range.clone().step_by(PIECE) {
+            out.write_all(
+                &self
+                    .profile
+                    .read(start..range.end.min(start + PIECE as u64))?,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn amend(&self, feature: u8, bytes: &mut [u8]) -> Result<()> {
+        let (clockid, now) = self.clock();
+        match feature {
+            feature::EVENT_DESC => {
+                // Each event has its attributes, a number of ids, a name, and the ids.
+                let (events, attr_size, mut at) = (u32_at(bytes, 0)?, u32_at(bytes, 4)?, 8);
+                for _ in 0..events {
+                    let sizes = at + attr_size as usize;
+                    let (ids, name) = (u32_at(bytes, sizes)?, u32_at(bytes, sizes + 4)?);
+                    Attr::set_clockid(&mut bytes[at..sizes], clockid)?;
+                    at = sizes + 8 + name as usize + 8 * ids as usize;
+                }
+            }
+            feature::SAMPLE_TIME => {
+                let (first, last) = self.samples.unwrap_or_default();
+                put(bytes, 0, first.to_le_bytes())?;
+                put(bytes, 8, last.to_le_bytes())?;
+            }
+            _ => {
+                put(bytes, 4, clockid.to_le_bytes())?;
+                put(bytes, 8, self.reference.realtime.to_le_bytes())?;
+                put(bytes, 16, now.to_le_bytes())?;
+            }
+        }
+        Ok(())
+    }
+}

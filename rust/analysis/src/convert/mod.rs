@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Puts a profile on the wall clock.
+//!
+//! The records are read twice. The first pass finds every error and the output's layout, so the
+//! second only has to write.
+
+mod header;
+mod jit;
+mod jitdump;
+mod rounds;
+mod whereabouts;
+
+use crate::perf::appendix::{explain, Appendix, Timeline};
+use crate::perf::records::{kind, Record};
+use crate::perf::{Profile, HOW_TO_RECORD};
+use crate::timeline::{Clock, Time};
+use anyhow::{anyhow, bail, ensure, Result};
+use header::Header;
+pub use jit::Converted;
+use rounds::Rounds;
+use std::{
+    collections::HashMap,
+    ffi::OsStr,
+    io::Write,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+const NO_CPUS: &str = "its records do not say which CPU they come from (perf's --sample-cpu)";
+
+/// The bounds of many times.
+pub struct Bounds {
+    pub count: u64,
+    pub greatest: u64,
+    /// How many have each number of bits.
+    by_bits: [u64; 65],
+}
+
+impl Bounds {
+    fn add(&mut self, time: Time) -> u64 {
+        self.count += 1;
+        self.greatest = self.greatest.max(time.bound);
+        self.by_bits[64 - time.bound.leading_zeros() as usize] += 1;
+        time.ns
+    }
+
+    /// A bound that holds for 99% of them.
+    pub fn usual(&self) -> u64 {
+        let mut left = self.count - self.count / 100;
+        let enough = |&count: &u64| {
+            left = left.saturating_sub(count);
+            left == 0
+        };
+        let bits = self.by_bits.iter().position(enough).unwrap_or(64);
+        self.greatest
+            .min(1u64.checked_shl(bits as u32).unwrap_or(u64::MAX))
+    }
+}
+
+pub struct Options {
+    /// [`Clock::Mono`] or [`Clock::MonoRaw`].
+    pub to: Clock,
+    /// Where the converted jitdumps will be, as an absolute path. `None` leaves them alone.
+    pub jit_directory: Option<PathBuf>,
+}
+
+/// Is told what fraction of a pass is done.
+pub type Progress<'a> = &'a mut dyn FnMut(f64);
+
+/// A conversion that is known to work.
+pub struct Plan<'a> {
+    pub from: Clock,
+    pub bounds: Bounds,
+    pub warnings: Vec<String>,
+    /// Each with the path that the output gives it.
+    pub jitdumps: Vec<(PathBuf, Converted)>,
+    appendix: Appendix<'a>,
+    header: Header<'a>,
+    rounds: Vec<u64>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(profile: &'a Profile, options: &Options, progress: Progress) -> Result<Self> {
+        let (from, to) = (profile.clock()?, options.to);
+        let mut records = profile.records()?;
+        let appendix = match profile.appendix()? {
+            Some(appendix) if from != to => appendix,
+            _ => return Err(why_not(profile, from, to)?),
+        };
+        let mut timeline = appendix.timeline(from, to);
+        let mut bounds = Bounds {
+            count: 0,
+            greatest: 0,
+            by_bits: [0; 65],
+        };
+        let (mut rounds, mut samples, mut data_size) = (Rounds::new(), None, 0);
+        let (mut named, mut mappings) = (jit::Named::new(), Vec::new());
+        while let Some(record) = records.read()? {
+            if record.kind == kind::FINISHED_ROUND {
+                rounds.finish(data_size);
+                progress(fraction(profile, records.position()));
+                continue;
+            }
+            data_size += record.bytes.len() as u64;
+            if let Some(path) = jitdump_of(&record) {
+                *named.entry(path.into()).or_default() |= record.stamp().is_some();
+                let bare = record.with_mapped_file(b"")?.len() - 8;
+                mappings.push((path.to_owned(), (record.bytes.len() - bare) as u64));
+            }
+            if let Some(time) = time_of(&record, &mut timeline)? {
+                let ns = bounds.add(time);
+                rounds.stamp(ns);
+                if record.kind == kind::SAMPLE {
+                    let (first, last) = samples.unwrap_or((ns, ns));
+                    samples = Some((ns.min(first), ns.max(last)));
+                }
+            }
+        }
+
+        drop(timeline);
+        let (mut warnings, mut jitdumps) = (Vec::new(), Vec::new());
+        if let Some(directory) = &options.jit_directory {
+            let (appendix, bounds, warnings) = (&appendix, &mut bounds, &mut warnings);
+            let jit = jit::Jit {
+                profile,
+                appendix,
+                from,
+                to,
+                bounds,
+                warnings,
+            };
+            for dump in jit.convert(named)? {
+                jitdumps.push((
+                    directory.join(dump.path.file_name().unwrap_or_default()),
+                    dump,
+                ));
+            }
+        }
+        let renamed = renamed(&jitdumps);
+        for (path, old_size) in mappings {
+            if let Some(name) = renamed.get(path.as_path()) {
+                data_size = data_size - old_size + (name.len() as u64 + 1).next_multiple_of(8);
+            }
+        }
+        let rounds = rounds.kept();
+        let header = Header {
+            profile,
+            clock: to,
+            reference: appendix.reference,
+            data_size: data_size + (FINISHED_ROUND.len() * rounds.len()) as u64,
+            samples,
+        };
+        Ok(Self {
+            from,
+            bounds,
+            warnings,
+            jitdumps,
+            appendix,
+            header,
+            rounds,
+        })
+    }
+
+    pub fn write(&self, out: &mut impl Write, progress: Progress) -> Result<()> {
+        let (profile, renamed) = (self.header.profile, renamed(&self.jitdumps));
+        let mut timeline = self.appendix.timeline(self.from, self.header.clock);
+        let (mut rounds, mut position) = (self.rounds.iter().peekable(), 0);
+        self.header.write_start(out)?;
+        let mut records = profile.records()?;
+        while let Some(mut record) = records.read()? {
+            if record.kind == kind::FINISHED_ROUND {
+                if rounds.next_if_eq(&&position).is_some() {
+                    out.write_all(&FINISHED_ROUND)?;
+                }
+                progress(fraction(profile, records.position()));
+                continue;
+            }
+            position += record.bytes.len() as u64;
+            if let Some(time) = time_of(&record, &mut timeline)? {
+                record.set_stamp(time.ns)?;
+            }
+            match jitdump_of(&record).and_then(|path| renamed.get(path)) {
+                Some(name) => out.write_all(&record.with_mapped_file(name)?)?,
+                None => out.write_all(record.bytes)?,
+            }
+        }
+        self.header.write_end(out)
+    }
+}
+
+const FINISHED_ROUND: [u8; 8] = [kind::FINISHED_ROUND as u8, 0, 0, 0, 0, 0, 8, 0];
+
+fn fraction(profile: &Profile, position: u64) -> f64 {
+    position as f64 / (profile.data.end - profile.data.start) as f64
+}
+
+fn renamed(jitdumps: &[(PathBuf, Converted)]) -> HashMap<&Path, &[u8]> {
+    let names = jitdumps.iter();
+    names
+        .map(|(new, dump)| (dump.path.as_path(), new.as_os_str().as_bytes()))
+        .collect()
+}
+
+fn jitdump_of<'a>(record: &'a Record) -> Option<&'a Path> {
+    let name = record
+        .mapped_file()
+        .filter(|name| jitdump::is_named_like_one(name))?;
+    Some(Path::new(OsStr::from_bytes(name)))
+}
+
+fn time_of(record: &Record, timeline: &mut Timeline) -> Result<Option<Time>> {
+    let Some(stamp) = record.stamp() else {
+        return Ok(None);
+    };
+    let Some(cpu) = record.cpu() else {
+        bail!("{NO_CPUS}: {HOW_TO_RECORD}");
+    };
+    let time = timeline.convert(cpu, stamp);
+    time.map(Some).map_err(|error| explain(error, cpu))
+}
+
+/// For a profile that is on the wanted clock already, or has no sync records.
+fn why_not(profile: &Profile, from: Clock, to: Clock) -> Result<anyhow::Error> {
+    let (mut records, mut named, mut has_cpus) = (profile.records()?, jit::Named::new(), true);
+    while let Some(record) = records.read()? {
+        has_cpus &= record.stamp().is_none() || record.cpu().is_some();
+        named.extend(jitdump_of(&record).map(|path| (path.into(), false)));
+    }
+    if let Some((path, clock)) = jit::mismatch(&named, from).filter(|_| !from.counts_cycles()) {
+        bail!("it is on {from}, and its jitdump {path:?} is on {clock}: {HOW_TO_RECORD}");
+    }
+    ensure!(from != to, "it is on {to} already");
+    Ok(match has_cpus {
+        true => anyhow!("it is on {from}, but has no sync records: {HOW_TO_RECORD}"),
+        false => {
+            anyhow!("it is on {from}, but has no sync records, and {NO_CPUS}: {HOW_TO_RECORD}")
+        }
+    })
+}

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Little-endian fields that may lie outside their record.
+
+use anyhow::{Context, Result};
+
+fn field<const N: usize>(bytes: &[u8], at: usize) -> Result<[u8; N]> {
+    let field = bytes.get(at..).and_then(<[u8]>::first_chunk);
+    field.copied().context(SHORT)
+}
+
+const SHORT: &str = "the file is damaged: a record is too short for its fields";
+
+pub fn u32_at(bytes: &[u8], at: usize) -> Result<u32> {
+    field(bytes, at).map(u32::from_le_bytes)
+}
+
+pub fn u64_at(bytes: &[u8], at: usize) -> Result<u64> {
+    field(bytes, at).map(u64::from_le_bytes)
+}
+
+pub fn put<const N: usize>(bytes: &mut [u8], at: usize, value: [u8; N]) -> Result<()> {
+    let field = bytes.get_mut(at..).and_then(<[u8]>::first_chunk_mut);
+    *field.context(SHORT)? = value;
+    Ok(())
+}

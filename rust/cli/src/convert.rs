@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmuclock convert`: puts a profile, and its jitdumps, on the wall clock.
+
+use crate::{output::Output, progress::Progress};
+use anyhow::{Context, Result};
+use pmuclock_analysis::{
+    convert::{Options, Plan},
+    perf::Profile,
+    timeline::Clock,
+};
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, Write},
+    os::unix::fs::DirBuilderExt,
+    path::{self, Path, PathBuf},
+    process::ExitCode,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A profile from `pmuclock record --perf`
+    file: PathBuf,
+    /// The perf.data to write, which must not exist
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// The clock to put it on
+    #[arg(long, default_value = "mono", value_parser = ["mono", "mono_raw"])]
+    clock: String,
+    /// Leave the profile's jitdumps as they are
+    #[arg(long)]
+    no_jit: bool,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let to = Clock::named(&args.clock).context("no such clock")?;
+    let cannot_convert = || format!("cannot convert {}", args.file.display());
+    let profile = Profile::open(&args.file).with_context(cannot_convert)?;
+    let output = Output::create_private(&args.output)?;
+    let mut directory = path::absolute(&args.output)?;
+    directory.as_mut_os_string().push(".jit");
+    let jit_directory = (!args.no_jit).then(|| directory.clone());
+
+    let mut progress = Progress::new("converting");
+    let options = Options { to, jit_directory };
+    let plan = Plan::new(&profile, &options, &mut |done| progress.show(done / 2.0));
+    let plan = plan.with_context(cannot_convert)?;
+    let mut out = BufWriter::with_capacity(256 << 10, output.open()?);
+    plan.write(&mut out, &mut |done| progress.show(0.5 + done / 2.0))
+        .and_then(|()| Ok(out.flush()?))
+        .with_context(|| format!("cannot write {}", args.output.display()))?;
+    write_jitdumps(&plan, &directory)?;
+    output.commit()?;
+    drop(progress);
+
+    for warning in &plan.warnings {
+        eprintln!("pmuclock: warning: {warning}");
+    }
+    let (mut stdout, bounds) = (io::stdout(), &plan.bounds);
+    writeln!(
+        stdout,
+        "converted {} stamps from {} to {to}",
+        bounds.count, plan.from
+    )?;
+    for (path, dump) in &plan.jitdumps {
+        writeln!(
+            stdout,
+            "converted a jitdump from {} to {to}: {}",
+            dump.from,
+            path.display()
+        )?;
+    }
+    writeln!(
+        stdout,
+        "error bound: {} ns (for 99% of the stamps, {} ns)",
+        bounds.greatest,
+        bounds.usual()
+    )?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_jitdumps(plan: &Plan, directory: &Path) -> Result<()> {
+    if plan.jitdumps.is_empty() {
+        return Ok(());
+    }
+    fs::DirBuilder::new()
+        .mode(0o700)
+        .create(directory)
+        .with_context(|| {
+            format!(
+                "cannot create {} for the jitdumps: remove it, or name another output",
+                directory.display()
+            )
+        })?;
+    for (path, dump) in &plan.jitdumps {
+        let write = || {
+            let mut out = BufWriter::new(File::create_new(path)?);
+            dump.write(&mut out)?;
+            anyhow::Ok(out.flush()?)
+        };
+        write()
+            .inspect_err(|_| drop(fs::remove_dir_all(directory)))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}
