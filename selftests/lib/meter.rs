@@ -114,7 +114,8 @@ impl Meter {
     ///
     /// Gives `None` if the count was past it too soon.
     fn cross(&self, boundary: u64, reading: bool) -> Result<Option<Crossing>> {
-        let margin = boundary / 128;
+        // A wide margin survives a busy host, and costs nothing if the rest cannot be slept through.
+        let margin = boundary / if self.idle_speed.is_some() { 128 } else { 4 };
         self.pass((boundary - margin).saturating_sub(self.read()?.raw))?;
         let mut last = self.read_closely()?;
         if last.raw >= boundary {

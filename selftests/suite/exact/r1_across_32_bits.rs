@@ -11,7 +11,7 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 fn run() -> Result<()> {
     pmu::stop_watchdog()?;
     if emulator::has_pmu() {
-        emulator::set_all_mhz(3000)?;
+        emulator::set_all_mhz(2000)?;
     }
     meter::expect_exact_across([31, 32])
 }

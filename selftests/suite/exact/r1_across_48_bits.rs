@@ -9,6 +9,6 @@ use testlib::prelude::*;
 pub const TEST: Test = Test::new(run, &[Need::EmulatedAmdPmu]);
 
 fn run() -> Result<()> {
-    pmu::hasten_overflows(700)?;
+    pmu::hasten_overflows(1000)?;
     meter::expect_exact_across([47, 48])
 }
