@@ -57,9 +57,13 @@ pub fn stop_watchdog() -> Result<()> {
 pub fn speed(activity: fn(std::time::Duration)) -> Result<u64> {
     let event = Attr::cycles().pinned().on_cpu(cpu::current()?)?;
     let count = || event.count()?.context("no counter is free");
-    let (start, before) = (Instant::now(), count()?);
-    activity(wait::ms(20));
-    Ok(((count()? - before) as f64 / start.elapsed().as_secs_f64() / 1000.0) as u64)
+    // A delay on either side of the count lowers the figure, so the highest is the truest.
+    (0..3).try_fold(0, |best, _| {
+        let (start, before) = (Instant::now(), count()?);
+        activity(wait::ms(10));
+        let speed = (count()? - before) as f64 / start.elapsed().as_secs_f64() / 1000.0;
+        Ok(best.max(speed as u64))
+    })
 }
 
 /// Whether this CPU's counter runs on while it idles, as QEMU's for arm64 does.
