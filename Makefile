@@ -4,45 +4,59 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 PREFIX ?= /usr/local
 PERF_SHIM ?= 1
 CARGO ?= cargo
+VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 
 # With O=DIR, everything that is built goes there and the checkout stays untouched.
 top := $(if $(O),$(abspath $(O)),$(CURDIR))
 build := $(if $(O),$(top),$(CURDIR)/build)
 export CARGO_TARGET_DIR ?= $(build)/cargo
 
-# Kbuild reads O and PREFIX too, and means something else by them.
-MAKEOVERRIDES := $(filter-out O=% PREFIX=%,$(MAKEOVERRIDES))
+# Kbuild reads O too, and means something else by it.
+MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
 unexport O
-kbuild = $(MAKE) -C '$(abspath $(KDIR))' M='$(CURDIR)' MO='$(build)/module'
 
-.PHONY: all pmuclock.ko tools install clean help
+# Paths reach the recipes through the environment, so that the shell takes them as text.
+MODULE := $(top)/pmuclock.ko
+PROGRAMS := $(CARGO_TARGET_DIR)/release
+export KDIR KSRC DESTDIR PREFIX LIBDIR PERF_SHIM VERSION MODULE PROGRAMS
+
+.PHONY: all pmuclock.ko tools install install-selftests uninstall clean help
 
 all: pmuclock.ko tools
 
 pmuclock.ko:
 	@mkdir -p '$(build)/module'
-	+$(kbuild) modules
-	cp '$(build)/module/pmuclock.ko' '$(top)/pmuclock.ko'
+	@scripts/check-kernel "$$KDIR" '$(build)' >'$(build)/module/toolchain'
+	+@{ read -r tree && read -r rustc && read -r bindgen; } <'$(build)/module/toolchain' && \
+		$(MAKE) -C "$$tree" M='$(CURDIR)' MO='$(build)/module' RUSTC="$$rustc" BINDGEN="$$bindgen" modules
+	cp '$(build)/module/pmuclock.ko' "$$MODULE"
 
 tools:
+	@command -v $(CARGO) >/dev/null || { echo 'pmuclock: cargo is missing: apt install cargo' >&2; exit 1; }
 	$(CARGO) build --release --locked
 
 install:
-	KDIR='$(KDIR)' DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' PERF_SHIM='$(PERF_SHIM)' \
-		scripts/install '$(top)/pmuclock.ko' '$(CARGO_TARGET_DIR)/release'
+	@scripts/install add module command library
+
+install-selftests:
+	@scripts/install add selftests
+
+uninstall:
+	@scripts/install remove module command library selftests
 
 clean:
-	rm -rf '$(build)/module' '$(build)/cargo' '$(top)/pmuclock.ko'
+	rm -rf '$(build)/module' '$(build)/cargo' "$$MODULE"
 
 help:
-	@echo 'make [KDIR=...]        build the module and the tools'
-	@echo 'make pmuclock.ko       the module alone; takes KDIR, ARCH and CROSS_COMPILE'
-	@echo 'make install           install what was built; takes DESTDIR, PREFIX and PERF_SHIM=0'
-	@echo 'make clean             remove what was built'
-	@echo 'make demo              show the clock at work in a VM'
-	@echo 'make test, test-full   run the linters and the tests, in VMs'
-	@echo 'make bench             run the benchmarks, in VMs'
-	@echo 'make lint              run the linters'
-	@echo 'make lab-clean         remove the cache of roots, kernels and QEMU'
+	@echo 'make [KDIR=...]          build the module, the command and the library'
+	@echo 'make pmuclock.ko         the module alone; takes KDIR, ARCH and CROSS_COMPILE'
+	@echo 'make install, uninstall  take DESTDIR, PREFIX and LIBDIR; PERF_SHIM=0 leaves out the perf link'
+	@echo 'make install-selftests   install the selftests and the benchmarks'
+	@echo 'make clean               remove what was built, except regenerated kernel metadata'
+	@echo 'make demo, demo-kvm      show the clocks at work in a VM'
+	@echo 'make test, test-full     run the linters, and the tests in VMs'
+	@echo 'make bench               run the benchmarks in VMs'
+	@echo 'make lint                run the linters'
+	@echo "make lab-clean           empty the lab's cache"
 
 -include scripts/lab.mk

@@ -3,28 +3,31 @@
 #
 # The kernel's own ftrace selftests, with the module and without it.
 
-# ftrace_run DIR unloaded|loaded SOURCE OPTION
+# ftrace_run DIR unloaded|loaded SUITE OPTION
 ftrace_run() {
 	local tests
 	read -ra tests <<<"${PMUCLOCK_FTRACE_TESTS-}"
-	# One CPU and no mitigations: emulating either would only make the run longer.
-	labelled "ftrace-$2" run_vm "$1/$2" "$4" --no-tools --cpus 1 --append mitigations=off --timeout 7200 -- \
-		/src/scripts/lab.d/guest/ftracetest "$2" "$3/tools/testing/selftests/ftrace" "${tests[@]}"
+	# Emulated, arm64 switches the function tracer five times as fast as x86-64. A second CPU or
+	# the mitigations would only make the run longer.
+	labelled "ftrace-$2" run_vm "$1/$2" "$4" --flavour arm64 --no-tools --cpus 1 --append mitigations=off \
+		--timeout 7200 -- /src/scripts/lab.d/guest/ftracetest "$2" "$3" "${tests[@]}"
 }
 
 # ftrace_selftests DIR
 ftrace_selftests() {
-	local dir=$1 source state status
+	local dir=$1 suite=$1/suite source state status
 	local -A job
 	source=$(kernel_source "$SERIES")
 	mkdir -p "$dir"
-	attempt ftrace_run "$dir" loaded "$source" --build-only
+	cp -r "$source/tools/testing/selftests/ftrace" "$suite"
+	aarch64-linux-gnu-gcc -O2 -o "$suite/poll" "$suite/poll.c"
+	attempt ftrace_run "$dir" loaded "$suite" --build-only
 	if ((status)); then
 		echo "fail did not run" >"$dir/results"
 		return
 	fi
 	for state in unloaded loaded; do
-		ftrace_run "$dir" "$state" "$source" --no-build &
+		ftrace_run "$dir" "$state" "$suite" --no-build &
 		job[$state]=$!
 	done
 	for state in unloaded loaded; do

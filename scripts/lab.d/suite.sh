@@ -4,6 +4,8 @@
 # `lab test`, `lab test-full` and `lab bench`: the VMs of the matrix, and the parts around them.
 
 MATRIX=${PMUCLOCK_MATRIX:-selftests/lab-matrix}
+# The parts that are not in the matrix.
+PARTS='lint|cargo|install|ftrace|packages'
 declare -A suite_of arguments_of
 
 # Fill `names`, in the file's order, and `suite_of` and `arguments_of`.
@@ -14,7 +16,7 @@ read_matrix() {
 		[[ -n $suite && $suite != '#'* ]] || continue
 		[[ $suite =~ ^(test|full|bench)$ && $name =~ ^[[:alnum:]][[:alnum:]._-]*$ ]] ||
 			die "$MATRIX: '$suite $name' should be test, full or bench, and then a name"
-		[[ ! -v suite_of[$name] && ! $name =~ ^(lint|cargo|ftrace)$ ]] ||
+		[[ ! -v suite_of[$name] && ! $name =~ ^($PARTS)$ ]] ||
 			die "$MATRIX: the name '$name' is taken: choose another"
 		xargs true <<<"$arguments" || die "$MATRIX: correct the quoting of '$name'"
 		names+=("$name")
@@ -75,8 +77,8 @@ run_suite() {
 	[[ $jobs =~ ^[1-9][0-9]*$ ]] || die "PMUCLOCK_JOBS should be a number of VMs, not '$jobs'"
 	read_matrix
 	if ((${#chosen[@]} == 0)); then
-		[[ $command == bench ]] || chosen+=(lint cargo)
-		[[ $command != test-full ]] || chosen+=(ftrace)
+		[[ $command == bench ]] || chosen+=(lint cargo install)
+		[[ $command != test-full ]] || chosen+=(ftrace packages)
 		for name in "${names[@]}"; do
 			case $command:${suite_of[$name]} in
 			test:test | test-full:test | test-full:full | bench:bench) lines+=("$name") ;;
@@ -85,9 +87,9 @@ run_suite() {
 		((${#lines[@]})) || die "$MATRIX has no line for $command: add one"
 	fi
 	for name in "${chosen[@]}"; do
-		[[ ! $name =~ ^(lint|cargo|ftrace)$ ]] || continue
+		[[ ! $name =~ ^($PARTS)$ ]] || continue
 		[[ " ${names[*]} " == *" $name "* && $name != *' '* ]] ||
-			die "nothing is named '$name': choose from lint cargo ftrace ${names[*]}"
+			die "nothing is named '$name': choose from ${PARTS//|/ } ${names[*]}"
 		[[ " ${lines[*]} " == *" $name "* ]] || lines+=("$name")
 	done
 	[[ $command != bench ]] || jobs=1
@@ -95,8 +97,10 @@ run_suite() {
 	logs=$(new_logs "$command")
 	[[ " ${chosen[*]} " != *' lint '* ]] || lint "$logs/lint"
 	[[ " ${chosen[*]} " != *' cargo '* ]] || cargo_test "$logs/cargo"
+	[[ " ${chosen[*]} " != *' install '* ]] || install_tests "$logs/install"
 	test_lines "$logs" "$jobs" "${lines[@]}"
 	[[ " ${chosen[*]} " != *' ftrace '* ]] || ftrace_selftests "$logs/ftrace"
+	[[ " ${chosen[*]} " != *' packages '* ]] || package_tests "$logs/packages"
 	summarise "$logs"
 }
 

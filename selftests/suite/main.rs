@@ -52,7 +52,7 @@ suite! {
         children_inherit_the_clock,
         bad_clockids_are_refused,
     ],
-    tools: [trace_cmd_records, perf_records_by_name, perf_keeps_symbols],
+    tools: [trace_cmd_records, perf_records_by_name, perf_keeps_symbols, selfcheck_passes],
     exact: [r1_unread_overflows, r1_across_32_bits, r1_across_48_bits],
     counter: [
         usual_counter_is_taken,

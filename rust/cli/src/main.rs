@@ -4,15 +4,17 @@
 
 mod clock;
 mod convert;
+mod manual;
 mod module;
 mod output;
 mod perf;
 mod progress;
 mod record;
+mod selfcheck;
 mod status;
 mod sysroot;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
 /// CPU cycles as a clock for perf and ftrace
@@ -30,6 +32,13 @@ enum Command {
     Convert(convert::Args),
     /// Say what works on this machine, what does not, and what to do about it
     Status(status::Args),
+    /// Test the clocks on this machine for a few seconds, and print a report to paste into a bug
+    Selfcheck,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    #[command(hide = true)]
+    Manual,
 }
 
 impl Command {
@@ -52,6 +61,9 @@ fn main() -> ExitCode {
         Command::Record(args) => record::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Status(args) => status::run(&args),
+        Command::Selfcheck => selfcheck::run(),
+        Command::Completions { shell } => manual::completions(Command::command(), shell),
+        Command::Manual => manual::manual(Command::command()),
     };
     result.unwrap_or_else(|error| {
         eprintln!("pmuclock: {error:#}");

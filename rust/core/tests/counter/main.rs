@@ -263,8 +263,14 @@ fn a_counter_that_wraps_with_no_interrupt_is_refused() {
 #[test]
 fn the_mask_follows_from_the_period_and_the_loaded_value() {
     let bits = |n: u32| u64::MAX >> (64 - n);
-    assert_eq!(counter::mask(bits(47), Some((1 << 47) + 900)), Some(bits(48)));
-    assert_eq!(counter::mask(bits(31), Some(bits(48) - 900)), Some(bits(48)));
+    assert_eq!(
+        counter::mask(bits(47), Some((1 << 47) + 900)),
+        Some(bits(48))
+    );
+    assert_eq!(
+        counter::mask(bits(31), Some(bits(48) - 900)),
+        Some(bits(48))
+    );
     assert_eq!(counter::mask(bits(31), None), Some(bits(32)));
     assert_eq!(counter::mask(bits(63), None), Some(bits(64)));
     // One that has overflowed already shows nothing.

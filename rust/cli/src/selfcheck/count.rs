@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The raw clock against a second counter that perf reads in its own way.
+
+use super::{cpus, Outcome};
+use anyhow::{Context, Result};
+use perf_event_open_sys::{bindings, perf_event_open};
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::fd::FromRawFd,
+    time::{Duration, Instant},
+};
+
+/// Shared among the CPUs. With few of them, each is busy for long enough to overflow 31 bits.
+const DURATION: Duration = Duration::from_secs(2);
+/// Perf pauses the two counters a few cycles apart at every interrupt.
+const TOLERANCE: f64 = 0.001;
+
+fn open_counter(cpu: usize, exclude_guest: bool) -> io::Result<File> {
+    let mut attr = bindings::perf_event_attr {
+        type_: bindings::PERF_TYPE_HARDWARE,
+        size: size_of::<bindings::perf_event_attr>() as u32,
+        config: bindings::PERF_COUNT_HW_CPU_CYCLES.into(),
+        ..Default::default()
+    };
+    attr.set_pinned(1);
+    attr.set_exclude_guest(exclude_guest.into());
+    // SAFETY: The attributes are valid and state their size.
+    match unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, 0) } {
+        // SAFETY: The descriptor is new, and nothing else owns it.
+        descriptor @ 0.. => Ok(unsafe { File::from_raw_fd(descriptor) }),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Perf's count just before and just after the clock's.
+fn bracket(mut counter: &File, clock: &pmuclock::Clock) -> Result<[u64; 3]> {
+    let mut count = || -> Result<u64> {
+        let mut bytes = [0; 8];
+        let read = counter.read_exact(&mut bytes);
+        read.context("perf has no second counter free: stop what pins the others")?;
+        Ok(u64::from_ne_bytes(bytes))
+    };
+    Ok([count()?, clock.read()?, count()?])
+}
+
+/// How far `counted` lies outside what perf's counts allow, as a fraction.
+fn error(first: [u64; 3], last: [u64; 3]) -> f64 {
+    let since = |to: u64, from: u64| to as f64 - from as f64;
+    let (least, counted, most) = (
+        since(last[0], first[2]),
+        since(last[1], first[1]),
+        since(last[2], first[0]),
+    );
+    (least - counted).max(counted - most).max(0.0) / most.max(1.0)
+}
+
+pub fn check(clock: &pmuclock::Clock, cpus: &[usize], exclude_guest: bool) -> Result<Outcome> {
+    let (mut worst, mut rates) = ((0.0, cpus[0]), Vec::new());
+    for &cpu in cpus {
+        cpus::move_to(cpu)?;
+        let counter = match open_counter(cpu, exclude_guest) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return Ok(Outcome::Skip("only root may count a whole CPU".into()));
+            }
+            counter => counter.with_context(|| format!("perf cannot count on CPU {cpu}"))?,
+        };
+        let (began, first) = (Instant::now(), bracket(&counter, clock)?);
+        while began.elapsed() < DURATION / cpus.len() as u32 {}
+        let last = bracket(&counter, clock)?;
+        rates.push(last[1].saturating_sub(first[1]) as f64 / began.elapsed().as_nanos() as f64);
+        if error(first, last) > worst.0 {
+            worst = (error(first, last), cpu);
+        }
+    }
+    rates.sort_by(f64::total_cmp);
+    let detail = format!(
+        "{} CPUs at {:.2} to {:.2} GHz, off by at most {:.4}% (CPU {})",
+        cpus.len(),
+        rates[0],
+        rates[rates.len() - 1],
+        100.0 * worst.0,
+        worst.1
+    );
+    Ok(Outcome::judge(
+        worst.0 <= TOLERANCE && rates[0] > 0.0,
+        detail,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::error;
+
+    #[test]
+    fn only_a_count_outside_the_brackets_is_an_error() {
+        let first = [0, 5000, 10];
+        for (counted, expected) in [
+            (980, 0.0),
+            (1000, 0.0),
+            (970, 0.01),
+            (1010, 0.01),
+            (0, 0.98),
+        ] {
+            assert_eq!(error(first, [990, 5000 + counted, 1000]), expected);
+        }
+    }
+}
