@@ -204,7 +204,7 @@ pub(crate) fn any_counting() -> bool {
             .any(|event| {
                 // SAFETY: By `Cpu`'s invariant, since no grace period ends while preemption is off.
                 let state = unsafe { (&raw const (*event).state).read_volatile() };
-                event != &raw mut PARKED && state != bindings::PERF_EVENT_STATE_ERROR
+                event != &raw mut PARKED && state >= bindings::PERF_EVENT_STATE_INACTIVE
             })
     })
 }
