@@ -57,6 +57,7 @@ pub trait Counter {
     /// Stores a new [`Pace::origin`].
     fn set_origin(&self, origin: u64);
     /// The hardware leapt or wrapped behind perf's back: it must not be read again until it is restarted.
+    /// This may raise the latest value, to cover reads that did not record theirs.
     fn condemn(&self);
 }
 
@@ -85,6 +86,12 @@ impl Pace {
     #[inline]
     pub fn origin(slope: u64, count: u64, ticks: u64) -> u64 {
         count.wrapping_sub(ticks.wrapping_mul(slope))
+    }
+
+    /// The line's height at `ticks`.
+    #[inline]
+    pub fn at(self, ticks: u64) -> u64 {
+        self.origin.wrapping_add(ticks.wrapping_mul(self.slope))
     }
 
     #[inline]
@@ -134,13 +141,14 @@ pub fn read_carefully(counter: &impl Counter) -> u64 {
             if running && latest.wrapping_sub(now) >= SMALL_ADVANCE && !counter.may_interrupt_perf()
             {
                 counter.condemn();
+                return counter.latest();
             }
             return latest;
         }
         let pace = counter.pace();
         if now.wrapping_sub(latest) >= SMALL_ADVANCE && !pace.allows(now, counter.ticks()) {
             counter.condemn();
-            return latest;
+            return counter.latest();
         }
         if counter.commit(latest, now) {
             // Inside perf the sum may lag, and a line drawn through it would be too low.

@@ -14,3 +14,4 @@ pub mod holdover;
 pub mod line;
 pub mod order;
 pub mod page;
+pub mod user;

@@ -20,9 +20,11 @@ mod pmuclock_core {
     pub mod line;
     pub mod order;
     pub mod page;
+    pub mod user;
 }
 
 use attach::{Attachment, Devices};
+use clock::direct::{Direct, Mapping};
 use clock::{counters::Counters, ordering::Ordering};
 use kernel::prelude::*;
 use paravirt::{guest::Guest, host::VmPage};
@@ -31,6 +33,7 @@ use sys::keeper::Keeper;
 use sys::mapped_file::MappedFile;
 use sys::module::Loaded;
 use sys::procfs::{Dir, TextFile, TriggerFile};
+use sys::user_page::PageFile;
 
 module! {
     type: PmuClock,
@@ -52,6 +55,8 @@ struct PmuClock {
     _keeper: Keeper,
     _status: TextFile<Status>,
     _sync: TriggerFile,
+    _page: PageFile,
+    _direct: Direct,
     _vm: MappedFile,
     _guest: Guest,
     _ordering: Ordering,
@@ -65,6 +70,7 @@ impl kernel::Module for PmuClock {
         let guest = Guest::start()?;
         let dir = Dir::new(c"pmuclock")?;
         let vm = MappedFile::new::<VmPage>(dir.clone(), c"vm")?;
+        let page = PageFile::new::<Mapping>(dir.clone(), c"page")?;
         let sync = TriggerFile::new::<clock::sync::Request>(dir.clone(), c"sync")?;
         let status = TextFile::new(dir, c"status", Status::new(Attachment::new()?))?;
         let mut devices = Devices::new()?;
@@ -80,6 +86,7 @@ impl kernel::Module for PmuClock {
                 let _ = Ordering::follow_users();
                 let _ = devices.add_offered();
                 log.changes();
+                Direct::follow_users();
             },
             GFP_KERNEL,
         )?;
@@ -89,6 +96,8 @@ impl kernel::Module for PmuClock {
             _keeper: keeper,
             _status: status,
             _sync: sync,
+            _page: page,
+            _direct: Direct,
             _vm: vm,
             _guest: guest,
             _ordering: ordering,

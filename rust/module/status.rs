@@ -12,6 +12,7 @@ use crate::paravirt::host;
 use crate::sys::cpu::CpuId;
 use crate::sys::procfs::Show;
 use crate::sys::sync_event;
+use crate::sys::user_page::Page;
 use kernel::seq_file::SeqFile;
 use kernel::seq_print;
 
@@ -45,6 +46,11 @@ impl Show for Status {
             "ordering: {}\n",
             if Ordering::is_on() { "on" } else { "off" }
         );
+        seq_print!(
+            file,
+            "user_page: {}\n",
+            if Page::exists() { "on" } else { "off" }
+        );
         for clock in Clock::ALL {
             show_clock(file, clock);
         }
@@ -65,6 +71,7 @@ fn show_clock(file: &SeqFile, clock: Clock) {
         ("trace_buffers", User::TraceBuffer),
         ("perf_events", User::PerfEvent),
         ("open_devices", User::OpenDevice),
+        ("mappings", User::Mapping),
     ] {
         seq_print!(file, "{}.{}: {}\n", name, key, users::count(clock, user));
     }

@@ -32,6 +32,13 @@ copy_module() {
 	cp "$out/pmuclock.ko" "$4"
 }
 
+# build_c_examples ARCH OUT: one with the shared libpmuclock, and one with the static.
+build_c_examples() {
+	local out=$2 cc=("$(gnu_arch "$1")-linux-gnu-gcc" -O2 -Wall -Wextra -Werror -s -I/src/rust/lib/include -L"$2")
+	"${cc[@]}" -o "$out/pmuclock-example-region-c" /src/examples/region.c -lpmuclock -Wl,-rpath,\$ORIGIN
+	"${cc[@]}" -o "$out/pmuclock-example-jit-c" /src/examples/jit.c -static -Wl,--gc-sections -lpmuclock
+}
+
 # copy_tools ARCH REBUILD DESTINATION: the workspace's programs, and the perf link.
 copy_tools() {
 	local arch=$1 rebuild=$2 bin=$3 out=$CARGO_TARGET_DIR/release target=()
@@ -41,7 +48,10 @@ copy_tools() {
 	fi
 	((!rebuild)) || logged "building the programs for $arch" "$BUILD/tools-$arch.log" \
 		cargo build --release --locked --workspace "${target[@]}"
+	((!rebuild)) ||
+		logged "building the C examples for $arch" "$BUILD/examples-$arch.log" build_c_examples "$arch" "$out"
 	[[ -d $out ]] || die "no programs have been built for $arch: drop --no-build, or add --no-tools"
 	find "$out" -maxdepth 1 -type f -executable -name 'pmuclock*' -exec cp -t "$bin" {} +
+	[[ ! -e $out/libpmuclock.so ]] || cp "$out/libpmuclock.so" "$bin/libpmuclock.so.0"
 	[[ ! -e $bin/pmuclock ]] || ln -s pmuclock "$bin/perf"
 }

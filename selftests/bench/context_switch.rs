@@ -48,7 +48,9 @@ pub fn run() -> Result<()> {
     let clock = Clock::open(CYCLES)?;
     status::expect("ordering", "on")?;
     table.row(IN_USE, pass()?);
-    drop(clock);
+    let reader = pmuclock::Clock::open(CYCLES)?;
+    table.row("with the library's page mapped", pass()?);
+    drop((clock, reader));
     module::unload()?;
     table.row("unloaded again (the noise)", pass()?);
     target("under 1% more when unused", table.percent(UNUSED) < 1.0)?;

@@ -3,6 +3,7 @@
 //! The benchmarks. To add one, write a module with a `run` function and list it here.
 
 mod context_switch;
+mod library_read;
 mod measure;
 mod perf_sample;
 mod trace_event;
@@ -20,6 +21,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("trace_event", &[Need::Pmu], trace_event::run),
     ("perf_sample", &[Need::Pmu], perf_sample::run),
     ("context_switch", &[Need::Pmu], context_switch::run),
+    ("library_read", &[Need::Pmu], library_read::run),
 ];
 
 const TIMEOUT: Duration = Duration::from_secs(300);

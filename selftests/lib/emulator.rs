@@ -47,6 +47,15 @@ pub fn restore_mhz(cpu: usize, mhz: u64) -> Result<()> {
     Msrs::open(cpu)?.write(RATE_MSR, mhz)
 }
 
+/// The register of the counter that perf calls `index`.
+pub fn counter_msr(index: u64) -> u64 {
+    match index {
+        _ if crate::pmu::is_amd() => 0xc001_0201 + 2 * index,
+        32.. => 0x309 + index - 32,
+        _ => 0xc1 + index,
+    }
+}
+
 /// An emulated CPU's model-specific registers.
 pub struct Msrs(File);
 

@@ -8,6 +8,7 @@ pub mod emulator;
 pub mod fault;
 pub mod file;
 pub mod kmsg;
+pub mod library;
 pub mod meter;
 pub mod module;
 pub mod need;

@@ -41,6 +41,12 @@ impl Child {
         })
     }
 
+    /// Whether it is blocked and off its CPU.
+    pub fn is_asleep(&self) -> bool {
+        let call = crate::file::read(format!("/proc/{}/syscall", self.0));
+        call.is_ok_and(|call| call != "running")
+    }
+
     /// Gives up the duty to reap the child.
     pub fn into_pid(self) -> Pid {
         ManuallyDrop::new(self).0

@@ -17,17 +17,40 @@ extern "C" {
 /* An open clock, which any thread, signal handler or forked child may read. */
 struct pmuclock;
 
+struct pmuclock_reading {
+	uint64_t value;	/* cycles, or nanoseconds for kvm_host */
+	uint32_t cpu;	/* where it was read; the thread may have left since */
+};
+
+/* How a clock is read. Both ways give the same values. */
+#define PMUCLOCK_DIRECT		0
+#define PMUCLOCK_SYSTEM_CALL	1
+
 /*
  * Opens "pmu_cycles", "pmu_cycles_raw" or "kvm_host". On failure, *clock is
  * NULL. The clock owns a file descriptor, which is closed on exec.
+ *
+ * With flags of 0, reads are direct where the kernel permits. With
+ * PMUCLOCK_SYSTEM_CALL, the clock maps nothing and opens no perf event.
  */
 int pmuclock_open(const char *name, unsigned int flags, struct pmuclock **clock);
 
 /* Nothing may be reading the clock. NULL is ignored. */
 void pmuclock_close(struct pmuclock *clock);
 
-/* Async-signal-safe, and leaves errno alone. */
+/*
+ * Both are async-signal-safe, and leave errno alone. Values of pmu_cycles_raw
+ * compare only on the same CPU.
+ */
 int pmuclock_read(const struct pmuclock *clock, uint64_t *value);
+int pmuclock_read_with_cpu(const struct pmuclock *clock, struct pmuclock_reading *reading);
+
+/*
+ * Returns how this thread reads the clock at present, after asking again for
+ * any access that it lacks. Unless why is NULL, *why is a static string with
+ * the cause and the remedy.
+ */
+int pmuclock_mode(const struct pmuclock *clock, const char **why);
 
 /* The bit for the flags in the header of a jitdump that is stamped with this clock. */
 uint64_t pmuclock_jitdump_flag(const struct pmuclock *clock);

@@ -2,9 +2,12 @@
 
 //! The functions of `pmuclock.h`, which documents them and what they ask of their callers.
 
-use crate::{Clock, Error};
+use crate::{Clock, Error, Mode, Reading};
 use std::ffi::{c_char, c_int, c_uint, CStr};
 use std::mem::MaybeUninit;
+
+const PMUCLOCK_DIRECT: c_int = 0;
+const PMUCLOCK_SYSTEM_CALL: c_int = 1;
 
 #[inline(always)]
 fn status<T>(result: Result<T, Error>, deliver: impl FnOnce(T)) -> c_int {
@@ -20,12 +23,15 @@ unsafe extern "C" fn pmuclock_open(
     let Some(clock) = clock.map(|clock| clock.write(None)) else {
         return -libc::EINVAL;
     };
-    if name.is_null() || flags != 0 {
-        return -libc::EINVAL;
-    }
+    let open = match flags as c_int {
+        _ if name.is_null() => return -libc::EINVAL,
+        0 => Clock::open,
+        PMUCLOCK_SYSTEM_CALL => Clock::open_system_call,
+        _ => return -libc::EINVAL,
+    };
     // SAFETY: The caller passes a string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-    status(Clock::open(&name), |opened| *clock = Some(Box::new(opened)))
+    status(open(&name), |opened| *clock = Some(Box::new(opened)))
 }
 
 #[no_mangle]
@@ -34,6 +40,25 @@ extern "C" fn pmuclock_close(_: Option<Box<Clock>>) {}
 #[no_mangle]
 extern "C" fn pmuclock_read(clock: &Clock, value: &mut MaybeUninit<u64>) -> c_int {
     status(clock.read(), |read| *value = MaybeUninit::new(read))
+}
+
+#[no_mangle]
+extern "C" fn pmuclock_read_with_cpu(clock: &Clock, reading: &mut MaybeUninit<Reading>) -> c_int {
+    status(clock.read_with_cpu(), |read| {
+        *reading = MaybeUninit::new(read)
+    })
+}
+
+#[no_mangle]
+extern "C" fn pmuclock_mode(clock: &Clock, why: Option<&mut MaybeUninit<*const c_char>>) -> c_int {
+    let (mode, message) = match clock.mode() {
+        Mode::Direct => (PMUCLOCK_DIRECT, c"the kernel permits it"),
+        Mode::SystemCall(reason) => (PMUCLOCK_SYSTEM_CALL, reason.message()),
+    };
+    if let Some(why) = why {
+        why.write(message.as_ptr());
+    }
+    mode
 }
 
 #[no_mangle]

@@ -3,9 +3,11 @@
 //! Reading a clock by system call, through its device.
 
 use crate::error::{checked, Error};
+use crate::Reading;
+use pmuclock_core::user;
 use std::{
     fs::File,
-    os::fd::{AsRawFd, OwnedFd},
+    os::fd::{AsRawFd, OwnedFd, RawFd},
 };
 
 /// The discriminant is the minor number of the clock's device.
@@ -53,6 +55,26 @@ impl Device {
         // SAFETY: `time` is there to be written.
         checked(|| unsafe { libc::clock_gettime(id, &mut time) }).map_err(lost_descriptor)?;
         Ok(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+
+    /// The value with its CPU, and the [`user::Obstacle`] to reading it directly, if any.
+    pub(crate) fn ask(&self) -> Result<(Reading, u32), Error> {
+        let mut reply = user::Reading::default();
+        // SAFETY: The request writes one `Reading`.
+        checked(|| unsafe { libc::ioctl(self.0.as_raw_fd(), user::IOCTL_READ as _, &mut reply) })
+            .map_err(lost_descriptor)?;
+        let user::Reading {
+            value,
+            cpu,
+            obstacle,
+        } = reply;
+        Ok((Reading { value, cpu }, obstacle))
+    }
+}
+
+impl AsRawFd for Device {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
     }
 }
 

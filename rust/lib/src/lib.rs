@@ -2,17 +2,36 @@
 
 //! Reads the clocks of the pmuclock kernel module: `pmu_cycles`, `pmu_cycles_raw` and `kvm_host`.
 //!
-//! A value is the one that ftrace or perf would stamp an event with, there and then.
+//! A value is the one that ftrace or perf would stamp an event with, there and then. A read is
+//! *direct*, with no system call, where the kernel permits. [`Clock::mode`] says whether it is.
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
+mod arch;
 mod capi;
 mod device;
+mod direct;
 mod error;
+mod mapping;
+mod mode;
+mod permit;
+mod rseq;
 
 pub use error::Error;
+pub use mode::{Mode, Reason};
 
 use device::{Device, Kind};
+use direct::Direct;
+
+/// A clock's value, and the CPU that it was read on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Reading {
+    /// Cycles, or nanoseconds for `kvm_host`.
+    pub value: u64,
+    /// As `sched_getcpu` numbers them. The thread may have left it since.
+    pub cpu: u32,
+}
 
 /// An open clock, which any thread, signal handler or forked child may read.
 ///
@@ -21,20 +40,62 @@ use device::{Device, Kind};
 pub struct Clock {
     kind: Kind,
     device: Device,
+    direct: Result<Direct, Reason>,
 }
 
 impl Clock {
     /// Opens `pmu_cycles`, `pmu_cycles_raw` or `kvm_host`.
     pub fn open(name: &str) -> Result<Self, Error> {
+        let mut clock = Self::open_system_call(name)?;
+        clock.direct = Direct::new(clock.kind, &clock.device);
+        // This thread's first read need not be the one that asks for access.
+        clock.mode();
+        Ok(clock)
+    }
+
+    /// Opens a clock whose every read is a system call. It maps nothing and opens no perf event.
+    pub fn open_system_call(name: &str) -> Result<Self, Error> {
         let kind = Kind::named(name).ok_or(Error(libc::EINVAL))?;
-        let device = Device::open(kind)?;
-        Ok(Self { kind, device })
+        Ok(Self {
+            kind,
+            device: Device::open(kind)?,
+            direct: Err(Reason::Requested),
+        })
     }
 
     /// The clock's value. It neither locks nor allocates, and leaves `errno` alone.
     #[inline]
     pub fn read(&self) -> Result<u64, Error> {
-        self.device.read()
+        match &self.direct {
+            Ok(_) => self.read_with_cpu().map(|reading| reading.value),
+            Err(_) => self.device.read(),
+        }
+    }
+
+    /// As [`Self::read`], with the CPU: values of `pmu_cycles_raw` compare only on the same one.
+    #[inline]
+    pub fn read_with_cpu(&self) -> Result<Reading, Error> {
+        match self.direct.as_ref().ok().and_then(Direct::read) {
+            Some(reading) => Ok(reading),
+            None => self.read_slowly(),
+        }
+    }
+
+    #[cold]
+    fn read_slowly(&self) -> Result<Reading, Error> {
+        match &self.direct {
+            Ok(direct) => direct.read_slowly(&self.device),
+            Err(_) => self.device.ask().map(|(reading, _)| reading),
+        }
+    }
+
+    /// How this thread reads the clock at present, after asking again for any access that it lacks.
+    pub fn mode(&self) -> Mode {
+        let direct = self.direct.as_ref().map_err(|&reason| reason);
+        match direct.and_then(|direct| direct.check(&self.device)) {
+            Ok(()) => Mode::Direct,
+            Err(reason) => Mode::SystemCall(reason),
+        }
     }
 
     /// The bit for the `flags` in the header of a jitdump that is stamped with this clock.

@@ -4,7 +4,8 @@
 
 use crate::clock::ordering::Ordering;
 use crate::clock::users::{self, User};
-use crate::clock::Clock;
+use crate::clock::{direct, Clock};
+use crate::pmuclock_core::user::Reading;
 use crate::sys::cpu::Pinned;
 use crate::sys::posix_clock::{Class, Device, PosixClock};
 use kernel::prelude::*;
@@ -55,5 +56,9 @@ impl PosixClock for Devices {
 
     fn read(minor: usize) -> Result<u64> {
         Clock::from_index(minor).ok_or(ENODEV)?.read()
+    }
+
+    fn read_with_cpu(minor: usize) -> Result<Reading> {
+        direct::read(Clock::from_index(minor).ok_or(ENODEV)?)
     }
 }

@@ -164,7 +164,7 @@ impl Counter {
     }
 }
 
-fn eopnotsupp() -> Error {
+pub(super) fn eopnotsupp() -> Error {
     Error::from_errno(-(kernel::uapi::EOPNOTSUPP as i32))
 }
 

@@ -4,6 +4,7 @@
 
 pub(crate) mod counters;
 mod cycles;
+pub(crate) mod direct;
 pub(crate) mod health;
 pub(crate) mod kvm_host;
 pub(crate) mod ordering;

@@ -5,6 +5,7 @@
 //! They are attached only while the clock has a user, so an idle module costs the scheduler nothing.
 
 use super::cycles::{Ordered, Raw};
+use super::direct::Direct;
 use super::sync::{self, Reason};
 use super::{users, Clock};
 use crate::pmuclock_core::order::{self, Cpu as _, Rising};
@@ -43,6 +44,7 @@ impl Ordering {
             (true, false) => {
                 hooks.attach::<Self>()?;
                 order::level(CpuId::all().map(|cpu| CPUS.on(cpu)));
+                Direct::refresh_all();
             }
             (false, true) => hooks.detach(),
             _ => {}

@@ -13,9 +13,11 @@ pub(crate) enum User {
     TraceBuffer,
     PerfEvent,
     OpenDevice,
+    /// An open of the user page that may be mapped.
+    Mapping,
 }
 
-const KINDS: usize = User::OpenDevice as usize + 1;
+const KINDS: usize = User::Mapping as usize + 1;
 
 /// Each clock's users by kind.
 static USERS: [[AtomicU32; KINDS]; Clock::COUNT] =

@@ -109,6 +109,18 @@ impl Pinned {
         unsafe { bindings::pmuclock_preempt_enable() };
         result
     }
+
+    /// Runs `f` with interrupts off too. The tracer may see that, so it is not for clock reads.
+    pub(crate) fn with_irqs_off<R>(f: impl FnOnce(&Self) -> R) -> R {
+        Self::with(|here| {
+            // SAFETY: The call is balanced below.
+            let flags = unsafe { bindings::pmuclock_local_irq_save() };
+            let result = f(here);
+            // SAFETY: It balances the call above.
+            unsafe { bindings::pmuclock_local_irq_restore(flags) };
+            result
+        })
+    }
 }
 
 /// What the hardware calls this CPU, which is also what its hypervisor calls it.

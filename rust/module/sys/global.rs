@@ -13,6 +13,7 @@ use core::ops::{Deref, DerefMut};
 pub(crate) enum Lock {
     Keeper,
     Ordering,
+    Direct,
     Guest,
     Host,
     Kvm,
@@ -27,6 +28,7 @@ impl Lock {
         match self {
             Self::Keeper => &raw mut bindings::pmuclock_keeper_lock,
             Self::Ordering => &raw mut bindings::pmuclock_ordering_lock,
+            Self::Direct => &raw mut bindings::pmuclock_direct_lock,
             Self::Guest => &raw mut bindings::pmuclock_guest_lock,
             Self::Host => &raw mut bindings::pmuclock_host_lock,
             Self::Kvm => &raw mut bindings::pmuclock_kvm_lock,

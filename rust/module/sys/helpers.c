@@ -5,6 +5,7 @@
 
 DEFINE_MUTEX(pmuclock_counters_lock);
 DEFINE_MUTEX(pmuclock_ordering_lock);
+DEFINE_MUTEX(pmuclock_direct_lock);
 DEFINE_MUTEX(pmuclock_keeper_lock);
 DEFINE_MUTEX(pmuclock_guest_lock);
 DEFINE_MUTEX(pmuclock_host_lock);
@@ -56,6 +57,51 @@ void pmuclock_preempt_disable(void)
 void pmuclock_preempt_enable(void)
 {
 	preempt_enable_notrace();
+}
+
+unsigned long pmuclock_local_irq_save(void)
+{
+	unsigned long flags;
+
+	local_irq_save(flags);
+	return flags;
+}
+
+void pmuclock_local_irq_restore(unsigned long flags)
+{
+	local_irq_restore(flags);
+}
+
+void pmuclock_rseq_sched_switch_event(void)
+{
+	rseq_sched_switch_event(current);
+}
+
+#ifdef CONFIG_DYNAMIC_FTRACE_WITH_ARGS
+unsigned long pmuclock_ftrace_regs_first_argument(struct ftrace_regs *regs)
+{
+	return ftrace_regs_get_argument(regs, 0);
+}
+#endif
+
+bool pmuclock_current_has_user_event(void)
+{
+#ifdef CONFIG_X86_64
+	return current->mm && atomic_read(&current->mm->context.perf_rdpmc_allowed);
+#else
+	struct perf_event_context *ctx = rcu_dereference_sched(current->perf_event_ctxp);
+
+	return ctx && READ_ONCE(ctx->nr_user);
+#endif
+}
+
+bool pmuclock_uses_pseudo_nmi(void)
+{
+#ifdef CONFIG_ARM64
+	return system_uses_irq_prio_masking();
+#else
+	return false;
+#endif
 }
 
 bool pmuclock_in_nmi(void)

@@ -9,6 +9,7 @@
 #include <linux/cc_platform.h>
 #include <linux/cpu.h>
 #include <linux/file.h>
+#include <linux/ftrace.h>
 #include <linux/io.h>
 #include <linux/irq_work.h>
 #include <linux/kprobes.h>
@@ -22,6 +23,7 @@
 #include <linux/pvclock_gtod.h>
 #include <linux/random.h>
 #include <linux/ring_buffer.h>
+#include <linux/rseq.h>
 #include <linux/seq_file.h>
 #include <linux/suspend.h>
 #include <linux/task_work.h>
@@ -45,6 +47,7 @@ enum {
 
 extern struct mutex pmuclock_counters_lock;
 extern struct mutex pmuclock_ordering_lock;
+extern struct mutex pmuclock_direct_lock;
 extern struct mutex pmuclock_keeper_lock;
 extern struct mutex pmuclock_guest_lock;
 extern struct mutex pmuclock_host_lock;
@@ -71,6 +74,12 @@ struct module *pmuclock_this_module(void);
 struct task_struct *pmuclock_current(void);
 void pmuclock_preempt_disable(void);
 void pmuclock_preempt_enable(void);
+unsigned long pmuclock_local_irq_save(void);
+void pmuclock_local_irq_restore(unsigned long flags);
+void pmuclock_rseq_sched_switch_event(void);
+unsigned long pmuclock_ftrace_regs_first_argument(struct ftrace_regs *regs);
+bool pmuclock_current_has_user_event(void);
+bool pmuclock_uses_pseudo_nmi(void);
 bool pmuclock_in_nmi(void);
 bool pmuclock_irqs_disabled(void);
 bool pmuclock_cpu_possible(unsigned int cpu);

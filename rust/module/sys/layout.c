@@ -31,6 +31,8 @@ static void __used layout(void)
 	FIELD(task_struct, thread_info);
 	FIELD(task_struct, thread_info.cpu);
 
+	SIZE(ftrace_ops);
+	FIELD(ftrace_ops, flags);
 	SIZE(kprobe);
 	SIZE(kretprobe);
 	SIZE(kretprobe_instance);

@@ -9,6 +9,7 @@
 
 mod arch;
 mod bindings;
+mod function_hook;
 mod kprobe;
 mod tracepoint;
 
@@ -38,3 +39,5 @@ pub(crate) mod sync_event;
 pub(crate) mod task;
 pub(crate) mod time;
 pub(crate) mod timekeeper;
+pub(crate) mod user_hooks;
+pub(crate) mod user_page;

@@ -3,12 +3,13 @@
 //! Each CPU's cycle counter: a pinned perf event, read behind perf's back.
 
 use super::cpu::{per_cpu, CpuId, Pinned};
-use super::{arch, bindings};
+use super::{arch, bindings, user_page};
 use crate::pmuclock_core::counter::{self, Counter, Pace};
 use crate::pmuclock_core::order::{self, Rising};
+use crate::pmuclock_core::user::Slot;
 use core::mem;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use kernel::error::from_err_ptr;
 use kernel::prelude::*;
 
@@ -41,6 +42,8 @@ pub(crate) struct Cpu {
     origin: AtomicU64,
     /// The jiffy in which this CPU last published its stamp.
     pub(crate) published: AtomicUsize,
+    /// Whether programs read zero from the counter.
+    hidden: AtomicBool,
     floor: Apart,
 }
 
@@ -53,6 +56,7 @@ per_cpu! {
         slope: AtomicU64::new(0),
         origin: AtomicU64::new(0),
         published: AtomicUsize::new(0),
+        hidden: AtomicBool::new(false),
         floor: Apart(Rising::new()),
     };
 }
@@ -98,6 +102,21 @@ impl<'a> Local<'a> {
     #[inline(always)]
     pub(crate) fn cpu(&self) -> &'a Cpu {
         self.cpu
+    }
+
+    /// Whether the `perf_event` at this address is the one that reads use.
+    #[inline(always)]
+    pub(super) fn is_event(&self, address: usize) -> bool {
+        self.event.addr() == address
+    }
+
+    pub(crate) fn is_counting(&self) -> bool {
+        self.index().is_some()
+    }
+
+    /// Whether the hardware hides the counter from programs, even those that may read others.
+    pub(crate) fn is_hidden(&self) -> bool {
+        self.cpu.hidden.load(Relaxed)
     }
 }
 
@@ -193,6 +212,13 @@ impl Counter for Local<'_> {
     #[inline(always)]
     fn condemn(&self) {
         self.cpu.event.store(&raw mut PARKED, Relaxed);
+        // SAFETY: By the invariant.
+        let here = unsafe { Pinned::new() };
+        // What programs have read is lost with the counter, so go to the most that it can have been.
+        if let Some(reach) = user_page::slot(&here).and_then(Slot::withdraw) {
+            let most = reach.min(self.pace().at(self.ticks()));
+            self.cpu.latest.fetch_max(most, Relaxed);
+        }
     }
 }
 
@@ -282,6 +308,15 @@ impl Event {
             return Err(Stopped::Unreadable);
         }
         let cpu = CPUS.here(here);
+        // SAFETY: By the invariant. It is a hardware event.
+        let config = unsafe {
+            (*self.raw.as_ptr())
+                .hw
+                .__bindgen_anon_1
+                .__bindgen_anon_1
+                .config
+        };
+        cpu.hidden.store(arch::hides_from_user(config), Relaxed);
         // INVARIANT: The event is active here, and the counters are readable.
         let local = Local {
             cpu,

@@ -10,21 +10,13 @@ pub const TEST: Test = Test::new(run, &[Need::EmulatedPmu]);
 
 const LEAP: u64 = 1 << 45;
 
-fn counter_msr(index: u64) -> u64 {
-    match index {
-        _ if pmu::is_amd() => 0xc001_0201 + 2 * index,
-        32.. => 0x309 + index - 32,
-        _ => 0xc1 + index,
-    }
-}
-
 fn run() -> Result<()> {
     pmu::stop_watchdog()?;
     module::load()?;
     let cpu = cpu::last();
     let (mut watch, cycles, msrs) = (Watch::new(cpu)?, Clock::open(CYCLES)?, Msrs::open(cpu)?);
     for leaps in ["1", "2"] {
-        let msr = counter_msr(status::number(&format!("counter.cpu{cpu}.index"))?);
+        let msr = emulator::counter_msr(status::number(&format!("counter.cpu{cpu}.index"))?);
         watch.expect_counting()?;
         msrs.write(msr, msrs.read(msr)? ^ LEAP)?;
         watch.read()?;

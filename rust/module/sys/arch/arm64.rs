@@ -4,6 +4,7 @@
 
 use crate::sys::bindings;
 use core::arch::asm;
+use core::ffi::CStr;
 use core::ptr;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -182,4 +183,28 @@ pub(crate) fn hardware_id() -> u64 {
     // SAFETY: Every CPU has this register.
     let mpidr = unsafe { mrs!("mpidr_el1") };
     mpidr & AFFINITY
+}
+
+/// Only these can clear PMUSERENR_EL0 under a program. Both have interrupts off.
+pub(crate) const USER_ACCESS_WRITERS: [&CStr; 2] =
+    [c"armv8pmu_start", c"armv8pmu_disable_user_access_ipi"];
+
+/// Whether the running task may read counters.
+///
+/// # Safety
+///
+/// [`counters_readable`] must hold.
+pub(crate) unsafe fn user_may_read_counters() -> bool {
+    const ER: u64 = 1 << 3;
+    // SAFETY: By the caller's promise.
+    let access = unsafe { mrs!("pmuserenr_el0") };
+    access & ER != 0
+}
+
+/// Whether programs read zero from an event's counter. From PMUv3.9 on, they see only their own.
+pub(crate) fn hides_from_user(_config: u64) -> bool {
+    const PMUV3P9: u64 = 9;
+    // SAFETY: Every CPU has this register.
+    let features = unsafe { mrs!("id_aa64dfr0_el1") };
+    (features >> 8) & 0xf >= PMUV3P9
 }

@@ -4,6 +4,7 @@
 
 use crate::sys::bindings;
 use core::arch::asm;
+use core::ffi::CStr;
 use core::sync::atomic::AtomicU64;
 
 /// The counters' width, if it is always the same.
@@ -143,4 +144,27 @@ pub(crate) fn ordered_ticks() -> u64 {
 pub(crate) fn hardware_id() -> u64 {
     // SAFETY: It has no preconditions.
     unsafe { bindings::pmuclock_cpu_physical_id() }.into()
+}
+
+/// Apart from a context switch and `exec`, only these can clear CR4.PCE under a program. The second
+/// does when it runs halfway through a write to `rdpmc` in sysfs. Both have interrupts off.
+pub(crate) const USER_ACCESS_WRITERS: [&CStr; 2] = [c"cr4_update_pce", c"unuse_temporary_mm"];
+
+/// Whether the running task may execute RDPMC.
+///
+/// # Safety
+///
+/// None here.
+pub(crate) unsafe fn user_may_read_counters() -> bool {
+    const PCE: u64 = 1 << 8;
+    let cr4: u64;
+    // SAFETY: The kernel may read this register.
+    unsafe { asm!("mov {}, cr4", out(reg) cr4, options(nostack)) };
+    cr4 & PCE != 0
+}
+
+/// Whether programs read zero from the counter of an event with this `hw.config`.
+pub(crate) fn hides_from_user(config: u64) -> bool {
+    const RDPMC_USER_DISABLE: u64 = 1 << 37;
+    config & RDPMC_USER_DISABLE != 0
 }

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! arm64.
+
+use crate::error::{checked, Error};
+use crate::{direct::Slots, permit, rseq, Reading, Reason};
+use pmuclock_core::{
+    counter::SMALL_ADVANCE,
+    user::{Slot, SLOT_BYTES},
+};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::{arch::asm, mem::offset_of};
+
+pub(crate) fn thread_pointer() -> *const u8 {
+    let pointer;
+    // SAFETY: Any program may read this register.
+    unsafe { asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, nomem)) };
+    pointer
+}
+
+/// `__rseq_offset` and `__rseq_size`, or null with a C library that lacks them.
+pub(crate) fn glibc_rseq() -> (*const isize, *const u32) {
+    let (offset, size);
+    // SAFETY: It only loads two addresses.
+    unsafe {
+        asm!(".weak __rseq_offset, __rseq_size",
+             "adrp {0}, :got:__rseq_offset",
+             "ldr {0}, [{0}, :got_lo12:__rseq_offset]",
+             "adrp {1}, :got:__rseq_size",
+             "ldr {1}, [{1}, :got_lo12:__rseq_size]",
+             out(reg) offset, out(reg) size, options(nostack, readonly))
+    };
+    (offset, size)
+}
+
+#[inline(always)]
+pub(crate) fn read_cycles(slots: &Slots) -> Option<Reading> {
+    const CYCLE_COUNTER: u32 = 31;
+    /// The bits of PMUSERENR_EL0 that allow reading the cycle counter, and the others.
+    const CR: u32 = 2;
+    const ER: u32 = 3;
+
+    let (value, cpu): (u64, i32);
+    // SAFETY: By the invariants of `Slots` and `Area`, and the CPU's number is checked. A slot names
+    // only a counter that its CPU has, and then PMUSERENR_EL0 may be read, and says if that may.
+    unsafe {
+        asm!(
+            rseq::descriptor!(),
+            "adrp {a}, 9b",
+            "add {a}, {a}, :lo12:9b",
+            "str {a}, [{area}, {DESCRIPTOR}]",
+            "2: ldr {cpu:w}, [{area}, {CPU_ID}]",
+            "cmp {cpu:w}, {count:w}",
+            "b.hs 4f",
+            "add {slot}, {slot}, {cpu:x}, lsl {SLOT_BITS}",
+            "ldr {sequence}, [{slot}, {SEQUENCE}]",
+            "ldr {a:w}, [{slot}, {COUNTER}]",
+            // Or it could run ahead of the code being timed, and of the read before it.
+            "isb",
+            "cmp {a:w}, {CYCLE_COUNTER} + 1",
+            "b.eq 6f",
+
+            "sub {a:w}, {a:w}, 1",
+            "cmp {a:w}, {CYCLE_COUNTER}",
+            "b.hs 4f",
+            "mrs {b}, pmuserenr_el0",
+            "tbz {b}, {ER}, 4f",
+            "adr {b}, 8f",
+            "add {b}, {b}, {a}, lsl 4",
+            "br {b}",
+            "8:",
+            ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30",
+            "bti j",
+            r"mrs {value}, pmevcntr\n\()_el0",
+            "b 7f",
+            "nop",
+            ".endr",
+
+            "6: mrs {b}, pmuserenr_el0",
+            "tbz {b}, {CR}, 4f",
+            "mrs {value}, pmccntr_el0",
+
+            "7: ldp {a}, {b}, [{slot}, {HARDWARE_AND_MASK}]",
+            "sub {value}, {value}, {a}",
+            "and {value}, {value}, {b}",
+            "lsr {a}, {value}, {ADVANCE_BITS}",
+            "cbnz {a}, 4f",
+            "ldr {a}, [{slot}, {base}]",
+            "add {value}, {value}, {a}",
+            "ldr {a}, [{slot}, {SEQUENCE}]",
+            "cmp {a}, {sequence}",
+            "3: b.eq 5f",
+            "b 4f",
+            // glibc's signature, which is a breakpoint.
+            ".inst 0xd428bc00",
+            "4: mov {cpu:w}, -1",
+            "5: str xzr, [{area}, {DESCRIPTOR}]",
+            area = in(reg) thread_pointer().wrapping_offset(slots.area.offset()),
+            count = in(reg) slots.count,
+            base = in(reg) slots.base,
+            slot = inout(reg) slots.first() => _,
+            sequence = out(reg) _,
+            a = out(reg) _,
+            b = out(reg) _,
+            cpu = out(reg) cpu,
+            value = out(reg) value,
+            CPU_ID = const rseq::CPU_ID,
+            DESCRIPTOR = const rseq::DESCRIPTOR,
+            SLOT_BITS = const SLOT_BYTES.ilog2(),
+            ADVANCE_BITS = const SMALL_ADVANCE.ilog2(),
+            CYCLE_COUNTER = const CYCLE_COUNTER,
+            CR = const CR,
+            ER = const ER,
+            SEQUENCE = const offset_of!(Slot, sequence),
+            COUNTER = const offset_of!(Slot, counter),
+            HARDWARE_AND_MASK = const offset_of!(Slot, hardware),
+            options(nostack),
+        )
+    };
+    let cpu = u32::try_from(cpu).ok()?;
+    Some(Reading { value, cpu })
+}
+
+const _: () = assert!(offset_of!(Slot, mask) == offset_of!(Slot, hardware) + 8);
+
+/// A perf event of one thread. While it is open, that thread may read counters.
+pub(crate) struct Permit {
+    event: OwnedFd,
+    thread: libc::pid_t,
+}
+
+impl Permit {
+    pub(crate) fn new() -> Result<Self, Reason> {
+        const RDPMC: u64 = 1 << 1;
+        const PERF_EVENT_IOC_DISABLE: u32 = 0x2401;
+        if is_forbidden() {
+            return Err(Reason::Forbidden);
+        }
+        // Perf grants the access as it restarts the PMU, which a disabled event may not make it do.
+        let event = permit::open_event(0, RDPMC)?;
+        // SAFETY: The request takes no pointer.
+        checked(|| unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_DISABLE as _, 0) })
+            .map_err(|_| Reason::PerfRefused)?;
+        // SAFETY: It has no preconditions.
+        let thread = unsafe { libc::syscall(libc::SYS_gettid) } as libc::pid_t;
+        Ok(Self { event, thread })
+    }
+
+    /// Never zero.
+    pub(crate) fn into_word(self) -> u64 {
+        ((self.thread as u64) << 32) | self.event.into_raw_fd() as u64
+    }
+
+    /// # Safety
+    ///
+    /// `word` must be from [`Self::into_word`] in this process, and not used again.
+    pub(crate) unsafe fn from_word(word: u64) -> Self {
+        Self {
+            // SAFETY: By the caller's promise.
+            event: unsafe { OwnedFd::from_raw_fd(word as i32) },
+            thread: (word >> 32) as libc::pid_t,
+        }
+    }
+
+    /// Whether the permit that gave `word` serves no thread any more.
+    pub(crate) fn is_spent(word: u64) -> bool {
+        // SAFETY: Signal zero is never sent.
+        let probe = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), word >> 32, 0) };
+        checked(probe) == Err(Error(libc::ESRCH))
+    }
+}
+
+/// An event that is of no use would still slow the thread's context switches.
+fn is_forbidden() -> bool {
+    let path = c"/proc/sys/kernel/perf_user_access".as_ptr();
+    // SAFETY: The path is a string.
+    let Ok(file) = checked(|| unsafe { libc::open(path, libc::O_RDONLY | libc::O_CLOEXEC) }) else {
+        return false;
+    };
+    // SAFETY: It was just opened.
+    let file = unsafe { OwnedFd::from_raw_fd(file) };
+    let mut digit = 0u8;
+    // SAFETY: There is room for one byte.
+    let _ = checked(|| unsafe { libc::read(file.as_raw_fd(), (&raw mut digit).cast(), 1) });
+    digit == b'0'
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Memory mappings, made and undone without touching `errno`.
+
+use crate::error::{checked, Error};
+use std::{ffi::c_int, mem::ManuallyDrop, os::fd::RawFd, ptr};
+
+/// # Invariants
+///
+/// It owns a readable mapping of `bytes` at `address`.
+#[derive(Debug)]
+pub(crate) struct Mapping {
+    address: usize,
+    bytes: usize,
+}
+
+impl Mapping {
+    /// A read-only view of the start of a file.
+    pub(crate) fn of(file: RawFd, bytes: usize) -> Result<Self, Error> {
+        Self::new(bytes, libc::PROT_READ, libc::MAP_SHARED, file)
+    }
+
+    /// Writable zeroes, which a forked child sees as zeroes again.
+    pub(crate) fn wiped_on_fork(bytes: usize) -> Result<Self, Error> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let this = Self::new(bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1)?;
+        // SAFETY: The mapping is ours.
+        checked(|| unsafe { libc::madvise(this.address as _, bytes, libc::MADV_WIPEONFORK) })?;
+        Ok(this)
+    }
+
+    fn new(bytes: usize, access: c_int, flags: c_int, file: RawFd) -> Result<Self, Error> {
+        // SAFETY: A new mapping disturbs no other.
+        let map = || unsafe { libc::mmap(ptr::null_mut(), bytes, access, flags, file, 0) } as isize;
+        let address = checked(map)? as usize;
+        Ok(Self { address, bytes })
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_ptr<T>(&self) -> *const T {
+        self.address as *const T
+    }
+
+    /// Gives up the duty to unmap it.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    pub(crate) fn into_address(self) -> usize {
+        ManuallyDrop::new(self).address
+    }
+
+    /// # Safety
+    ///
+    /// `address` must be from [`Self::into_address`] on a mapping of `bytes`, and not used again.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    pub(crate) unsafe fn from_address(address: usize, bytes: usize) -> Self {
+        Self { address, bytes }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        let _ = checked(|| unsafe { libc::munmap(self.address as _, self.bytes) });
+    }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Hooks on the entry of kernel functions that must never be missed. A kprobe would not do: it is
+//! skipped in an NMI that interrupts another, and can be disarmed.
+
+use super::bindings;
+use core::ffi::CStr;
+use kernel::prelude::*;
+use kernel::types::Opaque;
+
+pub(super) trait OnEntry {
+    /// Runs in any context. It must call nothing that is hooked.
+    fn enter(first_argument: usize);
+}
+
+/// While one exists, the kernel refuses to clear `kernel.ftrace_enabled`.
+///
+/// # Invariants
+///
+/// If `registered`, ftrace has `ops`.
+pub(super) struct FunctionHook {
+    ops: KBox<Opaque<bindings::ftrace_ops>>,
+    registered: bool,
+}
+
+// SAFETY: Any thread may unregister it.
+unsafe impl Send for FunctionHook {}
+
+/// Link-time optimisation may have inlined a function into the very callers that matter.
+#[cfg(any(not(CONFIG_DYNAMIC_FTRACE_WITH_ARGS), CONFIG_LTO))]
+impl FunctionHook {
+    pub(super) fn new<H: OnEntry>(_: &[&CStr]) -> Result<Self> {
+        Err(ENODEV)
+    }
+}
+
+#[cfg(all(CONFIG_DYNAMIC_FTRACE_WITH_ARGS, not(CONFIG_LTO)))]
+impl FunctionHook {
+    /// Hooks all of `functions`, or none.
+    pub(super) fn new<H: OnEntry>(functions: &[&CStr]) -> Result<Self> {
+        use kernel::error::to_result;
+
+        unsafe extern "C" fn enter<H: OnEntry>(
+            _: c_ulong,
+            _: c_ulong,
+            _: *mut bindings::ftrace_ops,
+            regs: *mut bindings::ftrace_regs,
+        ) {
+            // SAFETY: In this configuration, ftrace always passes the arguments.
+            H::enter(unsafe { bindings::pmuclock_ftrace_regs_first_argument(regs) });
+        }
+
+        // An empty filter would hook every function.
+        if functions.is_empty() {
+            return Err(EINVAL);
+        }
+        let ops = bindings::ftrace_ops {
+            func: Some(enter::<H>),
+            flags: bindings::FTRACE_OPS_FL_PERMANENT as c_ulong,
+            ..Default::default()
+        };
+        let mut this = Self {
+            ops: KBox::new(Opaque::new(ops), GFP_KERNEL)?,
+            registered: false,
+        };
+        for name in functions {
+            // Ftrace writes to the pattern as it parses it.
+            let mut pattern = KVec::new();
+            pattern.extend_from_slice(name.to_bytes_with_nul(), GFP_KERNEL)?;
+            let length = name.count_bytes() as c_int;
+            // SAFETY: `ops` is ours and stays where it is, and the pattern is a string.
+            to_result(unsafe {
+                bindings::ftrace_set_filter(this.ops.get(), pattern.as_mut_ptr(), length, 0)
+            })?;
+        }
+        // SAFETY: `ops` stays where it is until `drop` has unregistered it.
+        to_result(unsafe { bindings::register_ftrace_function(this.ops.get()) })?;
+        this.registered = true;
+        Ok(this)
+    }
+}
+
+#[cfg(all(CONFIG_DYNAMIC_FTRACE_WITH_ARGS, not(CONFIG_LTO)))]
+impl Drop for FunctionHook {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. Ftrace waits for the calls of operations that a module owns.
+        unsafe {
+            if self.registered {
+                bindings::unregister_ftrace_function(self.ops.get());
+            }
+            bindings::ftrace_free_filter(self.ops.get());
+        }
+    }
+}

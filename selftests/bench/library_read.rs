@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A read through libpmuclock's C interface, beside the other ways for a program to get a stamp.
+
+use crate::measure::{cost, target, Table};
+use nix::libc::{clock_gettime, timespec, CLOCK_MONOTONIC};
+use std::{ffi::c_void, hint::black_box, mem::MaybeUninit, ptr};
+use testlib::library::{self, Fallbacks, Reader};
+use testlib::prelude::*;
+
+extern "C" {
+    fn pmuclock_read(clock: *const c_void, value: *mut u64) -> i32;
+    fn pmuclock_read_with_cpu(clock: *const c_void, reading: *mut u64) -> i32;
+}
+
+const VDSO: &str = "vDSO clock_gettime";
+const DIRECT: &str = "pmuclock_read, direct";
+const WITH_CPU: &str = "pmuclock_read_with_cpu, direct";
+
+type Read = unsafe extern "C" fn(*const c_void, *mut u64) -> i32;
+
+fn each(mut call: impl FnMut() -> i32) -> Result<f64> {
+    cost(
+        200,
+        || {
+            if call() == 0 {
+                Ok(())
+            } else {
+                bail!("a read failed")
+            }
+        },
+        || Ok(()),
+    )
+}
+
+fn read(function: Read, reader: &Reader) -> Result<f64> {
+    let (function, mut out) = (black_box(function), [0; 2]);
+    // SAFETY: A `struct pmuclock` is a `Reader`, and there is room for a reading.
+    each(|| unsafe { function(ptr::from_ref(reader).cast(), out.as_mut_ptr()) })
+}
+
+pub fn run() -> Result<()> {
+    module::load()?;
+    let (direct, by_call) = (library::direct(CYCLES)?, Reader::open_system_call(CYCLES)?);
+    let mut table = Table::new("per read in a program");
+    table.row("the loop alone", each(|| black_box(0))?);
+    let mut time = MaybeUninit::<timespec>::uninit();
+    // SAFETY: `time` is there to be written.
+    table.row(
+        VDSO,
+        each(|| unsafe { clock_gettime(CLOCK_MONOTONIC, time.as_mut_ptr()) })?,
+    );
+    let fallbacks = Fallbacks::watch()?;
+    table.row(DIRECT, read(pmuclock_read, &direct)?);
+    table.row(WITH_CPU, read(pmuclock_read_with_cpu, &direct)?);
+    fallbacks.expect_none()?;
+    drop(fallbacks);
+    table.row(
+        "pmuclock_read, by system call",
+        read(pmuclock_read, &by_call)?,
+    );
+    let event = Attr::cycles().on_thread()?;
+    table.row(
+        "read on a perf event",
+        each(|| event.count().is_err().into())?,
+    );
+    let most = table.extra(DIRECT).max(table.extra(WITH_CPU));
+    target(
+        "a direct read costs no more than the vDSO's",
+        most <= table.extra(VDSO),
+    )
+}
