@@ -64,6 +64,11 @@ pub fn refused<T>(what: &str, result: Result<T>, expected: &[Errno]) -> Result<(
     }
 }
 
+/// Excuses the kernel's messages that hold one of `texts`, for a test that provokes them.
+pub fn expect_messages(texts: &[&str]) -> Result<()> {
+    Ok(fs::write(path("expected"), texts.join("\n"))?)
+}
+
 pub enum Outcome {
     Pass,
     Fail,
@@ -126,7 +131,10 @@ impl Sandbox {
         errors.extend(tracefs::remove_instances().err());
         errors.extend(undo::replay());
         errors.extend(unload().err());
-        let log = self.log.take()?;
+        let mut log = self.log.take()?;
+        for text in file::read(path("expected")).unwrap_or_default().lines() {
+            log.retain(|message| !message.text.contains(text));
+        }
         if log.iter().any(|message| message.is_trouble()) {
             errors.push(anyhow!("the kernel warned"));
         }

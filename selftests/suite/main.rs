@@ -92,7 +92,7 @@ suite! {
     ],
     hotplug: [r2_offline_and_back, offline_at_load],
     suspend: [r2_suspend_to_ram],
-    inject: [load_fails_at_each_step, selection_fails_at_each_step, refused_event_is_retried],
+    inject: [load_fails_at_each_step, load_fails_at_some_steps, selection_fails_at_each_step, refused_event_is_retried],
     stress: [r2_everything_at_once, reloads_under_traffic],
     soak: [ten_minutes],
 }

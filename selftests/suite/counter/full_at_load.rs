@@ -20,8 +20,13 @@ fn run() -> Result<()> {
         refused(name, Clock::open(name), &[Errno::ENOENT])?;
     }
     drop(hogs);
-    note!("counting after {:.1?}", status::wait_for("pmu_cycles.state", "counting")?);
-    wait::until("the devices", || Ok(CYCLE_CLOCKS.iter().all(|name| Clock::open(name).is_ok())))?;
+    note!(
+        "counting after {:.1?}",
+        status::wait_for("pmu_cycles.state", "counting")?
+    );
+    wait::until("the devices", || {
+        Ok(CYCLE_CLOCKS.iter().all(|name| Clock::open(name).is_ok()))
+    })?;
     instance.select(CYCLES)?;
     Watch::new(cpu::last())?.expect_counting()
 }

@@ -16,13 +16,19 @@ fn run() -> Result<()> {
     status::expect_both(&format!("cpu{bad}"), "pmu-full")?;
     for name in CYCLE_CLOCKS {
         let reason = status::explanation(name)?;
-        ensure!(reason.contains(&bad.to_string()), "the reason does not name CPU {bad}");
+        ensure!(
+            reason.contains(&bad.to_string()),
+            "the reason does not name CPU {bad}"
+        );
     }
     let (cycles, raw) = (Clock::open(CYCLES)?, Clock::open(RAW)?);
     Watch::new(good)?.expect_counting()?;
     let before = cycles.read()?;
     cpu::pin(bad)?;
     refused("a raw read", raw.read(), &[Errno::ENODATA])?;
-    ensure!(cycles.read()? >= before, "pmu_cycles went back on the CPU that cannot count");
+    ensure!(
+        cycles.read()? >= before,
+        "pmu_cycles went back on the CPU that cannot count"
+    );
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 //! R2: a counter rewritten behind perf's back makes no clock leap, on this CPU or on another.
 
-use testlib::emulator::Msrs;
 use crate::Test;
+use testlib::emulator::Msrs;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::EmulatedPmu]);
@@ -25,7 +25,10 @@ fn run() -> Result<()> {
         status::wait_for(&format!("{RAW}.cpu{cpu}"), "counting")?;
         watch.expect_counting()?;
         cpu::pin(cpu::first())?;
-        ensure!(cycles.read()? < LEAP / 2, "the leap spread through pmu_cycles");
+        ensure!(
+            cycles.read()? < LEAP / 2,
+            "the leap spread through pmu_cycles"
+        );
     }
     Ok(())
 }

@@ -11,7 +11,8 @@ fn run() -> Result<()> {
     let hogs = pmu::Hogs::new(&cpu::online())?;
     module::load()?;
     let cpu = cpu::last();
-    let (mut watch, instance, newcomer) = (Watch::new(cpu)?, Instance::on(CYCLES)?, Instance::new()?);
+    let (mut watch, instance, newcomer) =
+        (Watch::new(cpu)?, Instance::on(CYCLES)?, Instance::new()?);
     watch.expect_counting()?;
 
     hogs.set_enabled(true)?;
@@ -29,10 +30,16 @@ fn run() -> Result<()> {
     ensure!(watch.read()? == stopped, "the clock moved with no counter");
 
     drop(hogs);
-    note!("counting again after {:.1?}", status::wait_for("pmu_cycles.state", "counting")?);
+    note!(
+        "counting again after {:.1?}",
+        status::wait_for("pmu_cycles.state", "counting")?
+    );
     watch.expect_counting()?;
     instance.mark("back")?;
     let stamp = |text| instance.printed_stamp("trace", text);
-    ensure!(stamp("back")? > stamp("away")?, "the instance's clock is still stopped");
+    ensure!(
+        stamp("back")? > stamp("away")?,
+        "the instance's clock is still stopped"
+    );
     newcomer.select(CYCLES)
 }

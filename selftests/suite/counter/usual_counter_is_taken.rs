@@ -21,6 +21,9 @@ fn run() -> Result<()> {
     ensure!(taken != usual, "the clock claims the holder's counter");
     let before = holder.count()?;
     Watch::new(cpu)?.expect_counting()?;
-    ensure!(before.is_some() && holder.count()? > before, "the holder stopped counting");
+    ensure!(
+        before.is_some() && holder.count()? > before,
+        "the holder stopped counting"
+    );
     Ok(())
 }

@@ -20,10 +20,16 @@ fn run() -> Result<()> {
         undo::set(pmu::WATCHDOG, watchdog)?;
         watch.expect_counting()?;
         let free = pmu::free_counters(cpu)?;
-        ensure!(free == all - taken, "{free} of {all} counters are free, with nmi_watchdog={watchdog}");
+        ensure!(
+            free == all - taken,
+            "{free} of {all} counters are free, with nmi_watchdog={watchdog}"
+        );
     }
     drop(watch);
     module::unload()?;
-    ensure!(pmu::free_counters(cpu)? == all - 1, "the watchdog lost its counter");
+    ensure!(
+        pmu::free_counters(cpu)? == all - 1,
+        "the watchdog lost its counter"
+    );
     Ok(())
 }

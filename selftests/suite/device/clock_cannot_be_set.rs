@@ -2,10 +2,10 @@
 
 //! The devices are POSIX clocks of one cycle's resolution, which not even root can set.
 
+use crate::Test;
 use nix::{sys::time::TimeSpec, time::ClockId};
 use std::fs::File;
 use testlib::clock;
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
@@ -13,10 +13,20 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 fn run() -> Result<()> {
     module::load()?;
     for name in CYCLE_CLOCKS {
-        let device = File::options().read(true).write(true).open(Clock::path(name))?;
+        let device = File::options()
+            .read(true)
+            .write(true)
+            .open(Clock::path(name))?;
         let id = ClockId::from_raw(clock::id_of(&device));
-        ensure!(id.res()? == TimeSpec::new(0, 1), "the resolution is {}", id.res()?);
-        ensure!(id.now()?.tv_nsec() < 1_000_000_000, "a timespec out of range");
+        ensure!(
+            id.res()? == TimeSpec::new(0, 1),
+            "the resolution is {}",
+            id.res()?
+        );
+        ensure!(
+            id.now()?.tv_nsec() < 1_000_000_000,
+            "a timespec out of range"
+        );
         let set = id.set_time(TimeSpec::new(1, 0)).context("clock_settime");
         refused("setting the clock", set, &[Errno::EOPNOTSUPP])?;
     }

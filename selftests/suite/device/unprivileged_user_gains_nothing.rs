@@ -2,10 +2,13 @@
 
 //! A user who cannot open the devices gets no count by any other way.
 
-use nix::unistd::{setgid, setgroups, setuid, Gid, Uid};
-use std::{fs::{self, File}, os::unix::fs::{MetadataExt, OpenOptionsExt}};
-use testlib::clock;
 use crate::Test;
+use nix::unistd::{setgid, setgroups, setuid, Gid, Uid};
+use std::{
+    fs::{self, File},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+};
+use testlib::clock;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
@@ -23,15 +26,30 @@ fn as_nobody(handed_down: Clock) -> Result<()> {
 
     // A descriptor is a grant of the clock, and of no more.
     let id = handed_down.id();
-    refused("a CPU-wide event", own.clock(id).on_cpu(cpu::first()), &[Errno::EACCES])?;
+    refused(
+        "a CPU-wide event",
+        own.clock(id).on_cpu(cpu::first()),
+        &[Errno::EACCES],
+    )?;
     drop(handed_down);
-    refused("the parent's id", own.clock(id).on_thread(), &[Errno::EINVAL])?;
+    refused(
+        "the parent's id",
+        own.clock(id).on_thread(),
+        &[Errno::EINVAL],
+    )?;
 
     for name in CYCLE_CLOCKS {
         refused(name, Clock::open(name), &[Errno::EACCES])?;
         // Anyone may have this kind of descriptor on any file.
-        let path = File::options().read(true).custom_flags(nix::libc::O_PATH).open(Clock::path(name))?;
-        refused("O_PATH", own.clock(clock::id_of(&path)).on_thread(), &[Errno::EINVAL])?;
+        let path = File::options()
+            .read(true)
+            .custom_flags(nix::libc::O_PATH)
+            .open(Clock::path(name))?;
+        refused(
+            "O_PATH",
+            own.clock(clock::id_of(&path)).on_thread(),
+            &[Errno::EINVAL],
+        )?;
     }
     Ok(())
 }
@@ -43,7 +61,11 @@ fn run() -> Result<()> {
         let device = fs::metadata(Clock::path(name))?;
         // The udev rule may have granted a group.
         let open_to = if device.gid() == 0 { 0o077 } else { 0o007 };
-        ensure!(device.uid() == 0 && device.mode() & open_to == 0, "mode {:o}", device.mode());
+        ensure!(
+            device.uid() == 0 && device.mode() & open_to == 0,
+            "mode {:o}",
+            device.mode()
+        );
     }
     let mut clock = Some(Clock::open(CYCLES)?);
     Child::fork(|| as_nobody(clock.take().context("no clock")?))?.join()

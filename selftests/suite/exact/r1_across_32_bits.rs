@@ -2,8 +2,8 @@
 
 //! R1: differences are exact as the count crosses 2^31 and 2^32, between two reads and during one.
 
-use testlib::meter;
 use crate::Test;
+use testlib::meter;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);

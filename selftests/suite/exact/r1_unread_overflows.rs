@@ -2,8 +2,8 @@
 
 //! R1: the raw clock is within 0.1% of the true count, over three hardware overflows and no read.
 
-use testlib::meter;
 use crate::Test;
+use testlib::meter;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Overflows]);
@@ -23,7 +23,10 @@ fn run() -> Result<()> {
             100.0 * error,
             meter.reference_name()
         );
-        ensure!(counted.abs_diff(truth) < period / 2, "a whole period was gained or lost");
+        ensure!(
+            counted.abs_diff(truth) < period / 2,
+            "a whole period was gained or lost"
+        );
         Ok(error.abs() < 0.001)
     })
 }

@@ -11,11 +11,28 @@ fn run() -> Result<()> {
     module::load()?;
     let instance = Instance::on(RAW)?;
     let long = CYCLES.repeat(20);
-    for name in ["", "pmu", "pmu_cycle", "pmu_cycles_", "pmu_cycles_raw2", "PMU_CYCLES", "pmu_cycles x", &long] {
-        refused(&format!("{name:?}"), instance.select(name), &[Errno::EINVAL])?;
+    for name in [
+        "",
+        "pmu",
+        "pmu_cycle",
+        "pmu_cycles_",
+        "pmu_cycles_raw2",
+        "PMU_CYCLES",
+        "pmu_cycles x",
+        &long,
+    ] {
+        refused(
+            &format!("{name:?}"),
+            instance.select(name),
+            &[Errno::EINVAL],
+        )?;
         instance.expect_clock(RAW)?;
     }
     instance.select("local")?;
     module::unload()?;
-    refused("a name after unloading", instance.select(CYCLES), &[Errno::EINVAL])
+    refused(
+        "a name after unloading",
+        instance.select(CYCLES),
+        &[Errno::EINVAL],
+    )
 }

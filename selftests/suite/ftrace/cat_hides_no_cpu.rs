@@ -19,7 +19,10 @@ fn run() -> Result<()> {
         instance.mark("behind")?;
         instance.printed_stamp("trace", "ahead")?;
         let behind = instance.printed_stamp("trace", "behind")?;
-        ensure!((behind < cleared) == (name == RAW), "{name}: {behind} after clearing at {cleared}");
+        ensure!(
+            (behind < cleared) == (name == RAW),
+            "{name}: {behind} after clearing at {cleared}"
+        );
     }
     Ok(())
 }

@@ -20,9 +20,17 @@ fn run() -> Result<()> {
         instance.expect_clock(name)?;
         let (before, (), after) = (clock.read()?, instance.mark("here")?, clock.read()?);
         let hist = instance.read("events/ftrace/print/hist")?;
-        let key = hist.split_once("{ common_timestamp:").and_then(|(_, rest)| rest.split('}').next());
-        let stamp = key.with_context(|| format!("no entry in:\n{hist}"))?.trim().parse()?;
-        ensure!((before..=after).contains(&stamp), "{name}: {stamp} is not in {before}..{after}");
+        let key = hist
+            .split_once("{ common_timestamp:")
+            .and_then(|(_, rest)| rest.split('}').next());
+        let stamp = key
+            .with_context(|| format!("no entry in:\n{hist}"))?
+            .trim()
+            .parse()?;
+        ensure!(
+            (before..=after).contains(&stamp),
+            "{name}: {stamp} is not in {before}..{after}"
+        );
         instance.write(TRIGGER, &format!("!{trigger}"))?;
     }
     instance.write(TRIGGER, "hist:keys=common_timestamp")?;

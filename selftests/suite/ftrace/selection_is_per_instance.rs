@@ -11,7 +11,11 @@ fn run() -> Result<()> {
     let (a, b) = (Instance::new()?, Instance::new()?);
     let stock = a.read("trace_clock")?;
     module::load()?;
-    for name in stock.split([' ', '[', ']']).filter(|name| !name.is_empty()).chain(CYCLE_CLOCKS) {
+    for name in stock
+        .split([' ', '[', ']'])
+        .filter(|name| !name.is_empty())
+        .chain(CYCLE_CLOCKS)
+    {
         ensure!(a.offers(name)?, "{name} is not listed");
     }
     b.select(RAW)?;

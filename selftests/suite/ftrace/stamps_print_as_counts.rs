@@ -18,9 +18,15 @@ fn run() -> Result<()> {
         for _ in 0..2 {
             let (before, (), after) = (clock.read()?, instance.mark("here")?, clock.read()?);
             let stamp = instance.printed_stamp("trace", "here")?;
-            ensure!(before < stamp && stamp < after, "{name}: {stamp} is not in {before}..{after}");
+            ensure!(
+                before < stamp && stamp < after,
+                "{name}: {stamp} is not in {before}..{after}"
+            );
             instance.write("snapshot", "1")?;
-            ensure!(instance.printed_stamp("snapshot", "here")? == stamp, "the snapshot differs");
+            ensure!(
+                instance.printed_stamp("snapshot", "here")? == stamp,
+                "the snapshot differs"
+            );
             instance.write("trace", "")?;
         }
     }

@@ -19,6 +19,9 @@ fn run() -> Result<()> {
     status::expect_both(&format!("cpu{cpu}"), "counting")?;
     let before = cycles.read()?;
     let mut watch = Watch::new(cpu)?;
-    ensure!(cycles.read()? >= before, "pmu_cycles went back on the new CPU");
+    ensure!(
+        cycles.read()? >= before,
+        "pmu_cycles went back on the new CPU"
+    );
     watch.expect_counting()
 }

@@ -10,7 +10,11 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Hotplug]).disruptive();
 fn run() -> Result<()> {
     module::load()?;
     let cpu = cpu::last();
-    let (mut watch, cycles, instance) = (Watch::new(cpu)?, Clock::open(CYCLES)?, Instance::on(CYCLES)?);
+    let (mut watch, cycles, instance) = (
+        Watch::new(cpu)?,
+        Clock::open(CYCLES)?,
+        Instance::on(CYCLES)?,
+    );
     instance.enable("sched/sched_switch")?;
     for _ in 0..5 {
         watch.expect_counting()?;
@@ -23,7 +27,10 @@ fn run() -> Result<()> {
         status::expect_both(&format!("cpu{cpu}"), "counting")?;
         watch.expect_counting()?;
         let back = cycles.read()?;
-        ensure!(before <= evicted && evicted <= back, "pmu_cycles read {before}, {evicted}, {back}");
+        ensure!(
+            before <= evicted && evicted <= back,
+            "pmu_cycles read {before}, {evicted}, {back}"
+        );
     }
     status::expect(&format!("counter.cpu{cpu}.leaps"), "0")?;
     cpu::set_online(cpu, false)?;

@@ -1,25 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! When perf cannot make the event, the status says why, and the clock starts once it can.
+//! When perf cannot make a CPU's event, the status says why, and the CPU counts once it can.
 
-use testlib::fault;
 use crate::Test;
-use testlib::prelude::*;
-
-pub const TEST: Test = Test::new(run, &[Need::Pmu, fault::NEED, Need::File(CACHE)]).disruptive();
+use testlib::{fault, prelude::*};
 
 const CACHE: &str = "/sys/kernel/slab/perf_event/failslab";
+const NEEDS: &[Need] = &[Need::Pmu, Need::Hotplug, fault::NEED, Need::File(CACHE)];
+
+pub const TEST: Test = Test::new(run, NEEDS).disruptive();
 
 fn run() -> Result<()> {
-    undo::set(CACHE, "1")?;
-    let knobs = [("verbose", "0"), ("cache-filter", "Y"), ("ignore-gfp-wait", "N"), ("times", "1000"), ("probability", "100")];
-    knobs.into_iter().try_for_each(|(knob, value)| fault::set(knob, value))?;
+    let cpu = cpu::last();
+    pmu::stop_watchdog()?;
+    cpu::set_online(cpu, false)?;
     module::load()?;
-    status::expect_both("state", "unavailable")?;
-    status::expect_both(&format!("cpu{}", cpu::first()), "failed")?;
+    undo::set(CACHE, "1")?;
+    fault::set("verbose", "0")?;
+    fault::set("cache-filter", "Y")?;
+    fault::set("ignore-gfp-wait", "N")?;
+    fault::set("times", "1000")?;
+    fault::set("probability", "100")?;
+
+    cpu::set_online(cpu, true)?;
+    status::expect_both("state", "partial")?;
+    status::expect_both(&format!("cpu{cpu}"), "failed")?;
     status::explanation(CYCLES)?;
     fault::set("probability", "0")?;
     status::wait_for("pmu_cycles.state", "counting")?;
-    wait::until("the device", || Ok(Clock::open(RAW).is_ok()))?;
-    Watch::new(cpu::last())?.expect_counting()
+    Watch::new(cpu)?.expect_counting()
 }

@@ -2,8 +2,8 @@
 
 //! Whichever allocation fails as a user takes `pmu_cycles`, the user has all of it or none.
 
-use testlib::fault::{self, Injector};
 use crate::Test;
+use testlib::fault::{self, Injector};
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, fault::NEED]).disruptive();
@@ -12,7 +12,10 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu, fault::NEED]).disruptive();
 fn each_step<T>(injector: &Injector, key: &str, take: impl Fn() -> Result<T>) -> Result<()> {
     for nth in 1.. {
         let (user, left) = injector.fail(nth, &take)?;
-        ensure!((status::number(key)? > 0) == user.is_ok(), "{key} is wrong at allocation {nth}");
+        ensure!(
+            (status::number(key)? > 0) == user.is_ok(),
+            "{key} is wrong at allocation {nth}"
+        );
         if user.is_ok() {
             status::expect("ordering", "on").with_context(|| format!("at allocation {nth}"))?;
         }
@@ -29,7 +32,9 @@ struct Selected<'a>(&'a Instance);
 
 impl Drop for Selected<'_> {
     fn drop(&mut self) {
-        self.0.select("local").expect("the instance can leave the clock");
+        self.0
+            .select("local")
+            .expect("the instance can leave the clock");
     }
 }
 
@@ -40,5 +45,7 @@ fn run() -> Result<()> {
     let select = || instance.select(CYCLES).map(|()| Selected(&instance));
     each_step(&injector, "pmu_cycles.trace_buffers", select)?;
     let clock = Clock::open(CYCLES)?;
-    each_step(&injector, "pmu_cycles.perf_events", || Attr::cpu_clock().clock(clock.id()).on_thread())
+    each_step(&injector, "pmu_cycles.perf_events", || {
+        Attr::cpu_clock().clock(clock.id()).on_thread()
+    })
 }

@@ -16,15 +16,30 @@ fn run() -> Result<()> {
     undo::set(SWITCH, "1")?;
     module::load()?;
     cpu::pin(cpu::first())?;
-    let (clock, kept, switched) = (Clock::open(CYCLES)?, Instance::on(CYCLES)?, Instance::on(CYCLES)?);
+    let (clock, kept, switched) = (
+        Clock::open(CYCLES)?,
+        Instance::on(CYCLES)?,
+        Instance::on(CYCLES)?,
+    );
 
     undo::set(SWITCH, "0")?;
     status::expect("probes", "disarmed")?;
     let (before, (), after) = (clock.read()?, kept.mark("disarmed")?, clock.read()?);
-    let stamp = kept.records(cpu::first())?.pop().context("no record")?.stamp;
-    ensure!((before..=after).contains(&stamp), "the instance left the clock");
+    let stamp = kept
+        .records(cpu::first())?
+        .pop()
+        .context("no record")?
+        .stamp;
+    ensure!(
+        (before..=after).contains(&stamp),
+        "the instance left the clock"
+    );
     refused("selecting", kept.select(RAW), &[Errno::EINVAL])?;
-    refused("perf", Attr::cpu_clock().clock(clock.id()).on_thread(), &[Errno::EINVAL])?;
+    refused(
+        "perf",
+        Attr::cpu_clock().clock(clock.id()).on_thread(),
+        &[Errno::EINVAL],
+    )?;
     switched.select("mono")?;
     undo::set(SWITCH, "1")?;
 
@@ -38,7 +53,10 @@ fn run() -> Result<()> {
     // The module missed a switch. That may hold it, until it sees that instance go.
     let unload = status::get("unload")?;
     note!("unload: {unload}");
-    ensure!(unload.starts_with("refused: "), "stuck, and the status does not say why");
+    ensure!(
+        unload.starts_with("refused: "),
+        "stuck, and the status does not say why"
+    );
     drop(switched);
     module::unload()
 }

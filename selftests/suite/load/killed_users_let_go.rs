@@ -2,10 +2,10 @@
 
 //! Users killed at any point release all that they held.
 
-use std::time::Duration;
-use testlib::traffic;
 use crate::Test;
+use std::time::Duration;
 use testlib::prelude::*;
+use testlib::traffic;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 

@@ -5,9 +5,9 @@
 //! The figure is an upper bound. It takes in all the per-CPU memory that the load allocates, perf's
 //! too, and spreads the module's fixed heap over the CPUs.
 
+use crate::Test;
 use std::collections::HashMap;
 use testlib::perf::page_size;
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Tracing("events/percpu")]);
@@ -35,7 +35,10 @@ fn live<'a>(lines: impl Iterator<Item = &'a str>, free: &str, size: &str) -> usi
 fn run() -> Result<()> {
     let instance = Instance::new()?;
     instance.write("set_event_pid", &std::process::id().to_string())?;
-    instance.write("set_event", "percpu_alloc_percpu percpu_free_percpu kmalloc kfree\n")?;
+    instance.write(
+        "set_event",
+        "percpu_alloc_percpu percpu_free_percpu kmalloc kfree\n",
+    )?;
     module::load()?;
     let _users = (Clock::open(CYCLES)?, Clock::open(RAW)?);
     instance.write("tracing_on", "0")?;
@@ -43,13 +46,20 @@ fn run() -> Result<()> {
     let trace = instance.read("trace")?;
     let per_cpu = trace.lines().filter(|line| line.contains(" percpu_"));
     let per_cpu = live(per_cpu, " percpu_free_percpu:", "size=");
-    let ours = |line: &&str| line.contains(" kfree:") || OURS.iter().any(|site| line.contains(site));
+    let ours =
+        |line: &&str| line.contains(" kfree:") || OURS.iter().any(|site| line.contains(site));
     let heap = live(trace.lines().filter(ours), " kfree:", "bytes_alloc=");
     let cpus = cpu::list("possible").len();
     let each = per_cpu + heap / cpus;
     note!("{each} bytes for each of {cpus} CPUs: {per_cpu} per-CPU, and a share of {heap} on the heap");
-    note!("code and static data: {} bytes", file::read("/sys/module/pmuclock/coresize")?);
-    ensure!(per_cpu > 0 && heap > 0, "the trace missed the module's allocations");
+    note!(
+        "code and static data: {} bytes",
+        file::read("/sys/module/pmuclock/coresize")?
+    );
+    ensure!(
+        per_cpu > 0 && heap > 0,
+        "the trace missed the module's allocations"
+    );
     ensure!(each <= page_size(), "more than a page");
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 //! With no PMU the module loads, offers no cycle clock, and gives the cause and the remedy.
 
-use testlib::kmsg::Log;
 use crate::Test;
+use testlib::kmsg::Log;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::NoPmu]);
@@ -17,9 +17,18 @@ fn run() -> Result<()> {
     let log = log.take()?;
     for clock in CYCLE_CLOCKS {
         let start = format!("pmuclock: {clock} unavailable: no PMU (");
-        let lines = log.iter().filter(|line| line.text.starts_with(&start)).count();
-        ensure!(lines == 1, "{lines} lines of the log start with \"{start}\"");
-        ensure!(status::explanation(clock)?.contains("no PMU"), "the wrong reason");
+        let lines = log
+            .iter()
+            .filter(|line| line.text.starts_with(&start))
+            .count();
+        ensure!(
+            lines == 1,
+            "{lines} lines of the log start with \"{start}\""
+        );
+        ensure!(
+            status::explanation(clock)?.contains("no PMU"),
+            "the wrong reason"
+        );
         ensure!(!instance.offers(clock)?, "trace_clock lists {clock}");
         refused(clock, instance.select(clock), &[Errno::EINVAL])?;
         refused(clock, Clock::open(clock), &[Errno::ENOENT])?;

@@ -19,7 +19,9 @@ fn run() -> Result<()> {
     for (name, expected) in [(CYCLES, "on"), (RAW, "off")] {
         ordering_while(Clock::open(name)?, expected)?;
         ordering_while(Instance::on(name)?, expected)?;
-        let event = Attr::cpu_clock().clock(Clock::open(name)?.id()).on_thread()?;
+        let event = Attr::cpu_clock()
+            .clock(Clock::open(name)?.id())
+            .on_thread()?;
         // Time for the probes to go, if the closed device was all that held them.
         wait::sleep(ms(200));
         ordering_while(event, expected)?;

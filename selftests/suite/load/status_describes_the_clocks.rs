@@ -13,14 +13,20 @@ fn run() -> Result<()> {
     status::expect("probes", "armed")?;
     status::expect("unload", "allowed")?;
     status::expect_both("state", "counting")?;
-    ensure!(status::get("guest_cycles")? != "excluded", "guests are excluded unasked");
+    ensure!(
+        status::get("guest_cycles")? != "excluded",
+        "guests are excluded unasked"
+    );
     let idle = file::read(status::FILE)?;
     for cpu in cpu::online() {
         status::expect_both(&format!("cpu{cpu}"), "counting")?;
         status::number(&format!("counter.cpu{cpu}.index"))?;
         Watch::new(cpu)?.expect_counting()?;
     }
-    ensure!(file::read(status::FILE)? == idle, "the status changes as the clock runs");
+    ensure!(
+        file::read(status::FILE)? == idle,
+        "the status changes as the clock runs"
+    );
     module::unload()?;
 
     module::load_with(c"exclude_guest=1")?;

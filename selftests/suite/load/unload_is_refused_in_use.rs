@@ -8,9 +8,16 @@ use testlib::prelude::*;
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
 fn held_by<T>(user: T, key: &str) -> Result<T> {
-    refused(&format!("rmmod with {key}"), module::unload(), &[Errno::EWOULDBLOCK])?;
+    refused(
+        &format!("rmmod with {key}"),
+        module::unload(),
+        &[Errno::EWOULDBLOCK],
+    )?;
     ensure!(status::number(key)? > 0, "{key} is 0");
-    ensure!(status::get("unload")?.starts_with("refused: "), "the status allows unloading");
+    ensure!(
+        status::get("unload")?.starts_with("refused: "),
+        "the status allows unloading"
+    );
     Ok(user)
 }
 
@@ -23,7 +30,10 @@ fn reload() -> Result<()> {
 fn run() -> Result<()> {
     module::load()?;
     for name in CYCLE_CLOCKS {
-        drop(held_by(Clock::open(name)?, &format!("{name}.open_devices"))?);
+        drop(held_by(
+            Clock::open(name)?,
+            &format!("{name}.open_devices"),
+        )?);
         reload()?;
 
         let buffers = format!("{name}.trace_buffers");
@@ -36,7 +46,9 @@ fn run() -> Result<()> {
 
         // The event outlives the device's descriptor, and its ring outlives its own.
         let events = format!("{name}.perf_events");
-        let event = Attr::cpu_clock().clock(Clock::open(name)?.id()).on_thread()?;
+        let event = Attr::cpu_clock()
+            .clock(Clock::open(name)?.id())
+            .on_thread()?;
         let ring = held_by(event, &events)?.ring()?;
         drop(held_by(ring, &events)?);
         reload()?;

@@ -9,8 +9,16 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
 fn survey() -> Result<Vec<String>> {
     let mut lines = Vec::new();
-    for dir in ["/dev", "/proc", "/sys/class", "/sys/module", "/sys/devices/virtual"] {
-        let ours = file::names(dir).into_iter().filter(|name| name.contains("pmuclock"));
+    for dir in [
+        "/dev",
+        "/proc",
+        "/sys/class",
+        "/sys/module",
+        "/sys/devices/virtual",
+    ] {
+        let ours = file::names(dir)
+            .into_iter()
+            .filter(|name| name.contains("pmuclock"));
         lines.extend(ours.map(|name| format!("{dir}/{name}")));
     }
     for path in [
@@ -24,7 +32,10 @@ fn survey() -> Result<Vec<String>> {
         lines.extend(text.lines().map(|line| format!("{path}: {line}")));
     }
     for cpu in [cpu::first(), cpu::last()] {
-        lines.push(format!("CPU {cpu} has {} free counters", pmu::free_counters(cpu)?));
+        lines.push(format!(
+            "CPU {cpu} has {} free counters",
+            pmu::free_counters(cpu)?
+        ));
     }
     Ok(lines)
 }
@@ -41,6 +52,10 @@ fn run() -> Result<()> {
     module::unload()?;
     let after = survey()?;
     let changed = |line: &&String| !(before.contains(line) && after.contains(line));
-    ensure!(after == before, "changed: {:#?}", Vec::from_iter(before.iter().chain(&after).filter(changed)));
+    ensure!(
+        after == before,
+        "changed: {:#?}",
+        Vec::from_iter(before.iter().chain(&after).filter(changed))
+    );
     Ok(())
 }

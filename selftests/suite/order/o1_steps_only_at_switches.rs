@@ -3,9 +3,9 @@
 //! O1: the offset of `pmu_cycles` only grows, and stands still while a task keeps its CPU, however
 //! far ahead another CPU runs.
 
-use testlib::traffic;
 use crate::Test;
 use testlib::prelude::*;
+use testlib::traffic;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
@@ -33,7 +33,11 @@ fn run() -> Result<()> {
         let switches = cpu::switches()?;
         let (least, most) = stint(&cycles, &raw)?;
         if cpu::switches()? == switches {
-            ensure!(least <= most, "the offset moved by {} with no switch", least - most);
+            ensure!(
+                least <= most,
+                "the offset moved by {} with no switch",
+                least - most
+            );
             ensure!(most >= floor, "the offset fell by {}", floor - most);
             steps += u32::from(least > floor + (most - least));
             (unbroken, floor) = (unbroken + 1, floor.max(least));

@@ -2,10 +2,10 @@
 
 //! O2: in 10,000 migrations, neither a task's reads nor its trace records go backward.
 
-use std::io::Write;
-use testlib::tally::{Both, Tally};
 use crate::Test;
+use std::io::Write;
 use testlib::prelude::*;
+use testlib::tally::{Both, Tally};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
@@ -37,6 +37,8 @@ fn run() -> Result<()> {
     }
     ensure!(!stamps.as_flattened().contains(&0), "records are missing");
     let mut records = Tally::default();
-    stamps.windows(2).for_each(|pair| records.add(pair[0], pair[1]));
+    stamps
+        .windows(2)
+        .for_each(|pair| records.add(pair[0], pair[1]));
     records.verdict("migrations, in trace records")
 }

@@ -3,9 +3,9 @@
 //! O2: a task's first perf record on a CPU follows all of its records on the last, including the
 //! switch-out record and the samples that come after `sched_switch`.
 
-use testlib::{perf::Ring, tally::Tally};
 use crate::Test;
 use testlib::prelude::*;
+use testlib::{perf::Ring, tally::Tally};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
@@ -16,14 +16,21 @@ fn hops(ring: &mut Ring) -> Result<Vec<(u64, u64)>> {
     let records = ring.records()?;
     let stays = records.chunk_by(|a, b| a.cpu == b.cpu);
     let spans = stays.map(|stay| {
-        stay.iter().fold((u64::MAX, 0), |(min, max), r| (min.min(r.stamp), max.max(r.stamp)))
+        stay.iter().fold((u64::MAX, 0), |(min, max), r| {
+            (min.min(r.stamp), max.max(r.stamp))
+        })
     });
-    Ok(Vec::from_iter(spans).windows(2).map(|pair| (pair[0].1, pair[1].0)).collect())
+    Ok(Vec::from_iter(spans)
+        .windows(2)
+        .map(|pair| (pair[0].1, pair[1].0))
+        .collect())
 }
 
 fn run() -> Result<()> {
     let cpus = skew::load()?.cpus();
-    let attr = Attr::cycles().period(pmu::speed(wait::spin)? / 2).switches();
+    let attr = Attr::cycles()
+        .period(pmu::speed(wait::spin)? / 2)
+        .switches();
     let ring = |name| attr.clock(Clock::open(name)?.id()).on_thread()?.ring();
     let (mut cycles, mut raw) = (ring(CYCLES)?, ring(RAW)?);
     let mut tally = Tally::default();
@@ -33,6 +40,10 @@ fn run() -> Result<()> {
             tally.add([cycles.0, raw.0], [cycles.1, raw.1]);
         }
     }
-    ensure!(tally.pairs == MIGRATIONS as u64, "perf saw {} migrations", tally.pairs);
+    ensure!(
+        tally.pairs == MIGRATIONS as u64,
+        "perf saw {} migrations",
+        tally.pairs
+    );
     tally.verdict("migrations, in perf records")
 }

@@ -2,11 +2,17 @@
 
 //! O2: it holds for threads that the scheduler moves, or another thread does, in mid-read.
 
-use nix::{sched::{sched_setaffinity, CpuSet}, unistd::gettid};
-use std::sync::{atomic::{AtomicBool, Ordering::Relaxed}, Barrier, Mutex};
-use testlib::tally::{Both, Tally};
 use crate::Test;
+use nix::{
+    sched::{sched_setaffinity, CpuSet},
+    unistd::gettid,
+};
+use std::sync::{
+    atomic::{AtomicBool, Ordering::Relaxed},
+    Barrier, Mutex,
+};
 use testlib::prelude::*;
+use testlib::tally::{Both, Tally};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
@@ -33,13 +39,24 @@ fn run() -> Result<()> {
         for push in 0..PUSHES {
             // To one CPU, to the other, and then wherever the load balancer likes.
             let mut set = CpuSet::new();
-            [&cpus[..1], &cpus[1..], &cpus][push / READERS % 3].iter().try_for_each(|&cpu| set.set(cpu))?;
+            [&cpus[..1], &cpus[1..], &cpus][push / READERS % 3]
+                .iter()
+                .try_for_each(|&cpu| set.set(cpu))?;
             sched_setaffinity(readers.lock().unwrap()[push % READERS], &set)?;
             wait::sleep(ms(2));
         }
         done.store(true, Relaxed);
         Ok(Tally::default())
     };
-    let tallies = cpu::on_each(&[cpus[0]; READERS + 1], |thread| if thread == 0 { push() } else { read() })?;
-    tallies.into_iter().fold(Tally::default(), Tally::merge).verdict("pairs of reads")
+    let tallies = cpu::on_each(&[cpus[0]; READERS + 1], |thread| {
+        if thread == 0 {
+            push()
+        } else {
+            read()
+        }
+    })?;
+    tallies
+        .into_iter()
+        .fold(Tally::default(), Tally::merge)
+        .verdict("pairs of reads")
 }

@@ -2,9 +2,9 @@
 
 //! O3: a child stamps no earlier than its parent did, on whichever CPU it starts.
 
-use testlib::tally::{receive, send, Both, Tally};
 use crate::Test;
 use testlib::prelude::*;
+use testlib::tally::{receive, send, Both, Tally};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 

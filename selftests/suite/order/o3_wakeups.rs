@@ -3,15 +3,15 @@
 //! O3: in 10,000 wake-ups across CPUs, the wakee never stamps before its waker: neither in clock
 //! reads, nor from `sched_waking` to `sched_switch`.
 
+use crate::Test;
 use nix::sys::prctl;
 use std::collections::HashMap;
+use testlib::prelude::*;
 use testlib::{
     ring::Record,
     tally::{receive, send, Both, Tally},
     tracefs::Format,
 };
-use crate::Test;
-use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
@@ -50,7 +50,10 @@ fn rally(cpus: [usize; 2]) -> Result<Tally> {
 
 fn instance(clock: &str) -> Result<Instance> {
     let instance = Instance::on(clock)?;
-    instance.write("events/sched/sched_waking/filter", r#"comm == "pmuclock-rally""#)?;
+    instance.write(
+        "events/sched/sched_waking/filter",
+        r#"comm == "pmuclock-rally""#,
+    )?;
     let either = r#"prev_comm == "pmuclock-rally" || next_comm == "pmuclock-rally""#;
     instance.write("events/sched/sched_switch/filter", either)?;
     instance.write("set_event", "sched_waking sched_switch\n")?;
@@ -63,7 +66,10 @@ fn merge([truth, cycles, raw]: &[Instance; 3]) -> Result<Vec<(Record, [u64; 2])>
     for cpu in cpu::online() {
         let ours = cycles.records(cpu)?.into_iter().zip(raw.records(cpu)?);
         for (record, (cycles, raw)) in truth.records(cpu)?.into_iter().zip(ours) {
-            ensure!(record.id() == cycles.id() && record.id() == raw.id(), "the instances disagree");
+            ensure!(
+                record.id() == cycles.id() && record.id() == raw.id(),
+                "the instances disagree"
+            );
             merged.push((record, [cycles.stamp, raw.stamp]));
         }
     }
@@ -72,7 +78,10 @@ fn merge([truth, cycles, raw]: &[Instance; 3]) -> Result<Vec<(Record, [u64; 2])>
 }
 
 fn judge(records: Vec<(Record, [u64; 2])>) -> Result<Tally> {
-    let (waking, switch) = (Format::of("sched/sched_waking")?, Format::of("sched/sched_switch")?);
+    let (waking, switch) = (
+        Format::of("sched/sched_waking")?,
+        Format::of("sched/sched_switch")?,
+    );
     let (waking_id, wakee) = (waking.id()?, waking.offset("pid")?);
     let (prev, state) = (switch.offset("prev_pid")?, switch.offset("prev_state")?);
     let next = switch.offset("next_pid")?;
@@ -101,7 +110,10 @@ fn run() -> Result<()> {
         // Let the threads' last switches reach every instance.
         wait::sleep(ms(20));
         let [all_reads, all_records] = tallies;
-        tallies = [all_reads.merge(reads), all_records.merge(judge(merge(&instances)?)?)];
+        tallies = [
+            all_reads.merge(reads),
+            all_records.merge(judge(merge(&instances)?)?),
+        ];
     }
     tallies[0].verdict("wake-ups, in reads")?;
     tallies[1].verdict("wake-ups, in trace records")

@@ -2,10 +2,10 @@
 
 //! O4: at a step, a CPU catches up with one that is ahead, though no task passes between them.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use testlib::tally::{Both, Tally};
 use crate::Test;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use testlib::prelude::*;
+use testlib::tally::{Both, Tally};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
@@ -25,7 +25,11 @@ fn run() -> Result<()> {
         let round = |round| {
             await_turn(&turn, 2 * round + side as u64);
             // The first side runs far ahead; the other steps as it wakes.
-            if side == 0 { wait::spin(ms(30)) } else { wait::sleep(ms(1)) }
+            if side == 0 {
+                wait::spin(ms(30))
+            } else {
+                wait::sleep(ms(1))
+            }
             let stamps = clocks.read();
             // Some ticks, with switches in which to publish.
             (0..6).for_each(|_| wait::sleep(ms(5)));
@@ -35,6 +39,9 @@ fn run() -> Result<()> {
         (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()
     })?;
     let mut tally = Tally::default();
-    stamps[0].iter().zip(&stamps[1]).for_each(|(&ahead, &behind)| tally.add(ahead, behind));
+    stamps[0]
+        .iter()
+        .zip(&stamps[1])
+        .for_each(|(&ahead, &behind)| tally.add(ahead, behind));
     tally.verdict("steps")
 }

@@ -2,9 +2,9 @@
 
 //! O4: a `nohz_full` CPU takes no more interrupts while other CPUs use `pmu_cycles`.
 
-use testlib::traffic;
 use crate::Test;
 use testlib::prelude::*;
+use testlib::traffic;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::NohzFull]);
 
@@ -12,9 +12,14 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::NohzFull]);
 const WINDOW: u64 = 3000;
 
 fn interrupts(cpu: usize) -> Result<u64> {
-    let column = 1 + cpu::online().iter().take_while(|&&other| other != cpu).count();
+    let column = 1 + cpu::online()
+        .iter()
+        .take_while(|&&other| other != cpu)
+        .count();
     let table = file::read("/proc/interrupts")?;
-    let counts = table.lines().filter_map(|line| line.split_whitespace().nth(column)?.parse::<u64>().ok());
+    let counts = table
+        .lines()
+        .filter_map(|line| line.split_whitespace().nth(column)?.parse::<u64>().ok());
     Ok(counts.sum())
 }
 
@@ -52,6 +57,9 @@ fn run() -> Result<()> {
     if unloaded > 30 {
         bail!(sandbox::Skip("the tick does not stop on the nohz_full CPU"));
     }
-    ensure!(in_use <= unloaded + 1, "the module interrupts CPU {isolated}");
+    ensure!(
+        in_use <= unloaded + 1,
+        "the module interrupts CPU {isolated}"
+    );
     Ok(())
 }

@@ -2,10 +2,10 @@
 
 //! An id that is not an open descriptor on one of our devices gets the kernel's own answer.
 
+use crate::Test;
 use nix::libc;
 use std::fs::File;
 use testlib::clock::id_of;
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
@@ -18,7 +18,11 @@ fn run() -> Result<()> {
     let closed = Clock::open(RAW)?.id();
     // Our descriptor's number, under the tags of the other kinds of dynamic clock.
     let mistagged = [0, 1, 2, 4, 5, 6].map(|tag| clock.id() & !7 | tag);
-    let ids = others.iter().map(id_of).chain(mistagged).chain([closed, 99, i32::MAX, i32::MIN | 3]);
+    let ids = others
+        .iter()
+        .map(id_of)
+        .chain(mistagged)
+        .chain([closed, 99, i32::MAX, i32::MIN | 3]);
     for id in ids {
         let event = Attr::cpu_clock().clock(id).on_thread();
         refused(&format!("clockid {id}"), event, &[Errno::EINVAL])?;
@@ -28,6 +32,8 @@ fn run() -> Result<()> {
     refused("a CPU that does not exist", no_cpu, &[Errno::EINVAL])?;
     let unsafe_in_nmi = Attr::cycles().clock(libc::CLOCK_REALTIME).on_thread();
     refused("CLOCK_REALTIME on cycles", unsafe_in_nmi, &[Errno::EINVAL])?;
-    let _stock = Attr::cycles().clock(libc::CLOCK_MONOTONIC_RAW).on_thread()?;
+    let _stock = Attr::cycles()
+        .clock(libc::CLOCK_MONOTONIC_RAW)
+        .on_thread()?;
     status::expect_both("perf_events", "0")
 }

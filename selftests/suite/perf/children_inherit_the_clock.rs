@@ -2,9 +2,9 @@
 
 //! An inherited event stamps with its parent's clock, and ends with its parent.
 
-use testlib::sampling::expect_between;
 use crate::Test;
 use testlib::prelude::*;
+use testlib::sampling::expect_between;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
@@ -13,7 +13,10 @@ fn run() -> Result<()> {
     cpu::pin(cpu::last())?;
     let clock = Clock::open(CYCLES)?;
     let before = clock.read()?;
-    let attr = Attr::cpu_clock().period(2_000_000).clock(clock.id()).inherit();
+    let attr = Attr::cpu_clock()
+        .period(2_000_000)
+        .clock(clock.id())
+        .inherit();
     let event = attr.on_thread_at(cpu::last())?;
     let mut ring = event.ring()?;
 
@@ -27,7 +30,11 @@ fn run() -> Result<()> {
     })?;
     let mut samples = Vec::new();
     wait::until("the child's samples", || {
-        samples.extend(ring.records()?.into_iter().filter(|r| r.pid != std::process::id()));
+        samples.extend(
+            ring.records()?
+                .into_iter()
+                .filter(|r| r.pid != std::process::id()),
+        );
         Ok(samples.len() > 20)
     })?;
     expect_between(&samples, before, Clock::open(CYCLES)?.read()?)?;

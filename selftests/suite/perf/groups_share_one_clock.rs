@@ -2,22 +2,34 @@
 
 //! Events may share a group or a ring if they share a clock, by whichever descriptor, and only then.
 
-use testlib::sampling::expect_between;
 use crate::Test;
 use testlib::prelude::*;
+use testlib::sampling::expect_between;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
 fn run() -> Result<()> {
     module::load()?;
     cpu::pin(cpu::last())?;
-    let (clock, same, raw) = (Clock::open(CYCLES)?, Clock::open(CYCLES)?, Clock::open(RAW)?);
+    let (clock, same, raw) = (
+        Clock::open(CYCLES)?,
+        Clock::open(CYCLES)?,
+        Clock::open(RAW)?,
+    );
     let attr = Attr::cpu_clock();
     let leader = attr.clock(clock.id()).disabled().on_thread()?;
     let mut ring = leader.ring()?;
-    for other in [attr, attr.clock(raw.id()), attr.clock(nix::libc::CLOCK_MONOTONIC)] {
+    for other in [
+        attr,
+        attr.clock(raw.id()),
+        attr.clock(nix::libc::CLOCK_MONOTONIC),
+    ] {
         refused("a mixed group", other.in_group(&leader), &[Errno::EINVAL])?;
-        refused("a mixed ring", other.on_thread()?.share_ring(&leader), &[Errno::EINVAL])?;
+        refused(
+            "a mixed ring",
+            other.on_thread()?.share_ring(&leader),
+            &[Errno::EINVAL],
+        )?;
     }
     let member = attr.period(2_000_000).clock(same.id()).in_group(&leader)?;
     member.share_ring(&leader)?;

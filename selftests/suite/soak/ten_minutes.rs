@@ -3,10 +3,10 @@
 //! For ten minutes the clocks keep R2 and O2, under sampling, multiplexing, the function tracer,
 //! wake-ups, and users that come and go.
 
-use std::time::{Duration, Instant};
-use testlib::{siege::Siege, traffic};
 use crate::Test;
+use std::time::{Duration, Instant};
 use testlib::prelude::*;
+use testlib::{siege::Siege, traffic};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]).timeout(900).disruptive();
 

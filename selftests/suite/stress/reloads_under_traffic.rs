@@ -3,10 +3,10 @@
 //! 200 loads and unloads, while other processes poll to open the devices, select the clocks, sample
 //! on them and read the status.
 
-use std::io::{Read, Write};
-use testlib::traffic::{self, unless_absent};
 use crate::Test;
+use std::io::{Read, Write};
 use testlib::prelude::*;
+use testlib::traffic::{self, unless_absent};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]).timeout(600).disruptive();
 
@@ -33,9 +33,13 @@ fn run() -> Result<()> {
         })
     };
     let users = [
-        user(ms(1) / 2, ms(50), &|name| Clock::open(name)?.read().map(drop))?,
+        user(ms(1) / 2, ms(50), &|name| {
+            Clock::open(name)?.read().map(drop)
+        })?,
         user(ms(50), ms(700), &traffic::use_perf)?,
-        user(ms(50), ms(700), &|name| traffic::use_ftrace(&instance, name))?,
+        user(ms(50), ms(700), &|name| {
+            traffic::use_ftrace(&instance, name)
+        })?,
         user(ms(50), ms(700), &|_| read_status())?,
     ];
     let mut refusals = 0;

@@ -2,11 +2,12 @@
 
 //! R2: every CPU carries its count across suspend to RAM, which resets the counters.
 
-use testlib::sampling::expect_ascending;
 use crate::Test;
 use testlib::prelude::*;
+use testlib::sampling::expect_ascending;
 
-pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::SuspendToRam, Need::File(ALARM)]).disruptive();
+pub const TEST: Test =
+    Test::new(run, &[Need::Pmu, Need::SuspendToRam, Need::File(ALARM)]).disruptive();
 
 const ALARM: &str = "/sys/class/rtc/rtc0/wakealarm";
 
@@ -14,7 +15,10 @@ fn run() -> Result<()> {
     undo::set("/sys/power/mem_sleep", "deep")?;
     module::load()?;
     let cpus = cpu::online();
-    let mut watches = cpus.iter().map(|&cpu| Watch::new(cpu)).collect::<Result<Vec<_>>>()?;
+    let mut watches = cpus
+        .iter()
+        .map(|&cpu| Watch::new(cpu))
+        .collect::<Result<Vec<_>>>()?;
     let (cycles, instance) = (Clock::open(CYCLES)?, Instance::on(RAW)?);
     // These read the clock all the way down and up again.
     instance.enable("power/suspend_resume")?;
@@ -30,5 +34,6 @@ fn run() -> Result<()> {
         ensure!(!stamps.is_empty(), "the suspend left no records");
         expect_ascending(raw_before, stamps.into_iter(), watches[0].read()?)?;
     }
-    cpus.iter().try_for_each(|cpu| status::expect(&format!("counter.cpu{cpu}.leaps"), "0"))
+    cpus.iter()
+        .try_for_each(|cpu| status::expect(&format!("counter.cpu{cpu}.leaps"), "0"))
 }

@@ -3,11 +3,20 @@
 //! The literal `perf record -k pmu_cycles` loses no more symbols than `-k mono`, on a workload that
 //! threads, forks, execs and migrates. The raw clock, as the control, loses more.
 
-use std::{env, os::unix::fs::symlink, process::Command};
 use crate::Test;
+use std::{env, os::unix::fs::symlink, process::Command};
 use testlib::prelude::*;
 
-pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus, Need::Program("pmuclock"), Need::Program("perf")]).timeout(240);
+pub const TEST: Test = Test::new(
+    run,
+    &[
+        Need::Pmu,
+        Need::TwoCpus,
+        Need::Program("pmuclock"),
+        Need::Program("perf"),
+    ],
+)
+.timeout(240);
 
 /// Counts the samples in user space that perf cannot place in any file.
 fn lost(options: &str) -> Result<usize> {
@@ -15,9 +24,19 @@ fn lost(options: &str) -> Result<usize> {
     record.arg("record").args(options.split(' ')).arg("--");
     process::run(record.arg(env::current_exe()?).arg("--workload=parent"))?;
     let script = process::output(Command::new("./perf").args(["script", "-F", "ip,dso"]))?;
-    let user = Vec::from_iter(script.lines().filter(|line| line.trim().find(' ') < Some(16)));
-    let lost = user.iter().filter(|line| line.ends_with("([unknown])")).count();
-    note!("{options}: {lost} of {} user samples lost their symbols", user.len());
+    let user = Vec::from_iter(
+        script
+            .lines()
+            .filter(|line| line.trim().find(' ') < Some(16)),
+    );
+    let lost = user
+        .iter()
+        .filter(|line| line.ends_with("([unknown])"))
+        .count();
+    note!(
+        "{options}: {lost} of {} user samples lost their symbols",
+        user.len()
+    );
     ensure!(user.len() >= 20, "too few samples to tell");
     Ok(lost)
 }

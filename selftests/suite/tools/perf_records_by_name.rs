@@ -2,12 +2,15 @@
 
 //! `pmuclock perf record -k pmu_cycles` makes a file whose stamps are the clock's, and which names it.
 
-use std::{env, process::Command};
-use testlib::sampling::expect_ascending;
 use crate::Test;
+use std::{env, process::Command};
 use testlib::prelude::*;
+use testlib::sampling::expect_ascending;
 
-pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Program("pmuclock"), Need::Program("perf")]);
+pub const TEST: Test = Test::new(
+    run,
+    &[Need::Pmu, Need::Program("pmuclock"), Need::Program("perf")],
+);
 
 fn pmuclock(line: &str) -> Command {
     let mut command = Command::new("pmuclock");
@@ -24,13 +27,17 @@ fn run() -> Result<()> {
     cpu::pin(cpu::first())?;
     let clock = Clock::open(CYCLES)?;
     let before = clock.read()?;
-    let mut record = pmuclock("perf record -k pmu_cycles -e cpu-clock -F 200 -B -N --no-bpf-event --");
+    let mut record =
+        pmuclock("perf record -k pmu_cycles -e cpu-clock -F 200 -B -N --no-bpf-event --");
     process::run(record.arg(env::current_exe()?).arg("--workload=child"))?;
     cpu::pin(cpu::last())?;
     let after = clock.read()?;
 
     let script = process::output(&mut pmuclock("perf script --header --ns -F time"))?;
-    ensure!(script.contains("clockid = -77"), "the file does not name the clock:\n{script}");
+    ensure!(
+        script.contains("clockid = -77"),
+        "the file does not name the clock:\n{script}"
+    );
     let stamps = script.lines().filter(|line| !line.starts_with('#'));
     let stamps = stamps.map(|line| line.replace([' ', '.', ':'], "").parse());
     let stamps: Vec<u64> = stamps.collect::<Result<_, _>>()?;

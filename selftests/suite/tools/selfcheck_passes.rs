@@ -12,12 +12,18 @@ fn run() -> Result<()> {
     let mut selfcheck = Command::new("pmuclock");
     let unloaded = selfcheck.arg("selfcheck").output()?;
     let complaint = String::from_utf8_lossy(&unloaded.stderr);
-    ensure!(!unloaded.status.success() && complaint.contains("not loaded"), "{complaint}");
+    ensure!(
+        !unloaded.status.success() && complaint.contains("not loaded"),
+        "{complaint}"
+    );
 
     module::load()?;
     let report = process::output(&mut selfcheck)?;
     report.lines().for_each(|line| println!("# {line}"));
-    ensure!(report.contains("ok   pmu_cycles_raw against perf's count"), "{report}");
+    ensure!(
+        report.contains("ok   pmu_cycles_raw against perf's count"),
+        "{report}"
+    );
     ensure!(report.contains(" 0 failed"), "{report}");
     Ok(())
 }

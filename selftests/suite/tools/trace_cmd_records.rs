@@ -2,10 +2,10 @@
 
 //! `trace-cmd record -C pmu_cycles` stamps with the clock. It clears the top-level trace buffer.
 
-use std::process::Command;
-use testlib::tracefs::{printed_stamp, ROOT};
 use crate::Test;
+use std::process::Command;
 use testlib::prelude::*;
+use testlib::tracefs::{printed_stamp, ROOT};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Program("trace-cmd")]).disruptive();
 
@@ -16,12 +16,23 @@ fn run() -> Result<()> {
     cpu::pin(cpu::last())?;
     let clock = Clock::open(CYCLES)?;
     let before = clock.read()?;
-    let record = ["record", "-C", CYCLES, "-e", "sched:sched_process_exec", "sh", "-c"];
+    let record = [
+        "record",
+        "-C",
+        CYCLES,
+        "-e",
+        "sched:sched_process_exec",
+        "sh",
+        "-c",
+    ];
     let mark = format!("echo here > {ROOT}/trace_marker");
     process::output(Command::new("trace-cmd").args(record).arg(mark))?;
     let after = clock.read()?;
     let report = process::output(Command::new("trace-cmd").arg("report"))?;
     let stamp = printed_stamp(&report, "here")?;
-    ensure!((before..=after).contains(&stamp), "{stamp} is not in {before}..{after}");
+    ensure!(
+        (before..=after).contains(&stamp),
+        "{stamp} is not in {before}..{after}"
+    );
     Ok(())
 }
