@@ -35,9 +35,11 @@ lint() {
 
 # cargo_test DIR
 cargo_test() {
-	local dir=$1 status
+	local dir=$1 status processor
 	mkdir -p "$dir"
-	attempt logged "cargo test" "$dir/output.log" cargo test --locked --workspace --no-fail-fast
+	processor=$(trace_processor)
+	attempt logged "cargo test" "$dir/output.log" env PMUCLOCK_TRACE_PROCESSOR="$processor" \
+		cargo test --locked --workspace --no-fail-fast -- --include-ignored
 	sed -nE 's/^test (.*) \.\.\. ok$/pass \1/p; s/^test (.*) \.\.\. FAILED$/fail \1/p
 		s/^test (.*) \.\.\. ignored.*/skip \1/p' "$dir/output.log" >"$dir/results"
 	((!status)) || grep -q ^fail "$dir/results" || echo "fail ended with status $status" >>"$dir/results"

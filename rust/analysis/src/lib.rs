@@ -5,6 +5,7 @@
 
 pub mod calls;
 pub mod convert;
+pub mod export;
 pub mod origin;
 pub mod perf;
 pub mod summary;

@@ -4,6 +4,7 @@
 
 mod clock;
 mod convert;
+mod export;
 mod manual;
 mod module;
 mod output;
@@ -30,6 +31,8 @@ enum Command {
     Record(record::Args),
     /// Put a profile on the wall clock
     Convert(convert::Args),
+    /// Merge the recordings of a host and its guests into one timeline
+    Export(export::Args),
     /// Say what works on this machine, what does not, and what to do about it
     Status(status::Args),
     /// Test the clocks on this machine for a few seconds, and print a report to paste into a bug
@@ -60,6 +63,7 @@ fn main() -> ExitCode {
         Command::Perf { args } => perf::run(args),
         Command::Record(args) => record::run(&args),
         Command::Convert(args) => convert::run(&args),
+        Command::Export(args) => export::run(&args),
         Command::Status(args) => status::run(&args),
         Command::Selfcheck => selfcheck::run(),
         Command::Completions { shell } => manual::completions(Command::command(), shell),

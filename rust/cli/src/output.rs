@@ -86,6 +86,20 @@ impl Drop for Output {
     }
 }
 
+/// An empty file that has no name any more, and had one that starts with `prefix`.
+pub fn nameless(prefix: &Path) -> Result<File> {
+    let mut path = prefix.as_os_str().to_owned();
+    path.push(format!(".spool-{}", process::id()));
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&path);
+    file.and_then(|file| fs::remove_file(&path).map(|()| file))
+        .with_context(|| format!("cannot create {}", Path::new(&path).display()))
+}
+
 fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
     let [old, new] = [from, to].map(|path| CString::new(path.as_os_str().as_bytes()));
     let (old, new, here) = (old?, new?, libc::AT_FDCWD);

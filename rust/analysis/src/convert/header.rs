@@ -3,8 +3,8 @@
 //! Copies what comes before and after a profile's records, with the new clock in it.
 
 use crate::perf::appendix::Reference;
-use crate::perf::bytes::{put, u32_at};
-use crate::perf::{feature, Attr, Profile, DATA_SIZE_AT};
+use crate::perf::bytes::put;
+use crate::perf::{event_descriptions, feature, Attr, Profile, DATA_SIZE_AT};
 use crate::timeline::Clock;
 use anyhow::{ensure, Context, Result};
 use std::{io::Write, ops::Range};
@@ -79,13 +79,8 @@ impl Header<'_> {
         let (clockid, now) = self.clock();
         match feature {
             feature::EVENT_DESC => {
-                // Each event has its attributes, a number of ids, a name, and the ids.
-                let (events, attr_size, mut at) = (u32_at(bytes, 0)?, u32_at(bytes, 4)?, 8);
-                for _ in 0..events {
-                    let sizes = at + attr_size as usize;
-                    let (ids, name) = (u32_at(bytes, sizes)?, u32_at(bytes, sizes + 4)?);
-                    Attr::set_clockid(&mut bytes[at..sizes], clockid)?;
-                    at = sizes + 8 + name as usize + 8 * ids as usize;
+                for (attr, _) in event_descriptions(bytes)? {
+                    Attr::set_clockid(&mut bytes[attr], clockid)?;
                 }
             }
             feature::SAMPLE_TIME => {

@@ -99,7 +99,7 @@ impl<'a> Plan<'a> {
         while let Some(record) = records.read()? {
             if record.kind == kind::FINISHED_ROUND {
                 rounds.finish(data_size);
-                progress(fraction(profile, records.position()));
+                progress(records.fraction());
                 continue;
             }
             data_size += record.bytes.len() as u64;
@@ -173,7 +173,7 @@ impl<'a> Plan<'a> {
                 if rounds.next_if_eq(&&position).is_some() {
                     out.write_all(&FINISHED_ROUND)?;
                 }
-                progress(fraction(profile, records.position()));
+                progress(records.fraction());
                 continue;
             }
             position += record.bytes.len() as u64;
@@ -190,10 +190,6 @@ impl<'a> Plan<'a> {
 }
 
 const FINISHED_ROUND: [u8; 8] = [kind::FINISHED_ROUND as u8, 0, 0, 0, 0, 0, 8, 0];
-
-fn fraction(profile: &Profile, position: u64) -> f64 {
-    position as f64 / (profile.data.end - profile.data.start) as f64
-}
 
 fn renamed(jitdumps: &[(PathBuf, Converted)]) -> HashMap<&Path, &[u8]> {
     let names = jitdumps.iter();

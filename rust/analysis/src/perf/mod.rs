@@ -13,7 +13,7 @@ use crate::timeline::Clock;
 use anyhow::{bail, ensure, Context, Result};
 use appendix::Appendix;
 use bytes::{put, u32_at, u64_at};
-use records::Records;
+use records::{Record, Records};
 use std::{collections::HashMap, fs::File, ops::Range, os::unix::fs::FileExt, path::Path};
 
 const HEADER_SIZE: u64 = 104;
@@ -202,6 +202,27 @@ impl Profile {
         clock_of(id).with_context(|| format!("it is on the unknown clock {id}: {HOW_TO_RECORD}"))
     }
 
+    /// In the order of `attrs`.
+    pub fn event_names(&self) -> Result<Vec<String>> {
+        let Some((_, section)) = self.features.iter().find(|f| f.0 == feature::EVENT_DESC) else {
+            return Ok(Vec::new());
+        };
+        let bytes = self.read(section.clone())?;
+        let name = |(_, name): (_, Range<usize>)| {
+            let name = bytes[name].split(|&byte| byte == 0).next();
+            String::from_utf8_lossy(name.unwrap_or_default()).into()
+        };
+        Ok(event_descriptions(&bytes)?.into_iter().map(name).collect())
+    }
+
+    /// The index in `attrs` of a record's event.
+    pub fn event_of(&self, record: &Record) -> usize {
+        record
+            .id()
+            .and_then(|id| self.ids.get(&id))
+            .map_or(0, |&index| index)
+    }
+
     /// Where perf's own part of the file ends.
     fn end(&self) -> u64 {
         let table = self.data.end + 16 * self.features.len() as u64;
@@ -231,6 +252,21 @@ impl Profile {
 }
 
 pub const HOW_TO_RECORD: &str = "record with `pmuclock record --perf -o FILE -- COMMAND`";
+
+/// Where each event's attributes and name are in the feature `EVENT_DESC`.
+pub(crate) fn event_descriptions(bytes: &[u8]) -> Result<Vec<(Range<usize>, Range<usize>)>> {
+    let (events, attr_size, mut at) = (u32_at(bytes, 0)?, u32_at(bytes, 4)?, 8);
+    let next = |_| {
+        // After the attributes come a number of ids, the name's length, the name, and the ids.
+        let attr = at..at + attr_size as usize;
+        let (ids, length) = (u32_at(bytes, attr.end)?, u32_at(bytes, attr.end + 4)?);
+        let name = attr.end + 8..attr.end + 8 + length as usize;
+        at = name.end + 8 * ids as usize;
+        ensure!(at <= bytes.len(), "its list of events is damaged");
+        Ok((attr, name))
+    };
+    (0..events).map(next).collect()
+}
 
 fn check_magic(header: &[u8]) -> Result<()> {
     match header.first_chunk() {

@@ -41,6 +41,7 @@ const BUFFER: usize = 256 << 10;
 /// Where a run of optional fields puts those that matter here.
 #[derive(Clone, Copy, Default)]
 struct Fields {
+    ip: Option<usize>,
     tid: Option<usize>,
     time: Option<usize>,
     cpu: Option<usize>,
@@ -53,6 +54,7 @@ impl Fields {
         let present = || order.iter().filter(|&bit| sample_type & bit != 0);
         let at = |wanted| Some(8 * present().position(|&bit| bit == wanted)?);
         Self {
+            ip: at(IP),
             tid: at(TID),
             time: at(TIME),
             cpu: at(CPU),
@@ -116,6 +118,15 @@ impl Record<'_> {
 
     pub fn cpu(&self) -> Option<u32> {
         u32_at(self.bytes, self.fields_at + self.fields.cpu?).ok()
+    }
+
+    pub fn ip(&self) -> Option<u64> {
+        u64_at(self.bytes, self.fields_at + self.fields.ip?).ok()
+    }
+
+    /// The id of its event, unless the profile has only one.
+    pub(super) fn id(&self) -> Option<u64> {
+        u64_at(self.bytes, self.fields_at + self.fields.id?).ok()
     }
 
     /// The thread that was running.
@@ -200,8 +211,12 @@ impl<'a> Records<'a> {
         })
     }
 
-    /// How many bytes of records have been returned.
-    pub fn position(&self) -> u64 {
+    /// How much of the records has been returned.
+    pub fn fraction(&self) -> f64 {
+        self.position() as f64 / (self.profile.data.end - self.profile.data.start) as f64
+    }
+
+    fn position(&self) -> u64 {
         self.offset - self.profile.data.start - self.unread.len() as u64
     }
 

@@ -149,7 +149,7 @@ impl Machine {
         }
     }
 
-    fn work(&mut self, cpu: usize) {
+    pub fn work(&mut self, cpu: usize) {
         let long = self.random.u16(..2000) == 0;
         let cycles = self.random.u64(1..if long { 1 << 30 } else { 500 }) * (cpu as u64 + 1);
         self.now += 100;
@@ -245,7 +245,7 @@ impl Machine {
         own.seq += 1;
         let (reason, flags) = (if step > 0 { 2 } else { 1 }, u64::from(!own.stopped));
         let fields = [
-            1, reason, flags, own.seq, own.raw, own.offset, step, self.now, 0, 0, 0, 0,
+            1, reason, flags, own.seq, own.raw, own.offset, step, self.now, 0, self.now, 0, 0,
         ];
         self.sync[cpu].push(stamp, SYNC, 0, 0, &fields);
     }

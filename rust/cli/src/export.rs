@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmuclock export`: one timeline from the recordings of a host and its guests.
+
+use crate::{
+    output::{self, Output},
+    perf::locate,
+    progress::Progress,
+};
+use anyhow::{ensure, Context, Result};
+use pmuclock_analysis::export::{
+    export, perfetto::Perfetto, text::Text, Axis, Contents, Recording, Symbols,
+};
+use std::{
+    env,
+    io::{self, BufRead, BufReader, BufWriter, Write},
+    path::{self, Path, PathBuf},
+    process::{Command, ExitCode, Stdio},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// trace.dat and perf.data files
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The Perfetto trace to write, which must not exist
+    #[arg(short, long, value_name = "OUT", required_unless_present = "text")]
+    output: Option<PathBuf>,
+    /// Print the timeline as text instead, or write that to OUT
+    #[arg(long)]
+    text: bool,
+    /// Take files from stock tools that are on mono_raw or kvm_host to be on one host's timeline
+    #[arg(long)]
+    trust_clocks: bool,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let recordings = args.files.iter().map(|path| Recording::open(path));
+    let mut recordings = recordings.collect::<Result<Vec<_>>>()?;
+    let axis = Axis::of(&recordings, args.trust_clocks)?;
+    let output = args
+        .output
+        .as_deref()
+        .map(Output::create_private)
+        .transpose()?;
+    for Recording { path, contents } in &mut recordings {
+        if let Contents::Profile(_, symbols) = contents {
+            if let Err(error) = find_symbols(path, symbols) {
+                eprintln!(
+                    "pmuclock: warning: {}: samples are named by address: {error:#}",
+                    path.display()
+                );
+            }
+        }
+    }
+
+    let out: Box<dyn Write> = match &output {
+        Some(output) => Box::new(output.open()?),
+        None => Box::new(io::stdout()),
+    };
+    let (mut out, mut progress) = (
+        BufWriter::with_capacity(256 << 10, out),
+        Progress::new("exporting"),
+    );
+    let mut show = move |done| progress.show(done);
+    let outcomes = if args.text {
+        let spool = || output::nameless(&env::temp_dir().join("pmuclock"));
+        let mut text = Text::new(&axis.machines, &spool);
+        let outcomes = export(&recordings, &axis, &mut text, &mut show)?;
+        drop(show);
+        match text.finish(&mut out) {
+            Err(error)
+                if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {
+            }
+            result => result.context("cannot write the timeline")?,
+        }
+        outcomes
+    } else {
+        let mut perfetto = Perfetto::new(out, &axis.machines)?;
+        let outcomes = export(&recordings, &axis, &mut perfetto, &mut show)?;
+        drop(show);
+        perfetto.finish().context("cannot write the trace")?;
+        outcomes
+    };
+    output.map_or(Ok(()), Output::commit)?;
+
+    eprintln!("pmuclock: times are {}", axis.description);
+    for (path, outcome) in args.files.iter().zip(outcomes) {
+        eprintln!(
+            "pmuclock: {}: error bound: {} ns",
+            path.display(),
+            outcome.bound
+        );
+        for warning in outcome.warnings {
+            eprintln!("pmuclock: warning: {}: {warning}", path.display());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Only perf knows where each program's symbols are kept.
+fn find_symbols(profile: &Path, symbols: &mut Symbols) -> Result<()> {
+    let mut perf = Command::new(locate::real_perf().context(crate::perf::MISSING)?);
+    perf.args(["script", "--hide-call-graph", "-F", "tid,ip,sym", "-i"]);
+    perf.arg(path::absolute(profile)?)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped());
+    let mut perf = perf.spawn().context("cannot run perf")?;
+    let lines = BufReader::new(perf.stdout.take().context("perf has no output")?).split(b'\n');
+    for line in lines.map_while(Result::ok) {
+        symbols.add(&String::from_utf8_lossy(&line));
+    }
+    let status = perf.wait()?;
+    ensure!(status.success(), "`perf script` ended with {status}");
+    Ok(())
+}
