@@ -6,6 +6,7 @@ mod context_switch;
 mod library_read;
 mod measure;
 mod perf_sample;
+mod report;
 mod trace_event;
 
 use clap::Parser;
@@ -22,6 +23,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("perf_sample", &[Need::Pmu], perf_sample::run),
     ("context_switch", &[Need::Pmu], context_switch::run),
     ("library_read", &[Need::Pmu], library_read::run),
+    ("report", testlib::trace::NEEDS, report::run),
 ];
 
 const TIMEOUT: Duration = Duration::from_secs(300);

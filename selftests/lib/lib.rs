@@ -24,6 +24,7 @@ pub mod skew;
 pub mod status;
 pub mod sync;
 pub mod tally;
+pub mod trace;
 pub mod tracefs;
 pub mod traffic;
 pub mod undo;

@@ -53,6 +53,12 @@ suite! {
         bad_clockids_are_refused,
     ],
     tools: [trace_cmd_records, perf_records_by_name, perf_keeps_symbols, selfcheck_passes],
+    record: [
+        tracing_is_left_as_found,
+        follows_its_subject,
+        flight_recording_converts,
+    ],
+    report: [known_work, trouble_is_reported, plain_trace_cmd_file],
     exact: [r1_unread_overflows, r1_across_32_bits, r1_across_48_bits],
     counter: [
         usual_counter_is_taken,

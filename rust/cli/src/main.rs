@@ -11,6 +11,7 @@ mod output;
 mod perf;
 mod progress;
 mod record;
+mod report;
 mod selfcheck;
 mod status;
 mod sysroot;
@@ -29,6 +30,8 @@ enum Command {
     },
     /// Record a program, with what is needed to turn its cycles into time
     Record(record::Args),
+    /// Show a trace's cycles per kernel function
+    Report(report::Args),
     /// Put a profile on the wall clock
     Convert(convert::Args),
     /// Merge the recordings of a host and its guests into one timeline
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
     let result = match Command::from_env() {
         Command::Perf { args } => perf::run(args),
         Command::Record(args) => record::run(&args),
+        Command::Report(args) => report::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Export(args) => export::run(&args),
         Command::Status(args) => status::run(&args),

@@ -21,7 +21,6 @@ pub struct Output {
 
 impl Output {
     /// Fails at once if `path` is taken or cannot be made.
-    #[allow(dead_code)]
     pub fn create(path: &Path) -> Result<Self> {
         Self::with_mode(path, 0o666)
     }

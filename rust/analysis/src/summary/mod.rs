@@ -9,7 +9,7 @@ pub use distribution::Distribution;
 pub use overhead::Overhead;
 
 use crate::calls::{Call, Calls, Cost, Doubt, Findings, Paths};
-use crate::tracedat::TraceDat;
+use crate::tracedat::{Context, TraceDat};
 use anyhow::Result;
 use std::collections::BTreeMap;
 
@@ -100,8 +100,13 @@ impl Summary {
         }
         functions.resize_with(calls.paths.functions.len(), Totals::default);
         by_path.resize(calls.paths.paths.len(), 0);
+        // The tracer takes a slightly shorter path in some interrupts.
+        let all = calls.paths.functions.iter().zip(&functions);
+        let in_tasks = all.filter(|(function, _)| function.context == Context::Task);
+        let overhead = Overhead::measure(in_tasks.map(|(_, totals)| &totals.samples))
+            .or_else(|| Overhead::measure(functions.iter().map(|totals| &totals.samples)));
         Ok(Self {
-            overhead: Overhead::measure(functions.iter().map(|totals| &totals.samples)),
+            overhead,
             findings: calls.findings(),
             paths: calls.paths,
             functions,

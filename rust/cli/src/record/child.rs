@@ -18,9 +18,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 /// Runs `command` to its end. SIGINT, SIGTERM and SIGHUP reach it as SIGINT, as does the death of
 /// this thread. From this call on, those signals no longer end this process.
 pub fn run(command: &mut Command) -> Result<ExitStatus> {
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        catch(signal).context("cannot catch signals")?;
-    }
+    catch_signals()?;
     let stop_with_parent = || {
         // SAFETY: This option takes no pointer.
         unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGINT as libc::c_ulong) };
@@ -37,6 +35,19 @@ pub fn run(command: &mut Command) -> Result<ExitStatus> {
     let status = child.wait();
     RECORDER.store(0, SeqCst);
     status.with_context(|| format!("cannot wait for {program}"))
+}
+
+/// From now on SIGINT, SIGTERM and SIGHUP do not end this process, but make it [`interrupted`].
+pub fn catch_signals() -> Result<()> {
+    let signals = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+    signals
+        .into_iter()
+        .try_for_each(catch)
+        .context("cannot catch signals")
+}
+
+pub fn interrupted() -> bool {
+    INTERRUPTED.load(SeqCst)
 }
 
 /// The status that a shell would report.

@@ -12,7 +12,7 @@ use std::{
     process::{self, Child, Command, Stdio},
 };
 
-const TRACEFS: &str = "/sys/kernel/tracing";
+pub const TRACEFS: &str = "/sys/kernel/tracing";
 
 /// Waits for its input to close, as even SIGKILL makes it do. An instance is busy for as long as
 /// a recorder has one of its files open.
@@ -26,6 +26,20 @@ for _ in $(seq 300); do
     sleep 0.2
 done
 "#;
+
+/// Starts a script that tidies `path` once this process has closed its input, or has died.
+pub fn janitor(script: &str, path: &Path, output: Stdio) -> Result<Child> {
+    Command::new("/bin/sh")
+        .args(["-c", script, "pmuclock-janitor"])
+        .arg(path)
+        .env("PATH", "/usr/bin:/bin")
+        .stdin(Stdio::piped())
+        .stdout(output)
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn()
+        .context("cannot run /bin/sh")
+}
 
 pub struct Instance {
     name: String,
@@ -47,17 +61,8 @@ impl Instance {
             };
             anyhow!("cannot create {}: {error} ({remedy})", path.display())
         })?;
-        let janitor = Command::new("/bin/sh")
-            .args(["-c", JANITOR, "pmuclock-janitor"])
-            .arg(&path)
-            .env("PATH", "/usr/bin:/bin")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()
-            .inspect_err(|_| drop(fs::remove_dir(&path)))
-            .context("cannot run /bin/sh")?;
+        let janitor = janitor(JANITOR, &path, Stdio::null());
+        let janitor = janitor.inspect_err(|_| drop(fs::remove_dir(&path)))?;
         Ok(Self {
             name,
             path,

@@ -3,14 +3,11 @@
 //! `pmuclock record --perf`: stock perf's file, with the sync records appended.
 
 use super::{child, stream::Stream, sync, Args};
-use crate::{clock::Clock as Device, module::Status, output::Output, perf};
+use crate::{output::Output, perf};
 use anyhow::{anyhow, bail, Context, Result};
-use pmuclock_analysis::{
-    perf::{
-        appendix::{Reference, Writer},
-        Profile,
-    },
-    timeline::Clock,
+use pmuclock_analysis::perf::{
+    appendix::{Reference, Writer},
+    Profile,
 };
 use std::{
     env,
@@ -51,7 +48,8 @@ pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
     if path == Path::new("-") {
         bail!("a profile cannot go to a pipe, since the sync records are added at its end: name a file");
     }
-    check_ready(args.clock)?;
+    perf::locate::real_perf().context(perf::MISSING)?;
+    sync::check_ready(args.clock)?;
     let output = Output::create_private(path)?;
     let spool = spool(output.partial())?;
 
@@ -106,18 +104,6 @@ fn split(options: &OsStr) -> Result<Vec<OsString>> {
         }
     }
     Ok(words)
-}
-
-/// Fails before anything is made, with the message that `pmuclock perf` would give.
-fn check_ready(clock: Clock) -> Result<()> {
-    perf::locate::real_perf().context(perf::MISSING)?;
-    let status = Status::read()?.context(
-        "recording needs the pmuclock module: load it (modprobe pmuclock), or see `pmuclock status`",
-    )?;
-    match Device::named(clock.name().as_bytes()) {
-        Some(device) if status.state(device) == "unavailable" => bail!(status.explain(device)),
-        _ => Ok(()),
-    }
 }
 
 /// A file with no name, on the output's disk.

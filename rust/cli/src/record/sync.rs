@@ -3,12 +3,23 @@
 //! What a recording needs beside its events: sync records, and where it was made.
 
 use super::instance::Instance;
-use crate::{module::Status, sysroot};
-use anyhow::{Context, Result};
-use pmuclock_analysis::origin::Origin;
+use crate::{clock::Clock as Device, module::Status, sysroot};
+use anyhow::{bail, Context, Result};
+use pmuclock_analysis::{origin::Origin, timeline::Clock};
 use std::fs;
 
 const REQUEST: &str = "/proc/pmuclock/sync";
+
+/// Fails before anything is made, with the message that `pmuclock perf` would give.
+pub fn check_ready(clock: Clock) -> Result<()> {
+    let status = Status::read()?.context(
+        "recording needs the pmuclock module: load it (modprobe pmuclock), or see `pmuclock status`",
+    )?;
+    match Device::named(clock.name().as_bytes()) {
+        Some(device) if status.state(device) == "unavailable" => bail!(status.explain(device)),
+        _ => Ok(()),
+    }
+}
 
 /// Makes an instance that takes the sync records alone, starting with one of each CPU.
 pub fn start() -> Result<Instance> {

@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmuclock record` without `--perf`: a trace.dat of two private instances, one for the events
+//! and one for the sync records and the note.
+
+use super::{child, graph::Choice, instance::Instance, subject, sync, trace_cmd::TraceCmd, Args};
+use crate::output::Output;
+use anyhow::{bail, Context, Result};
+use pmuclock_analysis::tracedat::{graft::graft, Note, TraceDat};
+use std::{
+    fs,
+    path::Path,
+    process::{Command, ExitCode},
+    sync::mpsc::{self, Receiver, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+/// Without `--buffer-kb`, each CPU gets the first, unless all would need more than the second.
+const BUFFER_KB: usize = 16 << 10;
+const ALL_BUFFERS_KB: usize = 256 << 10;
+
+const SCHEDULER: [&str; 2] = ["sched:sched_switch", "sched:sched_waking"];
+
+/// A new instance has the top one's options, so those that matter are set.
+const OPTIONS: [(&str, &str); 10] = [
+    ("overwrite", "1"),
+    ("markers", "1"),
+    ("irq-info", "1"),
+    ("stacktrace", "0"),
+    ("userstacktrace", "0"),
+    ("function-trace", "1"),
+    ("function-fork", "1"),
+    ("event-fork", "1"),
+    ("sleep-time", "1"),
+    ("funcgraph-irqs", "1"),
+];
+
+pub fn record(args: &Args) -> Result<ExitCode> {
+    let path = args.output.as_deref().unwrap_or(Path::new("trace.dat"));
+    if path == Path::new("-") {
+        bail!("a trace.dat cannot go to a pipe, since it is not written in order: name a file");
+    }
+    sync::check_ready(args.clock)?;
+    subject::check(args)?;
+    child::catch_signals()?;
+    let output = Output::create_private(path)?;
+
+    let syncs = Instance::create("sync")?;
+    // It is dropped after the tracer that goes by it.
+    let _choice = traces_functions(args)
+        .then(|| Choice::set(&args.graph))
+        .transpose()?;
+    let events = Instance::create("events")?;
+    let cpumask = prepare(args, &events, &syncs)?;
+    let recorder = start(args, &events, &syncs, output.partial())?;
+    let mut note = Note {
+        origin: sync::origin()?,
+        clock: args.clock.name().into(),
+        flight_recorder: args.flight_recorder,
+        ..Note::default()
+    };
+    syncs.write("trace_marker", &note.to_string())?;
+    sync::request()?;
+
+    let (code, switched_to) = thread::scope(|scope| {
+        let (stop, stopped) = mpsc::channel();
+        let watcher = scope.spawn(|| watch_clock(&events, args.clock.name(), stopped));
+        let code = subject::follow(args, &events, &cpumask);
+        let _ = events.write("tracing_on", "0");
+        drop(stop);
+        (code, watcher.join().ok().flatten())
+    });
+    let code = code?;
+    (note.switched_to, note.complete) = (switched_to, true);
+    let noted = sync::request().and_then(|()| syncs.write("trace_marker", &note.to_string()));
+    let lost = [&events, &syncs].map(overwritten);
+    recorder.finish()?;
+    if args.flight_recorder {
+        extract(args, &events, &output)?;
+    }
+    let whole = TraceDat::open(output.partial());
+    whole.context("trace-cmd wrote no usable file: is the disk full?")?;
+    output.commit()?;
+    noted.with_context(|| format!("{} lacks its last sync records", path.display()))?;
+
+    eprintln!("pmuclock: wrote {}", path.display());
+    if lost[0] > 0 && !args.flight_recorder {
+        let remedy = "use a larger --buffer-kb, or trace less with --graph";
+        eprintln!("pmuclock: warning: {} events were lost: {remedy}", lost[0]);
+    }
+    if lost[1] > 0 {
+        let remedy = "use a larger --sync-buffer-kb";
+        eprintln!(
+            "pmuclock: warning: {} sync records were lost: {remedy}",
+            lost[1]
+        );
+    }
+    Ok(code)
+}
+
+fn traces_functions(args: &Args) -> bool {
+    !args.graph.is_empty() || args.event.is_empty()
+}
+
+/// Leaves `events` with no CPU to record on, since trace-cmd starts it before there is a subject.
+/// Gives the mask that it had.
+fn prepare(args: &Args, events: &Instance, syncs: &Instance) -> Result<String> {
+    let cpumask = events.read("tracing_cpumask")?;
+    events.write("tracing_cpumask", "0")?;
+    for instance in [events, syncs] {
+        let selected = instance.write("trace_clock", args.clock.name());
+        selected.context("the clock cannot be selected (see `pmuclock status`)")?;
+    }
+    let cpus = fs::read_dir(events.path().join("per_cpu"))?.count().max(1);
+    let default = BUFFER_KB.min(ALL_BUFFERS_KB / cpus) as u32;
+    let kb = args.buffer_kb.unwrap_or(default);
+    let sized = events.write("buffer_size_kb", &kb.to_string());
+    sized.context("use a smaller --buffer-kb")?;
+    if let Some(kb) = args.sync_buffer_kb {
+        syncs.write("buffer_size_kb", &kb.to_string())?;
+    }
+    Ok(cpumask)
+}
+
+/// A kernel may lack the option.
+fn set_option(instance: &Instance, option: &str, value: &str) -> Result<()> {
+    let file = format!("options/{option}");
+    match instance.read(&file) {
+        Ok(old) if old.trim() != value => instance.write(&file, value),
+        _ => Ok(()),
+    }
+}
+
+/// Streams both instances to `file`, or only the sync records of a flight recording.
+fn start(args: &Args, events: &Instance, syncs: &Instance, file: &Path) -> Result<TraceCmd> {
+    let clock = args.clock.name();
+    let enable = |command: &mut Command| {
+        command.args(["-B", events.name(), "-C", clock]);
+        if traces_functions(args) {
+            command.args(["-p", "function_graph"]);
+        }
+        for event in args.event.iter().map(String::as_str).chain(SCHEDULER) {
+            command.args(["-e", event]);
+        }
+    };
+    let mut record = TraceCmd::command("record");
+    record.arg("-o").arg(file);
+    if args.flight_recorder {
+        let mut start = TraceCmd::command("start");
+        enable(&mut start);
+        TraceCmd::run(start)?;
+        // The file must describe the events that will be added to it.
+        record.arg("-a");
+    } else {
+        enable(&mut record);
+    }
+    record.args(["-B", syncs.name(), "-C", clock, "-e", "pmuclock:sync"]);
+    let recorder = TraceCmd::stream(record)?;
+    for (option, value) in OPTIONS {
+        set_option(events, option, value)?;
+        set_option(syncs, option, value)?;
+    }
+    // Programs write their markers to the top instance.
+    set_option(events, "copy_trace_marker", "1")?;
+    // Tracing the readers would give them more to read, without end.
+    for filter in ["set_ftrace_notrace_pid", "set_event_notrace_pid"] {
+        events.write(filter, &recorder.pids())?;
+    }
+    Ok(recorder)
+}
+
+/// Adds what a flight recorder holds to the file of sync records.
+fn extract(args: &Args, events: &Instance, output: &Output) -> Result<()> {
+    let mut aside = output.partial().as_os_str().to_owned();
+    aside.push(".events");
+    let aside = Output::create_private(aside.as_ref())?;
+    let mut extract = TraceCmd::command("extract");
+    extract
+        .arg("-o")
+        .arg(aside.partial())
+        .args(["-B", events.name()]);
+    TraceCmd::run(extract)?;
+    let mut extracted = TraceDat::open(aside.partial())?;
+    // trace-cmd extract cannot be told the clock.
+    for buffer in &mut extracted.buffers {
+        buffer.clock = args.clock.name().into();
+    }
+    graft(&output.open()?, &extracted).context("cannot add the flight recorder's events")
+}
+
+/// Stops the tracing if another clock is selected, and gives that clock's name.
+fn watch_clock(events: &Instance, clock: &str, stop: Receiver<()>) -> Option<String> {
+    loop {
+        let last = stop.recv_timeout(Duration::from_millis(250)) != Err(RecvTimeoutError::Timeout);
+        let menu = events.read("trace_clock").ok()?;
+        let chosen = menu.split(['[', ']']).nth(1)?;
+        if chosen != clock {
+            let _ = events.write("tracing_on", "0");
+            eprintln!(
+                "pmuclock: warning: something switched the clock from {clock} to {chosen}, \
+                 so the recording ends there"
+            );
+            return Some(chosen.into());
+        }
+        if last {
+            return None;
+        }
+    }
+}
+
+/// How many events the kernel has overwritten.
+fn overwritten(instance: &Instance) -> u64 {
+    let of_cpu = |cpu: fs::DirEntry| {
+        let stats = fs::read_to_string(cpu.path().join("stats")).ok()?;
+        let overrun = stats
+            .lines()
+            .find_map(|line| line.strip_prefix("overrun: "));
+        overrun?.parse::<u64>().ok()
+    };
+    let cpus = fs::read_dir(instance.path().join("per_cpu"));
+    cpus.into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(of_cpu)
+        .sum()
+}

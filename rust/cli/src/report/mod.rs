@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmuclock report`: cycles per kernel function.
+
+mod csv;
+mod diff;
+mod flamegraph;
+mod model;
+mod table;
+mod warnings;
+
+use crate::{output::Output, progress::Progress};
+use anyhow::{bail, ensure, Context, Result};
+use diff::Diff;
+use model::Report;
+use pmuclock_analysis::{summary::Summary, tracedat::TraceDat};
+use serde::Serialize;
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A recording of function_graph on pmu_cycles
+    #[arg(default_value = "trace.dat")]
+    file: PathBuf,
+    /// Print JSON
+    #[arg(long, group = "form")]
+    json: bool,
+    /// Print CSV
+    #[arg(long, group = "form")]
+    csv: bool,
+    /// Write a flame graph to this file, which must not exist
+    #[arg(long, value_name = "OUT.svg", group = "form", conflicts_with = "diff")]
+    flamegraph: Option<PathBuf>,
+    /// Show what has changed since this recording
+    #[arg(long, value_name = "OLD")]
+    diff: Option<PathBuf>,
+    /// The most functions in each part of the table; 0 shows all
+    #[arg(long, value_name = "N", default_value_t = 40, conflicts_with = "form")]
+    limit: usize,
+    /// The instance to read, where the file has several; the top one is ""
+    #[arg(long, value_name = "NAME")]
+    buffer: Option<String>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let svg = args.flamegraph.as_deref().map(Output::create).transpose()?;
+    let (report, summary) = read(&args.file, args.buffer.as_deref())?;
+    let (text, warnings) = if let Some(svg) = svg {
+        let written = fs::write(svg.partial(), flamegraph::draw(&report, &summary));
+        written.with_context(|| format!("cannot write {}", svg.partial().display()))?;
+        svg.commit()?;
+        (String::new(), report.warnings)
+    } else if let Some(old) = &args.diff {
+        drop(summary);
+        let diff = Diff::between(read(old, args.buffer.as_deref())?.0, report);
+        (args.show(&diff, csv::diff, table::diff)?, diff.warnings)
+    } else {
+        let text = args.show(&report, csv::report, table::report)?;
+        (text, report.warnings)
+    };
+    // The table has them in it.
+    if args.json || args.csv || args.flamegraph.is_some() {
+        for warning in warnings {
+            eprintln!("pmuclock: warning: {warning}");
+        }
+    }
+    let mut stdout = io::stdout().lock();
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the report")
+        }
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+impl Args {
+    fn show<T: Serialize>(
+        &self,
+        what: &T,
+        csv: fn(&T) -> String,
+        table: fn(&T, usize) -> String,
+    ) -> Result<String> {
+        Ok(match self.limit {
+            _ if self.json => serde_json::to_string_pretty(what)? + "\n",
+            _ if self.csv => csv(what),
+            0 => table(what, usize::MAX),
+            limit => table(what, limit),
+        })
+    }
+}
+
+fn read(path: &Path, buffer: Option<&str>) -> Result<(Report, Summary)> {
+    let trace = TraceDat::open(path)?;
+    let report = choose(&trace, buffer).and_then(|buffer| {
+        let summary = summarise(&trace, buffer)?;
+        Ok((Report::new(path, &trace, buffer, &summary), summary))
+    });
+    report.with_context(|| format!("cannot report on {}", path.display()))
+}
+
+fn choose(trace: &TraceDat, wanted: Option<&str>) -> Result<usize> {
+    let all = trace.event_buffers();
+    let name = |&buffer: &usize| trace.buffers[buffer].name.as_str();
+    let mut chosen = all.clone();
+    chosen.retain(|buffer| wanted.is_none_or(|wanted| name(buffer) == wanted));
+    match chosen[..] {
+        [buffer] => Ok(buffer),
+        _ if all.is_empty() => bail!("it holds no events: did the traced functions run?"),
+        _ => bail!(
+            "its buffers are {:?}: name one with --buffer",
+            Vec::from_iter(all.iter().map(name))
+        ),
+    }
+}
+
+fn summarise(trace: &TraceDat, buffer: usize) -> Result<Summary> {
+    let clock = &trace.buffers[buffer].clock;
+    ensure!(
+        trace.buffers[buffer].counts_cycles(),
+        "its clock is {clock:?}, which does not count cycles: record on pmu_cycles"
+    );
+    let mut progress = Progress::new("reading");
+    let summary = Summary::of(trace, buffer, |fraction| progress.show(fraction))?;
+    if trace.clock_was_switched(buffer) && !summary.findings.switch_located {
+        bail!(
+            "{}, and the cycles cannot be told from the other stamps: {}",
+            warnings::switch(trace, buffer),
+            warnings::SWITCH_REMEDY
+        );
+    }
+    ensure!(
+        !summary.functions.is_empty(),
+        "it holds no function calls: record with --graph FUNCTION, and see that the function runs"
+    );
+    Ok(summary)
+}
+
+/// Text from a file, less what a terminal or an XML parser would act on.
+fn printable(text: &str) -> String {
+    let unfit = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    text.replace(unfit, "?")
+}
+
+/// A count with its thousands set apart.
+fn grouped(count: u64) -> String {
+    let mut digits = count.to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    digits
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn thousands_are_set_apart() {
+        let counts = [0, 999, 1000, 123_456, 1_234_567].map(super::grouped);
+        assert_eq!(counts, ["0", "999", "1,000", "123,456", "1,234,567"]);
+    }
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Says what was amiss with a recording, what became of it, and what to do.
+
+use super::{grouped, printable};
+use pmuclock_analysis::{calls::Doubt, summary::Summary, tracedat::TraceDat};
+use std::collections::BTreeSet;
+
+pub const SWITCH_REMEDY: &str =
+    "record again, and give any hist trigger on common_timestamp the option clock=pmu_cycles";
+
+pub fn switch(trace: &TraceDat, buffer: usize) -> String {
+    let noted = trace.note.as_ref().and_then(|n| n.switched_to.as_deref());
+    format!(
+        "the clock was switched from {} to {} during the recording",
+        trace.buffers[buffer].clock,
+        printable(noted.unwrap_or("another"))
+    )
+}
+
+fn cpus(cpus: &BTreeSet<u32>) -> String {
+    let numbers = Vec::from_iter(cpus.iter().map(u32::to_string));
+    format!("CPU {}", numbers.join(", "))
+}
+
+pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
+    let (findings, note) = (&summary.findings, trace.note.as_ref());
+    let left_out = |doubt| {
+        let count = summary.left_out.get(&doubt).copied();
+        count.map(|count| format!("{} calls are left out", grouped(count)))
+    };
+    let spoilt = |doubt| left_out(doubt).unwrap_or("no call is affected".into());
+    let mut list = Vec::new();
+
+    if note.is_some_and(|note| !note.complete) {
+        list.push("the recorder was killed, so the last events may be missing".into());
+    }
+    if findings.losses > 0 {
+        let count = match (findings.lost_events, findings.uncounted_losses) {
+            (0, _) => "some".into(),
+            (count, 0) => grouped(count),
+            (count, _) => format!("more than {}", grouped(count)),
+        };
+        let cause = match note {
+            Some(note) if note.flight_recorder => "the flight recorder kept only the latest",
+            Some(_) => "use a larger --buffer-kb, or trace less with --graph",
+            None => "use a larger trace-cmd -b, or trace less with -g",
+        };
+        list.push(format!(
+            "{count} events were lost, and the calls that they may belong to are left out: {cause}"
+        ));
+    }
+    if let Some(calls) = left_out(Doubt::LostEvents) {
+        list.push(format!("{calls} because records are missing inside them"));
+    }
+    if !findings.switched_cpus.is_empty() {
+        let calls = spoilt(Doubt::SwitchedClock);
+        list.push(format!(
+            "{}, so {calls}: {SWITCH_REMEDY}",
+            switch(trace, buffer)
+        ));
+    }
+    if !findings.stopped_cpus.is_empty() {
+        let (cpus, calls) = (cpus(&findings.stopped_cpus), spoilt(Doubt::StoppedCounter));
+        list.push(format!(
+            "the counter stopped on {cpus}, so {calls}: see `pmuclock status`"
+        ));
+    } else if let Some(calls) = left_out(Doubt::StoppedCounter) {
+        list.push(format!(
+            "{calls} because they ran while perf paused the counter"
+        ));
+    }
+    if findings.switches == 0 && note.is_none() {
+        list.push(format!(
+            "there are no sched_switch events, so calls that were seen to sleep cannot be charged \
+             ({}), and others may include their sleep: add -e sched_switch",
+            spoilt(Doubt::UnseenSwitch)
+        ));
+    } else if let Some(calls) = left_out(Doubt::UnseenSwitch) {
+        list.push(format!(
+            "{calls} because they left the CPU with no sched_switch event"
+        ));
+    }
+    if !findings.has_sync {
+        list.push(
+            "there are no sync records, so a short stop of the counter may go unseen, and on \
+             pmu_cycles the last stretch before a switch is not charged: use pmuclock record"
+                .into(),
+        );
+    } else if findings.blind_switches > 0 {
+        list.push(format!(
+            "sync records are missing, so the last stretch before {} switches is not charged: \
+             use a larger --sync-buffer-kb",
+            grouped(findings.blind_switches)
+        ));
+    }
+    if let Some(calls) = left_out(Doubt::UnseenStep) {
+        list.push(format!(
+            "{calls} because no sync record gives the idle task's steps"
+        ));
+    }
+    if let Some(calls) = left_out(Doubt::RawClock) {
+        list.push(format!(
+            "{calls} because raw stamps cannot follow a task that leaves its CPU: use pmu_cycles"
+        ));
+    }
+    if trace.symbols.is_empty() {
+        list.push("the file has no symbols: record as root, with kptr_restrict below 2".into());
+    }
+    list
+}

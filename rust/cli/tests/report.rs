@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmuclock report` on a real recording with note version 1, which must open for ever. It was cut
+//! down to its first pages of events, and to the symbols that they use.
+
+use std::{fs, process::Command};
+
+const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/recording-1.dat");
+
+/// Gives the standard output, or after a failure the standard error.
+fn report(arguments: &[&str]) -> Result<String, String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_pmuclock"));
+    let output = command.arg("report").args(arguments).output().unwrap();
+    match output.status.success() {
+        true => Ok(String::from_utf8(output.stdout).unwrap()),
+        false => Err(String::from_utf8(output.stderr).unwrap()),
+    }
+}
+
+fn sum(csv: &str, column: usize) -> u64 {
+    let cell = |line: &str| line.split(',').nth(column).unwrap().parse::<u64>().unwrap();
+    csv.lines().skip(1).map(cell).sum()
+}
+
+fn scratch(name: &str) -> String {
+    let path = format!("{}/report-{name}", env!("CARGO_TARGET_TMPDIR"));
+    let _ = fs::remove_file(&path);
+    path
+}
+
+#[test]
+fn every_form_gives_the_same_figures() {
+    let csv = report(&[RECORDING, "--csv"]).unwrap();
+    assert!(csv.starts_with("function,calls,self_cycles,total_cycles,"));
+    assert!(csv.contains("\npath_openat,3,33604,544607,167112,188303,189192,189192,926260,task,"));
+    assert_eq!(sum(&csv, 1), 668);
+
+    let table = report(&[RECORDING]).unwrap();
+    assert!(table.contains("668 calls") && table.contains("33,604  544,607"));
+    assert!(table.contains("in interrupts") && !table.contains("Warning"));
+    let json = report(&[RECORDING, "--json"]).unwrap();
+    assert!(json.contains("\"format\": 1,") && json.contains("\"total_cycles\": 544607,"));
+
+    let path = scratch("flames.svg");
+    report(&[RECORDING, "--flamegraph", &path]).unwrap();
+    let svg = fs::read_to_string(&path).unwrap().replace(',', "");
+    assert!(svg.contains(&format!("<title>all: {} cycles", sum(&csv, 2))));
+    let again = report(&[RECORDING, "--flamegraph", &path]);
+    assert!(again.unwrap_err().contains("exists"));
+}
+
+#[test]
+fn a_recording_does_not_differ_from_itself() {
+    let csv = report(&[RECORDING, "--diff", RECORDING, "--csv"]).unwrap();
+    assert!(csv.contains(",left_out_calls,old_calls,old_self_cycles,"));
+    assert_eq!([sum(&csv, 16), sum(&csv, 17)], [668, sum(&csv, 2)]);
+    let table = report(&[RECORDING, "--diff", RECORDING, "--limit", "0"]).unwrap();
+    assert_eq!(table.matches(" +0.0% ").count(), csv.lines().count() - 1);
+}
+
+#[test]
+fn other_files_are_refused_by_name() {
+    let whole = fs::read(RECORDING).unwrap();
+    for (bytes, phrase) in [
+        (&b""[..], "not a trace.dat"),
+        (b"PERFILE2 and so on", "use perf report"),
+        (&whole[..whole.len() / 2], "cut short"),
+    ] {
+        let path = scratch("other.dat");
+        fs::write(&path, bytes).unwrap();
+        let said = report(&[&path]).unwrap_err();
+        assert!(said.contains(&path) && said.contains(phrase), "{said}");
+    }
+}

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmuclock record` without `--perf`, and `pmuclock report`.
+
+use crate::{need::Need, profile::run, tracefs};
+use anyhow::{bail, ensure, Context, Result};
+use nix::{
+    sys::signal::{kill, Signal},
+    unistd::Pid,
+};
+use pmuclock_analysis::tracedat::{Item, TraceDat};
+use std::{
+    collections::HashMap,
+    io::{BufRead, BufReader, Read},
+    process::{Child, ChildStderr, Command, Stdio},
+};
+
+pub const NEEDS: &[Need] = &[
+    Need::Pmu,
+    Need::Program("pmuclock"),
+    Need::Program("trace-cmd"),
+    Need::Tracing("set_graph_function"),
+];
+
+/// A `pmuclock record` that runs until it is told to stop.
+pub struct Recorder(Child, BufReader<ChildStderr>);
+
+impl Recorder {
+    /// Returns once the calling process is being traced.
+    pub fn of_self(options: &str) -> Result<Self> {
+        let mut command = Command::new("pmuclock");
+        command.args(["record", "--pid", &std::process::id().to_string()]);
+        let mut child = command
+            .args(options.split(' '))
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let mut stderr = BufReader::new(child.stderr.take().context("no pipe")?);
+        let mut said = String::new();
+        while !said.contains("recording;") {
+            if stderr.read_line(&mut said)? == 0 {
+                bail!("pmuclock record ended with {}: {said}", child.wait()?);
+            }
+        }
+        Ok(Self(child, stderr))
+    }
+
+    /// A file of the instance that holds its events.
+    pub fn path(&self, name: &str) -> String {
+        format!(
+            "{}/instances/pmuclock-{}-events/{name}",
+            tracefs::ROOT,
+            self.0.id()
+        )
+    }
+
+    /// Gives what else it said.
+    pub fn end(mut self, signal: Signal) -> Result<String> {
+        kill(Pid::from_raw(self.0.id() as i32), signal)?;
+        let mut said = String::new();
+        self.1.read_to_string(&mut said)?;
+        let status = self.0.wait()?;
+        let right = status.success() || signal == Signal::SIGKILL;
+        ensure!(right, "pmuclock record ended with {status}: {said}");
+        Ok(said)
+    }
+
+    pub fn stop(self) -> Result<String> {
+        self.end(Signal::SIGINT)
+    }
+}
+
+/// What `pmuclock report --csv` prints.
+pub struct Report {
+    csv: String,
+    pub warnings: String,
+}
+
+impl Report {
+    pub fn of(file: &str) -> Result<Self> {
+        let output = Command::new("pmuclock")
+            .args(["report", "--csv", file])
+            .output()?;
+        let warnings = String::from_utf8(output.stderr)?;
+        ensure!(output.status.success(), "pmuclock report: {warnings}");
+        let csv = String::from_utf8(output.stdout)?;
+        Ok(Self { csv, warnings })
+    }
+
+    /// The figures of a function in task context, by column.
+    pub fn row(&self, function: &str) -> Result<HashMap<&str, u64>> {
+        let mut lines = self.csv.lines();
+        let header = lines.next().context("no header")?.split(',');
+        let start = format!("{function},");
+        let row = lines.find(|line| line.starts_with(&start) && line.contains(",task,"));
+        let cells = row
+            .with_context(|| format!("{function} is not in the report"))?
+            .split(',');
+        let figures = header
+            .zip(cells)
+            .filter_map(|(k, v)| Some((k, v.parse().ok()?)));
+        Ok(figures.collect())
+    }
+}
+
+/// Expects trace-cmd to find the same CPUs and stamps in a file as pmuclock does.
+pub fn expect_same_reading(file: &str) -> Result<()> {
+    let trace = TraceDat::open(file.as_ref())?;
+    let mut events = trace.events_of(&Vec::from_iter(0..trace.buffers.len()))?;
+    let mut ours = Vec::new();
+    while let Some(item) = events.next()? {
+        if let Item::Event(event) = item {
+            ours.push((event.cpu, event.stamp));
+        }
+    }
+    let event = |line: &str| {
+        let (cpu, rest) = line.split_once(" [")?.1.split_once(']')?;
+        let stamp = rest.split(':').next()?.rsplit(' ').next()?;
+        Some((cpu.parse().ok()?, stamp.parse().ok()?))
+    };
+    let text = run(&format!("trace-cmd report -N -R -i {file}"))?;
+    let mut theirs = Vec::from_iter(text.lines().filter_map(event));
+    ours.sort_unstable();
+    theirs.sort_unstable();
+    let counts = (ours.len(), theirs.len());
+    ensure!(
+        counts.0 > 0 && ours == theirs,
+        "trace-cmd reads {file} otherwise: {counts:?} events"
+    );
+    Ok(())
+}
+
+/// The kernel function that [`work`] calls once.
+pub const WORK: &str = "get_random_bytes_user";
+
+/// Has the kernel fill `buffer`, at a fixed number of instructions for each 64 bytes.
+pub fn work(buffer: &mut [u8]) -> Result<()> {
+    let (address, size) = (buffer.as_mut_ptr(), buffer.len());
+    // SAFETY: the kernel writes at most `size` bytes there. The C library would use the vDSO.
+    let filled = unsafe { nix::libc::syscall(nix::libc::SYS_getrandom, address, size, 0) };
+    ensure!(filled as usize == size, "getrandom gave {filled}");
+    Ok(())
+}
+
+/// What the test's working directory holds, besides the sandbox's own journal.
+pub fn files() -> Vec<String> {
+    let mut names = crate::file::names(".");
+    names.retain(|name| name != "undo");
+    names
+}

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A function that runs N instructions is charged N, plus the stated overhead, within 1%: also
+//! when it sleeps, is preempted or migrates halfway. Whenever it is off its CPU, another thread
+//! runs as much again there. N is timed with no tracer, where a nanosecond is an instruction.
+
+use crate::Test;
+use nix::{
+    libc,
+    sched::{sched_setaffinity, CpuSet},
+    sys::mman::{madvise, MmapAdvise},
+    unistd::gettid,
+};
+use pmuclock_analysis::{
+    calls::{Call, Calls},
+    summary::Summary,
+    tracedat::TraceDat,
+};
+use std::{
+    fs::File,
+    io::Read,
+    os::fd::{AsRawFd, FromRawFd},
+    ptr::NonNull,
+    thread,
+    time::Duration,
+};
+use testlib::{
+    clock::nanoseconds,
+    prelude::*,
+    sandbox::Skip,
+    trace::{self, work, Recorder, Report, WORK},
+};
+
+pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(600).disruptive();
+
+const SIZE: usize = 2 << 20;
+/// A multiple of every page size.
+const HOLE: usize = 64 << 10;
+const CASES: [&str; 4] = ["undisturbed", "asleep", "preempted", "migrated"];
+
+fn run() -> Result<()> {
+    ensure!(emulator::counts_instructions(), Skip("needs -icount"));
+    ensure!(cpu::online().len() > 1, Skip("needs two CPUs"));
+    module::load()?;
+    cpu::pin(cpu::first())?;
+    let mut memory = vec![1; SIZE + HOLE];
+    let start = memory.as_ptr().align_offset(HOLE);
+    let buffer = &mut memory[start..][..SIZE];
+    let truth = instructions(buffer)?;
+    let half = Duration::from_nanos(truth / 2);
+
+    // Emulated CPUs take turns, and all count meanwhile: a flight recorder reads nothing.
+    let recorder = Recorder::of_self(&format!("--graph {WORK} --flight-recorder"))?;
+    work(buffer)?;
+    sleep_halfway(buffer, 2 * half)?;
+    let worker = gettid();
+    disturb(buffer, half, || {
+        wait::spin(2 * half);
+        Ok(())
+    })?;
+    disturb(buffer, half, || {
+        let mut elsewhere = CpuSet::new();
+        elsewhere.set(cpu::last())?;
+        Ok(sched_setaffinity(worker, &elsewhere)?)
+    })?;
+    recorder.stop()?;
+
+    let trace = TraceDat::open("trace.dat".as_ref())?;
+    let overhead = Summary::of(&trace, trace.event_buffers()[0], |_| ())?.overhead;
+    let overhead = overhead.context("no overhead was measured")?;
+    note!("N = {truth}; {overhead:?}");
+    let calls = calls_of_work(&trace)?;
+    ensure!(calls.len() == CASES.len(), "{} calls", calls.len());
+    let close = |cycles: u64, truth: u64| cycles.abs_diff(truth) < truth / 100;
+    let mut all_close = true;
+    for (case, Call { total, doubt, .. }) in CASES.into_iter().zip(&calls) {
+        let stated = total.calls * (overhead.inside + overhead.outside) - overhead.outside;
+        let net = total.cycles - stated;
+        let error = 100.0 * (net as f64 / truth as f64 - 1.0);
+        note!("{case}: {net} ({error:+.2}%) after {stated} of overhead; {total:?}");
+        let happened = match case {
+            "undisturbed" => total.interrupts > 0,
+            "migrated" => total.migrations == 1,
+            _ => total.switches > 0 && total.wall_ns > total.cycles + truth,
+        };
+        ensure!(happened && doubt.is_none(), "it was not {case}, or {doubt:?}");
+        all_close &= close(net, truth);
+    }
+    ensure!(all_close, "not within 1%");
+
+    let report = Report::of("trace.dat")?;
+    let row = report.row(WORK)?;
+    let sum: u64 = calls.iter().map(|call| call.total.cycles).sum();
+    let right = (row["calls"], row["total_cycles"]) == (4, sum)
+        && close(sum - row["total_overhead_cycles"], 4 * truth);
+    ensure!(right && report.warnings.is_empty(), "{row:?} {}", report.warnings);
+    Ok(())
+}
+
+/// From two sizes that fit between ticks, so that the system call's own cost cancels out.
+fn instructions(buffer: &mut [u8]) -> Result<u64> {
+    const SMALL: usize = 16 << 10;
+    let mut least = [u64::MAX; 2];
+    for turn in 0..20 {
+        let start = nanoseconds();
+        work(&mut buffer[..SMALL << (turn % 2)])?;
+        least[turn % 2] = least[turn % 2].min(nanoseconds() - start);
+    }
+    Ok((least[1] - least[0]) * (SIZE / SMALL) as u64)
+}
+
+/// Runs `action` in a real-time thread on this CPU, `delay` into the work.
+fn disturb(buffer: &mut [u8], delay: Duration, action: impl Fn() -> Result<()> + Sync) -> Result<()> {
+    thread::scope(|scope| {
+        let other = scope.spawn(|| {
+            let priority = libc::sched_param { sched_priority: 1 };
+            // SAFETY: `priority` outlives the call.
+            Errno::result(unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority) })?;
+            wait::sleep(ms(1) + delay);
+            action()
+        });
+        wait::sleep(ms(1));
+        work(buffer)?;
+        other.join().ok().context("a thread panicked")?
+    })
+}
+
+/// Takes the middle page away, and has a userfaultfd withhold it for `time`.
+fn sleep_halfway(buffer: &mut [u8], time: Duration) -> Result<()> {
+    const UFFDIO_API: libc::Ioctl = 0xc018_aa3f;
+    const UFFDIO_REGISTER: libc::Ioctl = 0xc020_aa00;
+    let page = NonNull::from(&mut buffer[SIZE / 2]).cast();
+    let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?.context("no page size")?;
+    let (mut api, mut range) = ([0xaa_u64, 0, 0], [page.as_ptr() as u64, size as u64, 1, 0]);
+    // SAFETY: the page lies in `buffer`, whose bytes may take any value. The descriptor is new,
+    // and each array has the layout of its ioctl's structure.
+    let mut faults = unsafe {
+        madvise(page, size as usize, MmapAdvise::MADV_DONTNEED)?;
+        let faults = Errno::result(libc::syscall(libc::SYS_userfaultfd, 0))?;
+        let faults = File::from_raw_fd(faults as i32);
+        Errno::result(libc::ioctl(faults.as_raw_fd(), UFFDIO_API, &mut api))?;
+        Errno::result(libc::ioctl(faults.as_raw_fd(), UFFDIO_REGISTER, &mut range))?;
+        faults
+    };
+    thread::scope(|scope| {
+        // Closing the descriptor lets the fault go on.
+        scope.spawn(move || faults.read(&mut [0; 32]).map(|_| wait::spin(time)));
+        wait::sleep(ms(1));
+        work(buffer)
+    })
+}
+
+fn calls_of_work(trace: &TraceDat) -> Result<Vec<Call>> {
+    let buffer = trace.event_buffers()[0];
+    let (mut events, mut calls) = (trace.events_of(&[buffer])?, Calls::new(trace, buffer)?);
+    let mut found = Vec::new();
+    while let Some(item) = events.next()? {
+        let call = calls.feed(&item)?.filter(|call| call.total.cycles > SIZE as u64);
+        found.extend(call.filter(|call| calls.paths.functions[call.function as usize].name == WORK));
+    }
+    Ok(found)
+}
