@@ -17,7 +17,7 @@ pub fn true_count() -> Option<u64> {
         asm!("mov rsi, rbx", "cpuid", "xchg rsi, rbx", out("esi") signature,
              inout("eax") 0x4000_00f0u32 => low, inout("ecx") 0 => _, out("edx") high);
     }
-    (signature == 0x434d_5550).then_some(u64::from(high) << 32 | u64::from(low))
+    (signature == 0x434d_5550).then_some((u64::from(high) << 32) | u64::from(low))
 }
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -42,7 +42,7 @@ pub fn parse(page: &[u8], records: &mut Vec<Record>) -> Option<()> {
         .get(..(word(page, 8)? & LENGTH_MASK) as usize)?;
     while let Some(header) = word(rest, 0) {
         let (kind, delta) = (header & 31, u64::from(header >> 5));
-        let wide = || Some(u64::from(word(rest, 4)?) << DELTA_BITS | delta);
+        let wide = || Some((u64::from(word(rest, 4)?) << DELTA_BITS) | delta);
         let size = match kind {
             PADDING if delta == 0 => break,
             0 | PADDING => 4 + word(rest, 4)? as usize,
@@ -73,13 +73,13 @@ mod tests {
             0,
             40,
             0,
-            5 << 5 | 1,
+            (5 << 5) | 1,
             7,
-            2 << 5 | 30,
+            (2 << 5) | 30,
             1,
             1,
             8,
-            9 << 5 | 31,
+            (9 << 5) | 31,
             0,
             1,
             9,

@@ -17,7 +17,7 @@ fn run() -> Result<()> {
     let others = Vec::from_iter(others.into_iter().flat_map(File::open));
     let closed = Clock::open(RAW)?.id();
     // Our descriptor's number, under the tags of the other kinds of dynamic clock.
-    let mistagged = [0, 1, 2, 4, 5, 6].map(|tag| clock.id() & !7 | tag);
+    let mistagged = [0, 1, 2, 4, 5, 6].map(|tag| (clock.id() & !7) | tag);
     let ids = others
         .iter()
         .map(id_of)
