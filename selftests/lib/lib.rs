@@ -5,6 +5,7 @@
 pub mod clock;
 pub mod cpu;
 pub mod emulator;
+pub mod export;
 pub mod fault;
 pub mod file;
 pub mod kmsg;

@@ -110,6 +110,10 @@ suite! {
         page_is_guarded,
         examples_work,
     ],
+    export: [
+        marker_lies_between_reads,
+        totals_match_the_report,
+    ],
     hotplug: [r2_offline_and_back, offline_at_load],
     suspend: [r2_suspend_to_ram],
     inject: [load_fails_at_each_step, load_fails_at_some_steps, selection_fails_at_each_step, refused_event_is_retried],

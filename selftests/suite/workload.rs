@@ -15,12 +15,14 @@ pub enum Stage {
     Child,
     /// See [`restless`].
     Restless,
+    Markers,
 }
 
 pub fn run(stage: Stage) -> Result<()> {
     let (first, last) = (cpu::first(), cpu::last());
     cpu::pin(first)?;
     match stage {
+        Stage::Markers => crate::export::marker_lies_between_reads::workload(),
         Stage::Restless => restless::run(),
         Stage::Parent => (0..3).try_for_each(|_| {
             process::run(Command::new(env::current_exe()?).arg("--workload=child"))

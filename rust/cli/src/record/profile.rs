@@ -3,7 +3,10 @@
 //! `pmuclock record --perf`: stock perf's file, with the sync records appended.
 
 use super::{child, stream::Stream, sync, Args};
-use crate::{output::Output, perf};
+use crate::{
+    output::{self, Output},
+    perf,
+};
 use anyhow::{anyhow, bail, Context, Result};
 use pmuclock_analysis::perf::{
     appendix::{Reference, Writer},
@@ -12,7 +15,7 @@ use pmuclock_analysis::perf::{
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs::{self, File},
+    fs::File,
     io::{self, BufWriter, Seek},
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::Path,
@@ -51,7 +54,7 @@ pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
     perf::locate::real_perf().context(perf::MISSING)?;
     sync::check_ready(args.clock)?;
     let output = Output::create_private(path)?;
-    let spool = spool(output.partial())?;
+    let spool = output::nameless(output.partial())?;
 
     let instance = sync::start()?;
     if let Some(kb) = args.sync_buffer_kb {
@@ -104,14 +107,6 @@ fn split(options: &OsStr) -> Result<Vec<OsString>> {
         }
     }
     Ok(words)
-}
-
-/// A file with no name, on the output's disk.
-fn spool(beside: &Path) -> Result<File> {
-    let mut path = beside.as_os_str().to_owned();
-    path.push(".sync");
-    let file = File::create_new(&path).and_then(|file| fs::remove_file(&path).map(|()| file));
-    file.with_context(|| format!("cannot create {}", Path::new(&path).display()))
 }
 
 /// The user's options come after those that they may turn off.
