@@ -93,12 +93,14 @@ fn every_sample_follows_the_load_of_its_own_function() -> Result<()> {
     assert_eq!(profile.clock()?, Clock::Mono);
     let (start, end) = profile.appendix()?.unwrap().span(Clock::Mono);
     let (mut records, mut counts, mut renamed) = (profile.records()?, [0; 2], false);
+    let mut switches = Vec::new();
     while let Some(record) = records.read()? {
         renamed |= record
             .mapped_file()
             .is_some_and(|name| name.starts_with(b"/new/jit-"));
         let Some(ns) = record.stamp() else { continue };
         assert!((start..end).contains(&ns));
+        switches.extend(record.switches_out().map(|out| (ns, record.cpu(), out)));
         let offset = word(record.bytes, 8).wrapping_sub(loads[0].1);
         if record.kind == kind::SAMPLE && offset < 128 {
             let &(.., is_b) = loads.iter().rfind(|load| load.0 <= ns).unwrap();
@@ -107,6 +109,12 @@ fn every_sample_follows_the_load_of_its_own_function() -> Result<()> {
         }
     }
     assert!(renamed && counts[0] > 4 && counts[1] > 4, "{counts:?}");
+    // The JIT compiles while it is on CPU 0.
+    switches.sort_unstable();
+    for load in &loads[1..] {
+        let switch = switches.iter().rfind(|switch| switch.0 <= load.0);
+        assert!(matches!(switch, Some((_, Some(0), false))), "{switch:?}");
+    }
     Ok(())
 }
 
