@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 #
 # QEMU for x86-64 with the PMU of scripts/qemu-pmu.patch: stock QEMU emulates none.
+# scripts/qemu-svm.patch makes it fit to hold a KVM guest.
 
 build_qemu() {
 	local dir=$1 work=$1/work
@@ -12,6 +13,7 @@ build_qemu() {
 		dpkg-source --no-copy -x qemu_*.dsc source
 		cd source || exit
 		patch -p1 </src/scripts/qemu-pmu.patch
+		patch -p1 </src/scripts/qemu-svm.patch
 		# VGA is a default device of both machines, and virtme-ng always adds the watchdog.
 		printf 'CONFIG_%s=y\n' I440FX Q35 HPET ISA_DEBUG VGA_PCI IVSHMEM_DEVICE WDT_IB6300ESB \
 			VIRTIO_{PCI,9P,SERIAL,RNG,BALLOON,BLK} >configs/devices/x86_64-softmmu/lab.mak
@@ -35,6 +37,6 @@ patched_qemu() {
 		sed -nE 's/^Version: ([0-9]+:)?([0-9.]+).*/\2/p' | sort -V | tail -n 1 | grep .) ||
 		die "the lab's root knows no source package of QEMU"
 	dir=$(cached qemu "building QEMU $version with an x86 PMU" build_qemu \
-		"$version" "$(digest /src/scripts/qemu-pmu.patch)")
+		"$version" "$(digest /src/scripts/qemu-{pmu,svm}.patch)")
 	printf '%s\n' "$dir/qemu-system-x86_64"
 }
