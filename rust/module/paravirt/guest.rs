@@ -3,7 +3,6 @@
 //! The guest's end: finding the page among the ivshmem devices, as they come and go.
 
 use crate::clock::kvm_host::{self, Problem};
-use crate::pmuclock_core::page::{self, Refusal};
 use crate::sys::ivshmem::{self, Device, Driver, Ivshmem};
 use crate::sys::keeper;
 use crate::sys::notifier::Registration;
@@ -31,9 +30,6 @@ impl Guest {
 impl Ivshmem for Guest {
     /// A page that is ours but unusable stays bound, so that the status can say why.
     fn plugged(device: Device) -> Result {
-        if page::slots(device.blocks()).err() == Some(Refusal::Magic) {
-            return Err(ENODEV);
-        }
         kvm_host::plug(device).inspect(|()| keeper::kick())
     }
 

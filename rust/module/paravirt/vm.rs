@@ -61,8 +61,8 @@ impl Vm {
             return;
         };
         if written.generation.load(Relaxed) != Timeline::generation()
-            || written.offset.load(Relaxed) != vcpu.scaling.offset
-            || written.ratio.load(Relaxed) != vcpu.scaling.ratio
+            || written.offset.load(Relaxed) != vcpu.offset
+            || written.ratio.load(Relaxed) != vcpu.ratio
             || self.owner.load(Relaxed) != vcpu.vm()
         {
             self.write(vcpu, written);
@@ -82,7 +82,7 @@ impl Vm {
 
         let (generation, line) = Timeline::get();
         let line = line.ok_or(Refusal::HostClocksource).and_then(|line| {
-            let line = line.for_guest(&vcpu.scaling);
+            let line = line.for_guest(&vcpu.scaling());
             line.filter(|_| owned && vcpu.is_transparent())
                 .ok_or(Refusal::UnsupportedGuest)
         });
@@ -97,7 +97,7 @@ impl Vm {
             page::write_slot(block, &slot);
         }
         written.generation.store(generation, Relaxed);
-        written.offset.store(vcpu.scaling.offset, Relaxed);
-        written.ratio.store(vcpu.scaling.ratio, Relaxed);
+        written.offset.store(vcpu.offset, Relaxed);
+        written.ratio.store(vcpu.ratio, Relaxed);
     }
 }

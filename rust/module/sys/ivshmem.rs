@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A PCI driver for those ivshmem devices whose memory begins with a given word.
+//! A PCI driver for those ivshmem devices whose memory begins with the page's magic word.
 //!
 //! It uses the C interface, because the `kernel` crate's cannot map memory cached and changes from
 //! one release to the next. The module has no device table, so it is never loaded for a device.
 
 use super::bindings;
 use super::cpu::Pinned;
-use crate::pmuclock_core::page::{self, Block};
+use crate::pmuclock_core::page::{self, Block, Refusal};
 use core::ptr::{self, NonNull};
 use core::slice;
 use kernel::error::{from_result, to_result};
@@ -83,13 +83,10 @@ impl Device {
         // SAFETY: By the caller's promise. `Claim` undoes each step.
         let claim = unsafe {
             to_result(bindings::pci_enable_device_mem(raw))?;
-            let mut claim = Claim {
+            Claim {
                 raw: bindings::pci_dev_get(raw),
                 reserved: false,
-            };
-            to_result(bindings::pci_request_region(raw, MEMORY_BAR, NAME))?;
-            claim.reserved = true;
-            claim
+            }
         };
 
         // On x86, `memremap` silently gives an uncached mapping where the MTRRs say so, as they do
@@ -98,7 +95,7 @@ impl Device {
         for frame in (start..start + bytes).step_by(PAGE_SIZE) {
             frames.push(frame >> PAGE_SHIFT, GFP_KERNEL)?;
         }
-        // SAFETY: The frames are the device's memory, which we have reserved.
+        // SAFETY: The frames are the memory of the device, which has no other driver.
         let (memory, vmapped) = unsafe {
             let mut memory = ptr::null_mut();
             if !frames
@@ -117,12 +114,20 @@ impl Device {
             }
         };
         let memory = NonNull::new(memory).ok_or(ENOMEM)?;
-        Ok(Self {
+        let mut device = Self {
             memory,
             bytes,
             vmapped,
             claim,
-        })
+        };
+        // Reserving memory revokes user space's mappings of it, so only our own page is reserved.
+        if page::slots(device.blocks()).err() == Some(Refusal::Magic) {
+            return Err(ENODEV);
+        }
+        // SAFETY: By the caller's promise. `Claim` undoes it.
+        to_result(unsafe { bindings::pci_request_region(raw, MEMORY_BAR, NAME) })?;
+        device.claim.reserved = true;
+        Ok(device)
     }
 
     /// The memory, which must not be written.

@@ -16,10 +16,19 @@ use kernel::prelude::*;
 /// A vCPU whose counter is set for its next stay in the guest.
 pub(crate) struct Vcpu {
     pub(super) raw: *mut bindings::kvm_vcpu,
-    pub(crate) scaling: Scaling,
+    pub(crate) offset: u64,
+    pub(crate) ratio: u64,
 }
 
 impl Vcpu {
+    pub(crate) fn scaling(&self) -> Scaling {
+        Scaling {
+            offset: self.offset,
+            ratio: self.ratio,
+            ratio_bits: super::arch::kvm::ratio_bits(),
+        }
+    }
+
     /// Tells its VM from every other that exists.
     #[inline(always)]
     pub(crate) fn vm(&self) -> usize {
@@ -47,7 +56,7 @@ impl Vcpu {
         unsafe { super::arch::kvm::id(self.raw) }
     }
 
-    /// Whether `scaling` is what its kernel sees. A confidential guest hides that.
+    /// Whether [`Self::scaling`] is what its kernel sees. A confidential guest hides that.
     pub(crate) fn is_transparent(&self) -> bool {
         // SAFETY: The tracepoint's caller is running the vCPU.
         unsafe { super::arch::kvm::is_transparent(self.raw) }

@@ -414,11 +414,12 @@ pub(super) fn create_disabled(
     NonNull::new(raw).ok_or(EINVAL)
 }
 
-/// Spins for 100 µs, and gives the [`Pace::slope`] of a counter that is fast enough. It takes the
+/// Spins for 100 µs or more, and gives the [`Pace::slope`] of a counter that is fast enough. It takes the
 /// best of several spans, because a hypervisor may take the CPU away during any one.
 fn measure(local: &Local<'_>) -> Option<u64> {
     const SPANS: usize = 5;
     const SPAN_US: u64 = 20;
+    const LONGEST: u64 = 25;
 
     let khz = match arch::tick_khz() {
         0 => 1_000_000,
@@ -428,7 +429,10 @@ fn measure(local: &Local<'_>) -> Option<u64> {
     let mut slope = None;
     for _ in 0..SPANS {
         let (began, first) = (arch::ticks(), counter::peek(local));
-        while arch::ticks().wrapping_sub(began) < span {}
+        // In a guest, a read may leave for the host for longer than a span, and none of that counts.
+        let reading = arch::ticks().wrapping_sub(began);
+        let spin = reading.saturating_mul(4).min(span * LONGEST).max(span);
+        while arch::ticks().wrapping_sub(began) < reading.saturating_add(spin) {}
         let cycles = counter::peek(local).saturating_sub(first);
         let ticks = arch::ticks().wrapping_sub(began);
         if cycles.saturating_mul(khz) >= ticks.saturating_mul(Event::MIN_MHZ * 1000) {

@@ -17,7 +17,7 @@ use crate::sys::global::{Global, Lock};
 use crate::sys::guest_page::{Publication, READERS};
 use crate::sys::ivshmem::Device;
 use crate::sys::source::Source as _;
-use crate::sys::{rcu, time};
+use crate::sys::{keeper, rcu, time};
 use core::sync::atomic::{
     AtomicBool, AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
@@ -30,6 +30,15 @@ const UNKNOWN_ID: u64 = u64::MAX;
 per_cpu! {
     /// This CPU's hardware id, once it has been asked.
     static ID: AtomicU64 = AtomicU64::new(UNKNOWN_ID);
+}
+
+/// A CPU that has never been online has none.
+fn id_of(cpu: CpuId) -> Option<u64> {
+    let id = ID.on(cpu);
+    if id.load(Relaxed) == UNKNOWN_ID {
+        id.store(cpu.run(cpu::hardware_id).ok()?, Relaxed);
+    }
+    Some(id.load(Relaxed))
 }
 
 static OFFERED: AtomicBool = AtomicBool::new(false);
@@ -58,10 +67,14 @@ impl Page {
             .as_ref()
             .map_err(|&problem| problem)?
             .slots();
-        let id = ID.on(cpu).load(Relaxed);
+        let id = id_of(cpu).ok_or(Refusal::NoSlot)?;
         let index = read::find(slots, cpu, id).ok_or(Refusal::NoSlot)?;
-        let (slot, ()) = page::read_slot(&slots[index], time::tick_khz(), || ())?;
-        slot.line?;
+        let (slot, counter) = page::read_slot(&slots[index], time::tick_khz(), time::ticks)?;
+        if let Err(refusal) = read::time_by(&slot.line?, counter) {
+            // That CPU's counter may be far from this one's, so it has the last word.
+            let verdict = cpu.run(|here| read::sample(here).map(drop));
+            verdict.unwrap_or(Err(refusal))?;
+        }
         (slot.epoch == epoch())
             .then_some(index)
             .ok_or(Problem::OtherEpoch)
@@ -125,10 +138,7 @@ impl Page {
             READERS.on(cpu).distrust();
             if right_here || problem == Refusal::NoSlot.into() {
                 // A CPU that has just gone offline needs no slot.
-                let _ = cpu.run(|here| {
-                    ID.here(here).store(cpu::hardware_id(here), Relaxed);
-                    device.leave_guest(here);
-                });
+                let _ = cpu.run(|here| device.leave_guest(here));
             }
         }
     }
@@ -218,6 +228,11 @@ pub(super) fn health() -> Health {
             ..problem.fault()
         }),
         (None, None) => {
+            // Whoever reads that it works may use it at once.
+            if !is_offered() {
+                page.adopt_new_epoch();
+                keeper::kick();
+            }
             Pinned::with(read::rejoin);
             (!is_following()).then(|| Problem::Ahead.fault())
         }

@@ -13,6 +13,7 @@
 //! CPU trusts its slot, and every read goes through one [`Holdover`], which orders them all.
 
 use crate::pmuclock_core::holdover::Holdover;
+use crate::pmuclock_core::line::Line;
 use crate::pmuclock_core::page::{self, Block, Refusal, Slot};
 use crate::sys::cpu::{self, per_cpu, CpuId, Pinned};
 use crate::sys::guest_page::{self, READERS};
@@ -57,6 +58,17 @@ pub(super) fn find(slots: &[Block], cpu: CpuId, id: u64) -> Option<usize> {
     Some(index)
 }
 
+/// The time at `counter`, if the line can be that counter's.
+#[inline(always)]
+pub(super) fn time_by(line: &Line, counter: u64) -> Result<u64, Refusal> {
+    let ns = line.at(counter);
+    let begins_in_the_past = counter.wrapping_sub(line.counter) as i64 >= 0;
+    if !begins_in_the_past || (ns | line.ns) >> STAMP_BITS != 0 {
+        return Err(Refusal::Damaged);
+    }
+    Ok(ns)
+}
+
 /// This CPU's slot, checked, and the time by it.
 pub(super) struct Sample {
     index: usize,
@@ -70,10 +82,8 @@ pub(super) fn sample(here: &Pinned) -> Result<Sample, Refusal> {
     let index = find(slots, here.cpu(), id).ok_or(Refusal::NoSlot)?;
     let block = slots.get(index).ok_or(Refusal::NoSlot)?;
     let (slot, counter) = page::read_slot(block, time::tick_khz(), time::ordered_ticks)?;
-    let line = slot.line?;
-    let ns = line.at(counter);
-    let begins_in_the_past = counter.wrapping_sub(line.counter) as i64 >= 0;
-    if slot.id != id || !begins_in_the_past || (ns | line.ns) >> STAMP_BITS != 0 {
+    let ns = time_by(&slot.line?, counter)?;
+    if slot.id != id {
         return Err(Refusal::Damaged);
     }
     Ok(Sample { index, slot, ns })

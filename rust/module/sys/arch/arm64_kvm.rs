@@ -2,7 +2,6 @@
 
 //! KVM on arm64.
 
-use crate::pmuclock_core::line::Scaling;
 use crate::sys::bindings;
 use crate::sys::cpu::Pinned;
 use crate::sys::kvm::{Kvm, Vcpu};
@@ -31,12 +30,13 @@ pub(crate) unsafe extern "C" fn entry<K: Kvm>(
             bindings::pmuclock_timer_get_offset(timer),
         )
     };
-    let scaling = Scaling {
-        offset: offset.wrapping_neg(),
-        ratio: 1,
-        ratio_bits: 0,
-    };
-    K::entering(&here, &Vcpu { raw, scaling });
+    let (offset, ratio) = (offset.wrapping_neg(), 1);
+    K::entering(&here, &Vcpu { raw, offset, ratio });
+}
+
+/// The counter is never scaled.
+pub(crate) fn ratio_bits() -> u32 {
+    0
 }
 
 /// # Safety

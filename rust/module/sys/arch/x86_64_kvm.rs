@@ -2,7 +2,6 @@
 
 //! KVM on x86-64.
 
-use crate::pmuclock_core::line::Scaling;
 use crate::sys::bindings;
 use crate::sys::cpu::Pinned;
 use crate::sys::kvm::{Kvm, Vcpu};
@@ -22,24 +21,24 @@ pub(crate) unsafe extern "C" fn entry<K: Kvm>(
 ) {
     // SAFETY: The caller is running the vCPU with interrupts off. The `l1` fields describe the
     // guest's own kernel, also while that runs a guest in turn.
-    let (here, offset, ratio, amd) = unsafe {
+    let (here, offset, ratio) = unsafe {
         let arch = &raw const (*raw).arch;
-        let amd = bindings::pmuclock_has_svm();
         (
             Pinned::new(),
             (*arch).l1_tsc_offset,
             (*arch).l1_tsc_scaling_ratio,
-            amd,
         )
     };
-    // The formats of AMD's TSC ratio MSR and of Intel's TSC multiplier.
-    let ratio_bits = if amd { 32 } else { 48 };
-    let scaling = Scaling {
-        offset,
-        ratio,
-        ratio_bits,
-    };
-    K::entering(&here, &Vcpu { raw, scaling });
+    K::entering(&here, &Vcpu { raw, offset, ratio });
+}
+
+/// The fraction bits of AMD's TSC ratio MSR, or of Intel's TSC multiplier.
+pub(crate) fn ratio_bits() -> u32 {
+    // SAFETY: It has no preconditions.
+    match unsafe { bindings::pmuclock_has_svm() } {
+        true => 32,
+        false => 48,
+    }
 }
 
 /// # Safety
