@@ -15,6 +15,7 @@ mod report;
 mod selfcheck;
 mod status;
 mod sysroot;
+mod vm_args;
 
 use clap::{CommandFactory, Parser};
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
@@ -45,6 +46,8 @@ enum Command {
     /// Print the manual page
     #[command(hide = true)]
     Manual,
+    /// Print the QEMU arguments that give a KVM guest the clock kvm_host
+    VmArgs(vm_args::Args),
 }
 
 impl Command {
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
         Command::Selfcheck => selfcheck::run(),
         Command::Completions { shell } => manual::completions(Command::command(), shell),
         Command::Manual => manual::manual(Command::command()),
+        Command::VmArgs(args) => vm_args::run(&args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("pmuclock: {error:#}");

@@ -209,6 +209,28 @@ fn status_of_a_working_machine() {
 }
 
 #[test]
+fn status_shows_both_sides_of_kvm() {
+    for (state, mapping, ok) in [
+        ("serving", "cached", true),
+        ("other-clocksource", "maybe-uncached", false),
+    ] {
+        let machine = Machine::loaded(&format!(
+            "{COUNTING}host.state: {state}\nhost.pages: 2\nhost.max_pages: 512\n\
+             kvm_host.epoch: 00ab\nkvm_host.mapping: {mapping}\n"
+        ));
+        let report = machine.json("");
+        for (name, detail) in [("guests", "2 of 512 pages"), ("host-page", "epoch is 00ab")] {
+            let check = check(&report, name);
+            assert_eq!((&check["ok"], check["remedy"].is_null()), (&json!(ok), ok));
+            assert!(
+                check["detail"].as_str().unwrap().contains(detail),
+                "{check}"
+            );
+        }
+    }
+}
+
+#[test]
 fn status_gives_a_remedy_for_each_thing_missing() {
     let machine = Machine::bare();
     machine.write("proc/sys/kernel/osrelease", "6.12.0\n");

@@ -33,6 +33,12 @@ pub fn checks(status: Option<&Status>) -> Vec<Check> {
             ("module", not_loaded()),
         ],
     };
+    verdicts.extend(
+        status
+            .and_then(host_page)
+            .map(|verdict| ("host-page", verdict)),
+    );
+    verdicts.extend(status.and_then(guests).map(|verdict| ("guests", verdict)));
     verdicts.extend([
         ("tracefs", tracefs()),
         ("perf", perf()),
@@ -157,6 +163,41 @@ fn devices(status: &Status) -> Verdict {
         return Unknown("no clock is offered".into());
     }
     Good("readable".into())
+}
+
+/// This machine as a guest, if a host shares its page with it.
+fn host_page(status: &Status) -> Option<Verdict> {
+    let epoch = status.of(Clock::KVM_HOST, "epoch").unwrap_or("none yet");
+    Some(match status.of(Clock::KVM_HOST, "mapping")? {
+        "cached" => Good(format!("mapped; the clock's epoch is {epoch}")),
+        other => Bad(
+            format!("the mapping is {other}, so reads may be slow; the clock's epoch is {epoch}"),
+            "boot a kernel with CONFIG_VMAP_PFN",
+        ),
+    })
+}
+
+/// This machine as a host.
+fn guests(status: &Status) -> Option<Verdict> {
+    let get = |key| status.get(key).unwrap_or("?");
+    let pages = format!(
+        "{} of {} pages open",
+        get("host.pages"),
+        get("host.max_pages")
+    );
+    Some(match status.get("host.state")? {
+        "idle" => Good("no VM has opted in (see `pmuclock vm-args`)".into()),
+        "serving" => Good(format!("{pages}; their epoch is {}", get("host.epoch"))),
+        "no-kvm" => Bad(
+            format!("{pages}, but KVM is not loaded"),
+            "load kvm_intel or kvm_amd, and run the VM with -accel kvm",
+        ),
+        "other-clocksource" => Bad(
+            format!("{pages}, but the clocksource is not the CPU's counter, so they give no time"),
+            "select tsc or arch_sys_counter in /sys/devices/system/clocksource/clocksource0",
+        ),
+        other => Unknown(format!("{pages}: {other}")),
+    })
 }
 
 fn tracefs() -> Verdict {

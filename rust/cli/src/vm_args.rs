@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmuclock vm-args`: what QEMU needs to show a guest its host's page.
+
+use crate::sysroot;
+use anyhow::Result;
+use pmuclock_core::page;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+const FILE: &str = "/proc/pmuclock/vm";
+/// The header and each vCPU take a block.
+const BLOCK: usize = size_of::<page::Block>();
+/// The largest page size of either architecture, so that any host and guest can map it.
+const LEAST_BYTES: usize = 64 << 10;
+const MOST_VCPUS: i64 = (page::MAX_BYTES / BLOCK - 1) as i64;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print XML to put inside a libvirt domain's <domain> element
+    #[arg(long)]
+    libvirt: bool,
+    /// The most vCPUs that the VM can have, hot-plugged ones included
+    #[arg(long, value_name = "N", default_value_t = (LEAST_BYTES / BLOCK - 1) as u32)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_VCPUS))]
+    vcpus: u32,
+}
+
+/// A PCI device's memory is a power of two.
+fn page_bytes(vcpus: u32) -> usize {
+    let needed = (vcpus as usize + 1) * BLOCK;
+    needed.next_power_of_two().max(LEAST_BYTES)
+}
+
+/// Prints them even if the page is not there: in `$(...)`, printing nothing would start a VM
+/// without it, whereas now QEMU stops.
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let backend = format!(
+        "memory-backend-file,id=pmuclock,mem-path={FILE},size={}K,share=on,readonly=on",
+        page_bytes(args.vcpus) >> 10
+    );
+    let text = if args.libvirt {
+        libvirt(&backend)
+    } else {
+        format!("-object {backend} -device ivshmem-plain,id=pmuclock,memdev=pmuclock\n")
+    };
+    io::stdout().write_all(text.as_bytes())?;
+    if let Err(error) = sysroot::readable(FILE) {
+        let remedy = match error.kind() {
+            io::ErrorKind::NotFound => "as root, `modprobe pmuclock` before the VM starts".into(),
+            _ => format!("the VMM needs read access: `chgrp kvm {FILE}; chmod 640 {FILE}`"),
+        };
+        eprintln!("pmuclock: warning: {FILE}: {error} ({remedy})");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// libvirt's own `<shmem>` cannot be read-only. The device is in JSON, as libvirt's are, because
+/// QEMU creates all others first, and it would take an address that libvirt has given away.
+fn libvirt(backend: &str) -> String {
+    const DEVICE: &str = r#"{"driver":"ivshmem-plain","id":"pmuclock","memdev":"pmuclock"}"#;
+    let arguments = ["-object", backend, "-device", DEVICE]
+        .map(|argument| format!("  <qemu:arg value='{argument}'/>\n"))
+        .concat();
+    format!(
+        "<qemu:commandline xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>\n\
+         {arguments}</qemu:commandline>\n"
+    )
+}
