@@ -4,9 +4,9 @@
 
 LAB := $(dir $(lastword $(MAKEFILE_LIST)))lab
 
-.PHONY: demo test test-full bench lint lab-clean
+.PHONY: demo demo-kvm test test-full bench lint lab-clean
 
-demo lint:
+demo demo-kvm lint:
 	@$(LAB) $@
 
 test test-full bench:

@@ -39,6 +39,13 @@ build_c_examples() {
 	"${cc[@]}" -o "$out/pmuclock-example-jit-c" /src/examples/jit.c -static -Wl,--gc-sections -lpmuclock
 }
 
+build_stand_in() { make -C "$2/build" M=/src/selftests/stand-in MO="$1" modules; }
+
+# stand_in KERNEL: print a directory with kvm_intel.ko.
+stand_in() {
+	cached stand-in "building the stand-in for kvm_intel" build_stand_in "$1" "$(digest /src/selftests/stand-in/*)"
+}
+
 # copy_tools ARCH REBUILD DESTINATION: the workspace's programs, and the perf link.
 copy_tools() {
 	local arch=$1 rebuild=$2 bin=$3 out=$CARGO_TARGET_DIR/release target=()

@@ -22,7 +22,7 @@ share() {
 
 # make_payload DIRECTORY KERNEL: the guest's /run/lab, a private copy of all that may be rebuilt.
 make_payload() {
-	local dir=$1 kernel=$2 rebuild=$((!vm[no-build])) stock=$2
+	local dir=$1 kernel=$2 rebuild=$((!vm[no-build])) stock=$2 poser=
 	mkdir -p "$dir/bin"
 	cp /src/scripts/lab.d/guest/run "$dir"
 	[[ -n ${vm[no-module]} ]] ||
@@ -30,10 +30,12 @@ make_payload() {
 	[[ -n ${vm[no-tools]} ]] ||
 		locked "$BUILD/tools-${vm[arch]}.lock" copy_tools "${vm[arch]}" "$rebuild" "$dir/bin"
 	[[ ${vm[flavour]} != debug ]] || stock=$(stock_kernel "${vm[kernel]}" amd64)
+	[[ -z ${vm[nested]} || ${vm[flavour]}:$NATIVE != amd64:amd64 ]] || poser=$(stand_in "$kernel")
 	{
 		declare -p command drivers
 		printf '%s=%q\n' port "${vm[port]}" token "${vm[token]}" 'export PMUCLOCK_GUEST_KERNEL' "$stock/vmlinuz"
 		[[ -n ${vm[no-module]} ]] || echo 'export PMUCLOCK_KO=/run/lab/pmuclock.ko'
+		[[ -z $poser ]] || echo "export PMUCLOCK_STAND_IN=$poser/kvm_intel.ko"
 		[[ ${vm[accel]} == kvm ]] || echo 'export PMUCLOCK_EMULATED=1'
 		[[ -z ${vm[icount]} ]] || echo 'export PMUCLOCK_ICOUNT=1'
 	} >"$dir/job"

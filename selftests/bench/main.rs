@@ -3,11 +3,13 @@
 //! The benchmarks. To add one, write a module with a `run` function and list it here.
 
 mod context_switch;
+mod guest_read;
 mod library_read;
 mod measure;
 mod perf_sample;
 mod report;
 mod trace_event;
+mod vm_entry;
 
 use clap::Parser;
 use std::{process::ExitCode, time::Duration};
@@ -24,6 +26,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("context_switch", &[Need::Pmu], context_switch::run),
     ("library_read", &[Need::Pmu], library_read::run),
     ("report", testlib::trace::NEEDS, report::run),
+    ("guest_read", &[Need::SpareIvshmem], guest_read::run),
+    ("vm_entry", &[Need::Kvm], vm_entry::run),
 ];
 
 const TIMEOUT: Duration = Duration::from_secs(300);

@@ -12,7 +12,7 @@ use testlib::{prelude::*, tracefs::Format};
 const BATCH: u32 = 500;
 const SAMPLE_SIZE: u64 = 32;
 
-fn sample(attr: Attr) -> Result<f64> {
+pub fn sample(attr: Attr) -> Result<f64> {
     let event = attr.on_thread()?;
     let mut ring = event.ring()?;
     let fire = || Ok(prctl::set_name(c"bench")?);

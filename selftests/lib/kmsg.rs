@@ -21,6 +21,7 @@ const HARMLESS: &[&str] = &[
     "no longer affine to cpu",
     "hpet: Lost ",
     "hrtimer: interrupt took",
+    "perf_duration_warn: ",
     "clocksource: Long readout interval",
     "sched: DL replenish lagged too much",
     "hogged CPU for",

@@ -8,11 +8,16 @@ pub mod emulator;
 pub mod export;
 pub mod fault;
 pub mod file;
+pub mod forged;
+pub mod ivshmem;
 pub mod kmsg;
 pub mod library;
+pub mod mapping;
 pub mod meter;
 pub mod module;
 pub mod need;
+pub mod nested;
+pub mod page;
 pub mod perf;
 pub mod pmu;
 pub mod process;
@@ -23,19 +28,22 @@ pub mod sandbox;
 pub mod siege;
 pub mod skew;
 pub mod status;
+pub mod steady;
 pub mod sync;
 pub mod tally;
+pub mod timekeeper;
 pub mod trace;
 pub mod tracefs;
 pub mod traffic;
 pub mod undo;
+pub mod vmm;
 pub mod wait;
 pub mod watch;
 
 /// What nearly every test uses.
 pub mod prelude {
     pub use crate::{
-        clock::{Clock, CYCLES, CYCLE_CLOCKS, RAW},
+        clock::{Clock, CYCLES, CYCLE_CLOCKS, KVM_HOST, RAW},
         cpu, emulator, file, module,
         need::Need,
         note,

@@ -2,7 +2,7 @@
 
 //! What a test may need of the machine.
 
-use crate::{cpu, emulator, file, pmu, process, tracefs};
+use crate::{cpu, emulator, file, forged, nested, pmu, process, timekeeper, tracefs};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Need {
@@ -18,6 +18,13 @@ pub enum Need {
     Hotplug,
     NohzFull,
     SuspendToRam,
+    Kvm,
+    /// A clocksource that is not the CPU's counter.
+    OtherClocksource,
+    /// For [`crate::forged`].
+    SpareIvshmem,
+    /// KVM, QEMU and a kernel image, for [`crate::nested`].
+    Guest,
     Program(&'static str),
     File(&'static str),
     /// A file in tracefs.
@@ -45,6 +52,20 @@ impl Need {
             Self::SuspendToRam => (
                 file::read("/sys/power/mem_sleep").is_ok_and(|modes| modes.contains("deep")),
                 "suspend to RAM",
+            ),
+            Self::Kvm => (file::exists("/dev/kvm"), "KVM"),
+            Self::OtherClocksource => {
+                (timekeeper::other_clocksource().is_some(), "hpet or acpi_pm")
+            }
+            Self::SpareIvshmem => (
+                forged::device().is_some(),
+                "one ivshmem device, and $PMUCLOCK_SPARE_IVSHMEM as leave to overwrite it",
+            ),
+            Self::Guest => (
+                file::exists("/dev/kvm")
+                    && process::find(nested::QEMU).is_some()
+                    && nested::kernel().exists(),
+                "KVM, QEMU and $PMUCLOCK_GUEST_KERNEL",
             ),
             Self::Program(name) => (process::find(name).is_some(), name),
             Self::File(path) => (file::exists(path), path),

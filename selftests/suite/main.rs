@@ -4,6 +4,7 @@
 
 mod kmemleak;
 mod restless;
+mod scenarios;
 mod test;
 mod workload;
 
@@ -116,6 +117,27 @@ suite! {
     ],
     hotplug: [r2_offline_and_back, offline_at_load],
     suspend: [r2_suspend_to_ram],
+    host: [
+        k1_line_is_the_kernels,
+        k1_scaled_counter,
+        k3_clocksource_switch,
+        k4_page_is_read_only,
+        k4_vms_are_apart,
+        k4_vcpu_beyond_the_page,
+        mappings_are_limited,
+        r3_guest_cycles,
+        r3_mediated_vpmu,
+        kvm_comes_and_goes,
+    ],
+    page: [
+        version_1_is_accepted,
+        k2_unplug_under_readers,
+        k3_host_behind,
+        k3_other_epoch_waits,
+        k4_bad_pages_are_refused,
+        k4_other_devices_are_left_alone,
+    ],
+    guest: [k1_round_trips, k3_every_scenario],
     inject: [load_fails_at_each_step, load_fails_at_some_steps, selection_fails_at_each_step, refused_event_is_retried],
     stress: [r2_everything_at_once, reloads_under_traffic],
     soak: [ten_minutes],
@@ -158,6 +180,7 @@ impl Args {
 }
 
 fn main() -> ExitCode {
+    testlib::nested::agent::serve_if_init();
     run(&Args::parse()).unwrap_or_else(|error| {
         println!("Bail out! {error:#}");
         ExitCode::FAILURE

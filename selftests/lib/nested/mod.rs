@@ -1,0 +1,261 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A KVM guest under unmodified QEMU. Its init is this same program, so a test can run a function
+//! of its own in there with [`Guest::call`].
+//!
+//! A boot is slow under emulation: do many things in one.
+
+pub mod agent;
+mod initramfs;
+mod mailbox;
+mod monitor;
+pub mod stamper;
+pub mod trips;
+
+use crate::{file, process, sandbox, wait};
+use anyhow::{anyhow, ensure, Context, Result};
+use mailbox::{Mailbox, Word};
+use monitor::Monitor;
+use nix::{
+    sched::{sched_setaffinity, CpuSet},
+    unistd::Pid,
+};
+use serde::{de::DeserializeOwned, Serialize};
+use std::{
+    env,
+    fs::File,
+    io::Write,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    pub const QEMU: &str = "qemu-system-x86_64";
+    pub const MACHINE: &str = "-M pc";
+    pub const APPEND: &str = "console=ttyS0 tsc=reliable no_timer_check";
+    pub const BUS: &str = "pci.0";
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arch {
+    pub const QEMU: &str = "qemu-system-aarch64";
+    pub const MACHINE: &str = "-M virt,gic-version=host -device pcie-root-port,id=pcie.1,chassis=1";
+    pub const APPEND: &str = "console=ttyAMA0";
+    pub const BUS: &str = "pcie.1";
+}
+
+/// The program, and the bus that its page is on and can be hot-plugged into.
+pub use arch::{BUS, QEMU};
+
+/// A guest that warns stops, and the rest only saves time.
+const APPEND: &str = "quiet oops=panic panic_on_warn=1 nowatchdog nokaslr mitigations=off \
+    rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1 cryptomgr.notests=1 audit=0 \
+    init_on_alloc=0 lsm=capability";
+
+/// The image that guests boot, which `$PMUCLOCK_KO` must fit too.
+pub fn kernel() -> PathBuf {
+    let running = || {
+        let release = file::read("/proc/sys/kernel/osrelease").unwrap_or_default();
+        format!("/boot/vmlinuz-{release}").into()
+    };
+    env::var_os("PMUCLOCK_GUEST_KERNEL").map_or_else(running, PathBuf::from)
+}
+
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    /// As QEMU's `-smp` takes it.
+    pub cpus: &'a str,
+    /// Programs from `PATH` that the guest gets too. [`Guest::sh`] needs `busybox`, a static one.
+    pub programs: &'a [&'a str],
+    /// More arguments for QEMU.
+    pub qemu: &'a [&'a str],
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self {
+            cpus: "1",
+            programs: &[],
+            qemu: &[],
+        }
+    }
+}
+
+/// A running guest with its host's page and the module loaded. It is killed when this is dropped.
+pub struct Guest {
+    qemu: Child,
+    console: PathBuf,
+    mailbox: Mailbox,
+    monitor: Monitor,
+}
+
+impl Guest {
+    /// The host must have loaded the module.
+    pub fn boot(options: Options) -> Result<Self> {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let number = NEXT.fetch_add(1, Relaxed);
+        let [initrd, console, mailbox_file] = ["initramfs", "console", "mailbox"]
+            .map(|name| sandbox::path(&format!("guest{number}.{name}")));
+        initramfs::write(&initrd, options.programs)?;
+        let mailbox = Mailbox::create(&mailbox_file)?;
+        let (monitor, socket) = Monitor::new()?;
+        let page = process::output(Command::new("pmuclock").arg("vm-args"))?;
+        let fixed = format!(
+            "{} -accel kvm -cpu host -smp {} -m 512M -nodefaults -display none -serial stdio \
+             -chardev socket,id=monitor,fd={socket} -mon monitor,mode=control \
+             {page} -set device.pmuclock.bus={BUS} -device ivshmem-plain,memdev=mailbox",
+            arch::MACHINE,
+            options.cpus,
+        );
+        let backend = format!(
+            "memory-backend-file,id=mailbox,share=on,size={},mem-path={}",
+            mailbox::BYTES,
+            mailbox_file.display().to_string().replace(',', ",,")
+        );
+        let append = format!("{} {APPEND} {}=1", arch::APPEND, agent::VARIABLE);
+        let log = File::create(&console)?;
+        let qemu = Command::new(QEMU)
+            .args(fixed.split_whitespace())
+            .args(["-object", &backend, "-append", &append])
+            .args(["-kernel".into(), kernel(), "-initrd".into(), initrd])
+            .args(options.qemu)
+            .stdin(Stdio::piped())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()
+            .with_context(|| format!("running {QEMU}"))?;
+        drop(socket);
+        let mut guest = Self {
+            qemu,
+            console,
+            mailbox,
+            monitor,
+        };
+        guest.await_boot()?;
+        Ok(guest)
+    }
+
+    fn await_boot(&mut self) -> Result<()> {
+        self.await_answer()?;
+        self.call((), |()| crate::module::load())
+    }
+
+    /// Has the guest's kernel restart the machine, and loads the module again.
+    pub fn reboot(&mut self) -> Result<()> {
+        self.begin((), |()| agent::reboot())?;
+        self.await_boot()
+    }
+
+    /// Runs `function(argument)` in the guest's init. See [`agent::keep`] for what must outlast it.
+    pub fn call<A, R>(&mut self, argument: A, function: fn(A) -> Result<R>) -> Result<R>
+    where
+        A: Serialize + DeserializeOwned,
+        R: Serialize + DeserializeOwned,
+    {
+        self.begin(argument, function)?;
+        self.finish()
+    }
+
+    /// The first half of [`Self::call`], which leaves the host free meanwhile.
+    pub fn begin<A, R>(&mut self, argument: A, function: fn(A) -> Result<R>) -> Result<()>
+    where
+        A: Serialize + DeserializeOwned,
+        R: Serialize + DeserializeOwned,
+    {
+        self.mailbox.put(&agent::request(argument, function)?)?;
+        self.mailbox.set(Word::Answered, 0);
+        let doorbell = self.qemu.stdin.as_mut().context("QEMU has no input")?;
+        Ok(doorbell.write_all(b"\n")?)
+    }
+
+    /// The second half.
+    pub fn finish<R: DeserializeOwned>(&mut self) -> Result<R> {
+        self.await_answer()?;
+        let answer: Result<R, String> = serde_json::from_slice(&self.mailbox.take())?;
+        let console = || file::read(&self.console).unwrap_or_default();
+        answer.map_err(|error| anyhow!("in the guest: {error}\n{}", console().trim_start()))
+    }
+
+    fn await_answer(&mut self) -> Result<()> {
+        let mut pause = wait::ms(2);
+        while self.mailbox.get(Word::Answered) == 0 {
+            self.expect_alive()?;
+            wait::sleep(pause);
+            pause = wait::ms(100).min(pause * 3 / 2);
+        }
+        Ok(())
+    }
+
+    fn expect_alive(&mut self) -> Result<()> {
+        let ended = self.qemu.try_wait()?.is_some();
+        let console = file::read(&self.console)?;
+        let alive = !ended && !console.contains("end Kernel panic");
+        ensure!(alive, "the guest stopped:\n{console}");
+        Ok(())
+    }
+
+    /// Runs a shell script in the guest's /tmp, which must succeed, and gives its output.
+    pub fn sh(&mut self, script: &str) -> Result<String> {
+        self.call(script.to_owned(), |script| {
+            process::output(Command::new("busybox").args(["sh", "-ec", &script]))
+        })
+    }
+
+    /// The contents of one of the guest's files, of a few megabytes at most.
+    pub fn fetch(&mut self, path: &str) -> Result<Vec<u8>> {
+        self.call(path.to_owned(), |path| std::fs::read(&path).context(path))
+    }
+
+    /// Waits until a key of the guest's status has a value.
+    pub fn await_status(&mut self, key: &str, value: &str) -> Result<()> {
+        self.call((key.to_owned(), value.to_owned()), |(key, value)| {
+            crate::status::wait_for(&key, &value).map(drop)
+        })
+    }
+
+    /// Runs a command of QEMU's monitor that prints nothing unless it fails.
+    pub fn monitor(&mut self, command: &str) -> Result<()> {
+        let complaint = self.monitor.run(command)?;
+        ensure!(complaint.is_empty(), "{command}: {complaint}");
+        Ok(())
+    }
+
+    /// What the monitor's `info` says of `topic`.
+    pub fn info(&mut self, topic: &str) -> Result<String> {
+        self.monitor.run(&format!("info {topic}"))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.qemu.id()
+    }
+
+    /// The host's thread that runs a vCPU.
+    pub fn thread(&mut self, vcpu: usize) -> Result<Pid> {
+        let list = self.info("cpus")?;
+        let line = list
+            .lines()
+            .find(|line| line.contains(&format!("#{vcpu}:")))
+            .unwrap_or_default();
+        let id = line
+            .split_whitespace()
+            .find_map(|word| word.strip_prefix("thread_id="));
+        let id = id.with_context(|| format!("no vCPU {vcpu} in:\n{list}"))?;
+        Ok(Pid::from_raw(id.parse()?))
+    }
+
+    /// Lets a vCPU run on these of the host's CPUs only.
+    pub fn pin(&mut self, vcpu: usize, cpus: &[usize]) -> Result<()> {
+        let mut set = CpuSet::new();
+        cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
+        Ok(sched_setaffinity(self.thread(vcpu)?, &set)?)
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        let _ = self.qemu.kill();
+        let _ = self.qemu.wait();
+    }
+}

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Holds `kvm_host` to K3: whatever becomes of the page, it advances and never decreases.
+
+use crate::{
+    clock::{nanoseconds, Clock, KVM_HOST},
+    cpu, wait,
+};
+use anyhow::{ensure, Result};
+
+pub struct Steady {
+    clock: Clock,
+    last: u64,
+    /// This machine's own time, just before `last` was read.
+    own: u64,
+}
+
+impl Steady {
+    pub fn new() -> Result<Self> {
+        let (clock, own) = (Clock::open(KVM_HOST)?, nanoseconds());
+        let last = clock.read()?;
+        Ok(Self { clock, last, own })
+    }
+
+    pub fn read(&mut self) -> Result<u64> {
+        let (last, own, now) = (self.last, nanoseconds(), self.clock.read()?);
+        ensure!(now >= last, "it went back by {} ns", last - now);
+        (self.last, self.own) = (now, own);
+        Ok(now)
+    }
+
+    /// Reads it on each CPU. It must have kept up with at least half speed, and not have leapt.
+    pub fn expect_advancing(&mut self) -> Result<()> {
+        /// A guest's own clock may stop for a moment, when its host's does not.
+        const SLACK: u64 = 1_000_000_000;
+        let (last, own, all) = (self.last, self.own, cpu::online());
+        for &cpu in &all {
+            cpu::pin(cpu)?;
+            let before = self.read()?;
+            wait::sleep(wait::ms(5));
+            let advance = self.read()? - before;
+            ensure!(advance > 2_000_000, "it advanced {advance} ns in 5 ms");
+        }
+        let (advance, elapsed) = (self.last - last, nanoseconds() - own);
+        ensure!(
+            advance < elapsed + elapsed / 50 + SLACK,
+            "it leapt by {advance} ns in {elapsed}"
+        );
+        cpu::allow(&all)
+    }
+}

@@ -1,0 +1,411 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What can happen to a guest, each followed by round trips. They share one boot, so each leaves
+//! the guest as it found it: synchronised, with a [`Steady`] that has had the clock open throughout.
+
+use nix::kmod::{finit_module, ModuleInitFlags};
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+};
+use testlib::{
+    clock::nanoseconds,
+    forged,
+    mapping::Mapping,
+    nested::{agent, stamper::Way, trips::Trips, Guest, Options, BUS},
+    page::{self, Page},
+    prelude::*,
+    steady::Steady,
+    timekeeper::{self, Slew},
+};
+
+pub type Scenario = fn(&mut Stage) -> Result<()>;
+
+/// The number of the second vCPU. On x86 it is the first core of the second socket, with APIC id 4.
+const SECOND: usize = if cfg!(target_arch = "x86_64") { 3 } else { 1 };
+
+/// Those that need no second boot.
+pub const QUICK: &[Scenario] = &[
+    second_vcpu,
+    own_clock_fails,
+    reads_cause_no_exits,
+    own_cycles,
+    repinning,
+    pause,
+    slew,
+    clocksource_switch,
+    replug_and_skew,
+    counter_write,
+];
+
+pub struct Stage {
+    guest: Guest,
+    /// How many round trips follow each scenario.
+    trips: u64,
+}
+
+impl Stage {
+    /// Makes `first` round trips in each way, and then `trips` after each scenario. It ends
+    /// with an unplug.
+    pub fn play(first: u64, trips: u64, scenarios: &[Scenario]) -> Result<()> {
+        module::load()?;
+        // On x86 the second vCPU comes later, into the second socket.
+        // With TSC_ADJUST, Linux would undo a write of the TSC.
+        let (cpus, qemu) = match cfg!(target_arch = "x86_64") {
+            true => (
+                "1,maxcpus=6,sockets=2,cores=3",
+                &["-cpu", "host,-tsc-adjust"][..],
+            ),
+            false => ("2", &[][..]),
+        };
+        let guest = Guest::boot(Options {
+            cpus,
+            qemu,
+            ..Options::default()
+        })?;
+        let mut stage = Self { guest, trips };
+        status::expect("host.state", "serving")?;
+        stage.watch()?;
+        for way in Way::ALL {
+            Trips::new(first, way).expect_inside(&mut stage.guest, "after boot")?;
+        }
+        scenarios
+            .iter()
+            .try_for_each(|scenario| scenario(&mut stage))?;
+        stage.unplug("pmuclock")
+    }
+
+    fn watch(&mut self) -> Result<()> {
+        self.guest.await_status("kvm_host.state", "synchronised")?;
+        self.guest.call((), |()| Steady::new().map(agent::keep))
+    }
+
+    /// Runs on in the guest's own time, so it does not follow a pause.
+    fn expect_advancing(&mut self) -> Result<()> {
+        self.guest
+            .call((), |()| with_steady(Steady::expect_advancing))
+    }
+
+    /// The clock must be right at once: nothing here waits for the module to notice a change.
+    fn check(&mut self, when: &str, change: impl Fn(&mut Trips)) -> Result<()> {
+        for way in Way::ALL {
+            // The ways differ only in who calls the clock, so reads take the most.
+            let count = if matches!(way, Way::Read) {
+                self.trips
+            } else {
+                self.trips / 10
+            };
+            let mut trips = Trips::new(count, way);
+            change(&mut trips);
+            trips.expect_inside(&mut self.guest, when)?;
+        }
+        self.guest.call((), |()| {
+            with_steady(Steady::read)?;
+            status::expect("kvm_host.state", "synchronised")
+        })
+    }
+
+    fn after(&mut self, what: &str) -> Result<()> {
+        self.check(&format!("after {what}"), |_| ())
+    }
+
+    fn expect_holdover(&mut self, word: &str) -> Result<()> {
+        self.guest.await_status("kvm_host.cpu0", word)?;
+        self.guest
+            .call((), |()| status::expect("kvm_host.state", "unsynchronised"))?;
+        self.expect_advancing()
+    }
+
+    /// `backend` is as `-object` takes it.
+    fn plug(&mut self, id: &str, backend: &str) -> Result<()> {
+        self.guest.monitor(&format!("object_add {backend}"))?;
+        self.guest.monitor(&format!(
+            "device_add ivshmem-plain,id={id},memdev={id},bus={BUS}"
+        ))?;
+        self.guest.await_status("kvm_host.state", "synchronised")
+    }
+
+    fn unplug(&mut self, id: &str) -> Result<()> {
+        self.guest.monitor(&format!("device_del {id}"))?;
+        self.expect_holdover("no-page")
+    }
+
+    /// QEMU 10.0 aborts if a second device uses an unplugged one's backend.
+    fn discard(&mut self, id: &str) -> Result<()> {
+        self.unplug(id)?;
+        let gone = || Ok(self.guest.monitor(&format!("object_del {id}")).is_ok());
+        wait::until("QEMU to drop the device", gone).map(drop)
+    }
+}
+
+fn with_steady<T>(work: fn(&mut Steady) -> Result<T>) -> Result<T> {
+    let mut steady = agent::take()?;
+    let result = work(&mut steady);
+    agent::keep(steady);
+    result
+}
+
+fn second_vcpu(stage: &mut Stage) -> Result<()> {
+    if cfg!(target_arch = "x86_64") {
+        stage
+            .guest
+            .monitor("device_add host-x86_64-cpu,socket-id=1,core-id=0,thread-id=0")?;
+    }
+    stage.guest.call((), |()| {
+        let online = cpu::hotplug_file(SECOND);
+        wait::until("the vCPU", || Ok(file::exists(&online)))?;
+        file::write(&online, "0")?;
+        status::expect(&format!("kvm_host.cpu{SECOND}"), "offline")?;
+        file::write(&online, "1")
+    })?;
+    stage.check("on a hot-plugged vCPU", |trips| trips.vcpu = SECOND)?;
+    stage.guest.call((), |()| {
+        status::expect(&format!("page.cpu{SECOND}.slot"), "1")
+    })
+}
+
+fn own_clock_fails(stage: &mut Stage) -> Result<()> {
+    for way in Way::ALL {
+        let trips = Trips {
+            clock: "mono_raw",
+            ..Trips::new(100, way)
+        };
+        let outcome = trips.run(&mut stage.guest)?;
+        note!("the guest's own mono_raw, {way:?}: {outcome}");
+        ensure!(outcome.outside == trips.count, "the control passed");
+    }
+    Ok(())
+}
+
+/// Interrupts make a guest exit now and then, so the control spins for as long as the reads took.
+fn reads_cause_no_exits(stage: &mut Stage) -> Result<()> {
+    const READS: u64 = 1_000_000;
+    let prefix = format!("{}-", stage.guest.pid());
+    let vm = file::names("/sys/kernel/debug/kvm")
+        .into_iter()
+        .find(|name| name.starts_with(&prefix));
+    let path = format!(
+        "/sys/kernel/debug/kvm/{}/exits",
+        vm.context("debugfs has no such VM")?
+    );
+    let exits = || anyhow::Ok(file::read(&path)?.parse::<u64>()?);
+
+    let start = exits()?;
+    let time = stage.guest.call((), |()| {
+        let (clock, start) = (Clock::open(KVM_HOST)?, std::time::Instant::now());
+        (0..READS).try_for_each(|_| clock.read().map(drop))?;
+        Ok(start.elapsed())
+    })?;
+    let middle = exits()?;
+    stage.guest.call(time, |time| {
+        wait::spin(time);
+        Ok(())
+    })?;
+    let (reading, spinning) = (middle - start, exits()? - middle);
+    note!("exits in {time:.1?}: {reading} with {READS} reads, {spinning} with none");
+    ensure!(reading < 2 * spinning + 500, "reads cause exits");
+    Ok(())
+}
+
+/// R3: a guest with a vPMU counts its own cycles, so none while it is paused.
+fn own_cycles(stage: &mut Stage) -> Result<()> {
+    if !stage.guest.call((), |()| Ok(pmu::exists()))? {
+        note!("the guest has no vPMU");
+        return stage.guest.await_status("pmu_cycles.state", "unavailable");
+    }
+    let read = |()| cpu::pin(0).and_then(|()| Clock::open(RAW)?.read());
+    let busy = stage.guest.call((), |()| {
+        status::expect_both("state", "counting")?;
+        Watch::new(0)?.expect_counting()?;
+        let (clock, start) = (Clock::open(RAW)?, nanoseconds());
+        let before = clock.read()?;
+        wait::spin(ms(200));
+        Ok((clock.read()? - before) * 1000 / (nanoseconds() - start))
+    })?;
+    let before = stage.guest.call((), read)?;
+    stage.guest.monitor("stop")?;
+    wait::spin(ms(500));
+    stage.guest.monitor("cont")?;
+    let paused = (stage.guest.call((), read)? - before) / 500_000;
+    note!("the guest's cycles per microsecond: {busy} busy, {paused} across a pause");
+    ensure!(paused < busy / 2, "it counted the host's cycles");
+    Ok(())
+}
+
+fn repinning(stage: &mut Stage) -> Result<()> {
+    stage.check("after repinning", |trips| trips.on = cpu::first())
+}
+
+fn pause(stage: &mut Stage) -> Result<()> {
+    stage.guest.monitor("stop")?;
+    wait::sleep(ms(1500));
+    stage.guest.monitor("cont")?;
+    stage.after("a pause")
+}
+
+/// An arm64 guest cannot write its counter. QEMU does it at each resume.
+fn counter_write(stage: &mut Stage) -> Result<()> {
+    if cfg!(target_arch = "x86_64") {
+        let before = slots(&stage.guest)?;
+        let dir = format!(
+            "/lib/modules/{}/kernel/arch/x86/kernel",
+            file::read("/proc/sys/kernel/osrelease")?
+        );
+        let name = file::names(&dir)
+            .into_iter()
+            .find(|name| name.starts_with("msr.ko"))
+            .context("no msr module")?;
+        stage.guest.call(
+            (fs::read(format!("{dir}/{name}"))?, name),
+            |(image, name)| {
+                const TSC: u64 = 0x10;
+                const COMPRESSED: u32 = 4;
+                fs::write(&name, image)?;
+                let flags = ModuleInitFlags::from_bits_retain(if name == "msr.ko" {
+                    0
+                } else {
+                    COMPRESSED
+                });
+                finit_module(File::open(name)?, c"allow_writes=on", flags)?;
+                // The guest's own clocks leap too, so the leap is modest, and on both vCPUs.
+                cpu::online().into_iter().try_for_each(|cpu| {
+                    cpu::pin(cpu)?;
+                    let msrs = File::options()
+                        .write(true)
+                        .open(format!("/dev/cpu/{cpu}/msr"))?;
+                    Ok(msrs.write_all_at(&(forged::counter() + (1 << 28)).to_ne_bytes(), TSC)?)
+                })
+            },
+        )?;
+        let after = slots(&stage.guest)?;
+        ensure!(
+            after[1][page::COUNTER] != before[1][page::COUNTER],
+            "the TSC did not move"
+        );
+        stage.after("a write of the TSC")?;
+        stage.check("on the other vCPU", |trips| trips.vcpu = SECOND)?;
+    }
+    Ok(())
+}
+
+fn slew(stage: &mut Stage) -> Result<()> {
+    let _slew = Slew::start()?;
+    wait::sleep(ms(200));
+    stage.after("a slew of the host's clock")
+}
+
+fn clocksource_switch(stage: &mut Stage) -> Result<()> {
+    if timekeeper::other_clocksource().is_none() {
+        note!("the host has one clocksource");
+        return Ok(());
+    }
+    timekeeper::on_other_clocksource(|| stage.expect_holdover("host-clocksource"))?;
+    stage.guest.await_status("kvm_host.state", "synchronised")?;
+    stage.after("a clocksource switch and back")
+}
+
+/// The header and two slots of the page that QEMU has mapped.
+fn slots(guest: &Guest) -> Result<[page::Block; 3]> {
+    let maps = file::read(format!("/proc/{}/maps", guest.pid()))?;
+    let line = maps.lines().find(|line| line.ends_with(page::FILE));
+    let address = line
+        .and_then(|line| line.split('-').next())
+        .context("QEMU has no page")?;
+    let mut bytes = [0; 3 * 64];
+    File::open(format!("/proc/{}/mem", guest.pid()))?
+        .read_exact_at(&mut bytes, u64::from_str_radix(address, 16)?)?;
+    let mut words = bytes
+        .chunks(8)
+        .map(|word| u64::from_ne_bytes(word.try_into().expect("eight bytes")));
+    Ok([(); 3].map(|()| [(); 8].map(|()| words.next().expect("three blocks"))))
+}
+
+/// Replaces the page with a copy, to find the smallest skew that round trips show.
+fn replug_and_skew(stage: &mut Stage) -> Result<()> {
+    if cfg!(target_arch = "aarch64") {
+        note!("not tried: in the lab, an arm64 guest's PCIe slot reports no device that is added");
+        return Ok(());
+    }
+    let path = sandbox::path("skewed");
+    fs::write(&path, [0; page::BYTES])?;
+    let copy = Page(Mapping::writable(
+        &File::options().read(true).write(true).open(&path)?,
+        page::BYTES,
+    )?);
+    let [header, slots @ ..] = slots(&stage.guest)?;
+    let skew_by = |skew: i64| {
+        for (index, mut slot) in slots.into_iter().enumerate() {
+            slot[page::NS] = slot[page::NS].wrapping_add_signed(skew);
+            copy.set_slot(index, slot);
+        }
+    };
+    skew_by(0);
+    copy.set_header(header);
+    stage.discard("pmuclock")?;
+    status::wait_for("host.state", "idle")?;
+    let backend = "memory-backend-file,id=skewed,share=on,size=64K";
+    stage.plug("skewed", &format!("{backend},mem-path={}", path.display()))?;
+
+    let trips = Trips::new(stage.trips, Way::Read);
+    let exact = trips.expect_inside(&mut stage.guest, "with a copy of the page")?;
+    for (sign, margin) in [(1, exact.before_second), (-1, exact.after_first)] {
+        let mut skew = margin + 1;
+        loop {
+            skew_by(sign * skew);
+            let outcome = trips.run(&mut stage.guest)?;
+            if outcome.outside != 0 {
+                note!("a skew of {} ns is detected: {outcome}", sign * skew);
+                break;
+            }
+            skew += skew / 4 + 1;
+            ensure!(
+                skew < 10 * margin + 10_000,
+                "a skew of {skew} ns goes unseen"
+            );
+        }
+    }
+    stage.discard("skewed")?;
+    let arguments = process::output(std::process::Command::new("pmuclock").arg("vm-args"))?;
+    stage.plug(
+        "pmuclock",
+        arguments.split(' ').nth(1).context("no backend")?,
+    )?;
+    stage.after("unplugging and plugging")
+}
+
+pub fn reboot(stage: &mut Stage) -> Result<()> {
+    stage.guest.reboot()?;
+    stage.watch()?;
+    stage.after("a reboot")
+}
+
+/// The second has two sockets of three cores, so on x86 its APIC ids have a gap. Its TSC is scaled.
+pub fn two_guests(stage: &mut Stage) -> Result<()> {
+    #[cfg(target_arch = "x86_64")]
+    let can_scale = testlib::vmm::Vmm::new(&[0])?.can_scale()?;
+    #[cfg(target_arch = "aarch64")]
+    let can_scale = false;
+    let scaled = if can_scale {
+        &["-cpu", "host,tsc-frequency=1700000000"][..]
+    } else {
+        &[]
+    };
+    let mut second = Guest::boot(Options {
+        cpus: "6,sockets=2,cores=3",
+        qemu: scaled,
+        ..Options::default()
+    })?;
+    status::expect("host.pages", "2")?;
+    second.await_status("kvm_host.state", "synchronised")?;
+    for vcpu in 0..6 {
+        second.await_status(&format!("page.cpu{vcpu}.slot"), &vcpu.to_string())?;
+        let trips = Trips {
+            vcpu,
+            ..Trips::new(stage.trips.div_ceil(6), Way::Read)
+        };
+        trips.expect_inside(&mut second, &format!("on vCPU {vcpu} of a second guest"))?;
+    }
+    stage.after("a second guest's start")?;
+    drop(second);
+    status::wait_for("host.pages", "1").map(drop)
+}
