@@ -25,7 +25,9 @@ lint() {
 	local dir=$1 arch kernel
 	check "$dir" shellcheck lint_shell
 	check "$dir" "rustfmt on the workspace" cargo fmt --all --check
-	check "$dir" "rustfmt on the module" rustfmt --edition 2021 --check rust/module/pmuclock.rs
+	# cargo fmt misses the module, and the tests, which a macro declares.
+	check "$dir" "rustfmt on the module and the tests" rustfmt --edition 2021 --check \
+		rust/module/pmuclock.rs selftests/suite/*/*.rs
 	for arch in amd64 arm64; do
 		check "$dir" "clippy on the workspace for $arch" lint_workspace "$arch"
 		kernel=$(kernel "$SERIES" "$arch")

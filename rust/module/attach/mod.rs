@@ -27,7 +27,7 @@ impl Attachment {
         let ftrace = sys::ftrace::Probes::new::<ftrace::Hooks>()?;
         let perf = sys::perf::Probes::new::<perf::Hooks>()?;
         if !(ftrace.armed() && ftrace.see_a_free()? && perf.see_an_event()?) {
-            pr_err!("not loading: kprobes do not fire (write 1 to /sys/kernel/debug/kprobes/enabled and to /proc/sys/kernel/ftrace_enabled)\n");
+            pr_err!("not loading: kprobes do not fire (write 1 to /sys/kernel/debug/kprobes/enabled and, on Linux 7.2, to /proc/sys/kernel/ftrace_enabled)\n");
             return Err(ENODEV);
         }
         Ok(Self { ftrace, perf })
