@@ -15,12 +15,14 @@ use std::{
 pub const TRACEFS: &str = "/sys/kernel/tracing";
 
 /// Waits for its input to close, as even SIGKILL makes it do. An instance is busy for as long as
-/// a recorder has one of its files open.
+/// a recorder has one of its files open, or someone has given it a hist trigger with a variable.
 const JANITOR: &str = r#"
 trap '' HUP INT QUIT TERM
 read -r _
 [ -d "$1" ] || exit 0
 echo 0 >"$1/tracing_on"
+rmdir "$1" && exit 0
+grep -l '^[^#]' "$1"/events/*/*/trigger | while read -r trigger; do : >"$trigger"; done
 for _ in $(seq 300); do
     rmdir "$1" || [ ! -d "$1" ] && exit 0
     sleep 0.2
