@@ -114,6 +114,7 @@ suite! {
     export: [
         marker_lies_between_reads,
         totals_match_the_report,
+        request_crosses_guest_and_host,
     ],
     hotplug: [r2_offline_and_back, offline_at_load],
     suspend: [r2_suspend_to_ram],

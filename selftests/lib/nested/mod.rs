@@ -227,6 +227,11 @@ impl Guest {
         self.monitor.run(&format!("info {topic}"))
     }
 
+    /// All that the guest has printed.
+    pub fn console(&self) -> Result<String> {
+        file::read(&self.console)
+    }
+
     pub fn pid(&self) -> u32 {
         self.qemu.id()
     }
