@@ -19,8 +19,9 @@ fn nanoseconds<T>(read: impl Fn() -> T) -> u128 {
 pub fn measure(clock: &pmuclock::Clock) -> Result<String> {
     clock.read()?;
     Ok(format!(
-        "{} ns, beside {} ns for CLOCK_MONOTONIC",
+        "{} ns, beside {} ns for CLOCK_MONOTONIC; {}",
         nanoseconds(|| clock.read()),
         nanoseconds(Instant::now),
+        clock.mode(),
     ))
 }
