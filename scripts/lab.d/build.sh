@@ -3,7 +3,7 @@
 #
 # Builds of the checkout, for either architecture. Architectures go by Debian's names.
 
-export CARGO_HOME=$CACHE/cargo CARGO_TARGET_DIR=$BUILD/target CARGO_INCREMENTAL=1
+export CARGO_HOME=$CACHE/cargo CARGO_TARGET_DIR=$BUILD/target
 if [[ $NATIVE == amd64 ]]; then
 	export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 else
