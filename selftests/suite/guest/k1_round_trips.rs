@@ -2,10 +2,15 @@
 
 //! A guest's stamp lies between its host's on either side, whatever happens to the guest.
 
-use crate::{scenarios::{Stage, QUICK}, Test};
+use crate::{
+    scenarios::{Stage, QUICK},
+    Test,
+};
 use testlib::prelude::*;
 
-pub const TEST: Test = Test::new(run, &[Need::Guest, Need::TwoCpus]).timeout(1800).disruptive();
+pub const TEST: Test = Test::new(run, &[Need::Guest, Need::TwoCpus])
+    .timeout(1800)
+    .disruptive();
 
 fn run() -> Result<()> {
     Stage::play(10_000, 1000, QUICK)

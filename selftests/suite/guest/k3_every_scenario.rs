@@ -2,10 +2,15 @@
 
 //! The same at full length, and with a reboot and a second guest.
 
-use crate::{scenarios::{reboot, two_guests, Stage, QUICK}, Test};
+use crate::{
+    scenarios::{reboot, two_guests, Stage, QUICK},
+    Test,
+};
 use testlib::prelude::*;
 
-pub const TEST: Test = Test::new(run, &[Need::Guest, Need::TwoCpus]).timeout(3600).disruptive();
+pub const TEST: Test = Test::new(run, &[Need::Guest, Need::TwoCpus])
+    .timeout(3600)
+    .disruptive();
 
 fn run() -> Result<()> {
     Stage::play(100_000, 100_000, &[QUICK, &[reboot, two_guests]].concat())

@@ -3,29 +3,53 @@
 //! A slot gives the timekeeper's own time for the timekeeper's own counter values, to the nanosecond.
 
 use crate::Test;
-use testlib::{page::{self, Page}, prelude::*, timekeeper::{self, Slew, Timekeeper}, vmm::Vmm};
+use testlib::{
+    page::{self, Page},
+    prelude::*,
+    timekeeper::{self, Slew, Timekeeper},
+    vmm::Vmm,
+};
 
 pub const TEST: Test = Test::new(run, &[Need::Kvm, timekeeper::NEED]).disruptive();
 
 fn run() -> Result<()> {
     module::load()?;
-    let (page, vmm, timekeeper) = (Page::map(page::BYTES)?, Vmm::new(&[0])?, Timekeeper::probe()?);
-    ensure!(page.header() == page::version_1()[0], "the header is {:?}", page.header());
+    let (page, vmm, timekeeper) = (
+        Page::map(page::BYTES)?,
+        Vmm::new(&[0])?,
+        Timekeeper::probe()?,
+    );
+    ensure!(
+        page.header() == page::version_1()[0],
+        "the header is {:?}",
+        page.header()
+    );
     let mut compared = 0;
     // The last puts the slot's anchor before the guest's zero.
     let just_begun = testlib::forged::counter().wrapping_neg();
-    for (offset, slewing) in [(0, false), (12_345, true), (1 << 55, false), (just_begun, true)] {
+    for (offset, slewing) in [
+        (0, false),
+        (12_345, true),
+        (1 << 55, false),
+        (just_begun, true),
+    ] {
         let _slew = slewing.then(Slew::start).transpose()?;
         vmm.set_offset(offset)?;
         let (reading, slot) = (vmm.run(0)?, page.slot(0));
         page::expect_true(&slot, reading)?;
         for snapshot in timekeeper.snapshots()? {
             let time = page::time_at(&slot, snapshot.counter.wrapping_add(offset));
-            ensure!(time == snapshot.ns, "the slot gives {time} for {snapshot:?}");
+            ensure!(
+                time == snapshot.ns,
+                "the slot gives {time} for {snapshot:?}"
+            );
             compared += 1;
         }
         vmm.run(0)?;
-        ensure!(page.slot(0) == slot, "the slot was rewritten with nothing changed");
+        ensure!(
+            page.slot(0) == slot,
+            "the slot was rewritten with nothing changed"
+        );
     }
     note!("{compared} snapshots, all exact");
     Ok(())

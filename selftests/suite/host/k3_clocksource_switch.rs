@@ -3,7 +3,12 @@
 //! On another clocksource the host has no line to give, and says so. The next one is right.
 
 use crate::Test;
-use testlib::{page::{self, Page}, prelude::*, timekeeper, vmm::Vmm};
+use testlib::{
+    page::{self, Page},
+    prelude::*,
+    timekeeper,
+    vmm::Vmm,
+};
 
 pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::OtherClocksource]).disruptive();
 
@@ -15,7 +20,10 @@ fn run() -> Result<()> {
         status::expect("host.state", "other-clocksource")?;
         vmm.run(0)?;
         let slot = page.slot(0);
-        ensure!(slot[page::STATE] == page::HOST_CLOCKSOURCE, "the slot is {slot:?}");
+        ensure!(
+            slot[page::STATE] == page::HOST_CLOCKSOURCE,
+            "the slot is {slot:?}"
+        );
         Ok(())
     })?;
     status::expect("host.state", "serving")?;

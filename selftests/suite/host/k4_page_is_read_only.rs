@@ -3,9 +3,19 @@
 //! Nothing can write the page, and only those whom root allows can read it.
 
 use crate::Test;
-use nix::{sys::mman::{mprotect, MapFlags, ProtFlags}, unistd::{setgid, setgroups, setuid, Gid, Uid}};
-use std::{fs::{self, File, Permissions}, os::unix::fs::{chown, FileExt, PermissionsExt}};
-use testlib::{mapping::Mapping, page::{self, Page, BYTES}, prelude::*};
+use nix::{
+    sys::mman::{mprotect, MapFlags, ProtFlags},
+    unistd::{setgid, setgroups, setuid, Gid, Uid},
+};
+use std::{
+    fs::{self, File, Permissions},
+    os::unix::fs::{chown, FileExt, PermissionsExt},
+};
+use testlib::{
+    mapping::Mapping,
+    page::{self, Page, BYTES},
+    prelude::*,
+};
 
 pub const TEST: Test = Test::new(run, &[]);
 
@@ -28,7 +38,11 @@ fn run() -> Result<()> {
         let mapping = Mapping::new(&file, BYTES, ProtFlags::PROT_WRITE, flags, 0);
         refused("a writable mapping", mapping, &[Errno::EACCES])?;
     }
-    refused("a write", file.write_at(&[0], 0).map_err(Into::into), &[Errno::EIO, Errno::EINVAL, Errno::ESPIPE])?;
+    refused(
+        "a write",
+        file.write_at(&[0], 0).map_err(Into::into),
+        &[Errno::EIO, Errno::EINVAL, Errno::ESPIPE],
+    )?;
     let page = Page(Mapping::read_only(&file, BYTES)?);
     let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
     // SAFETY: it could only add to the access of our own mapping.

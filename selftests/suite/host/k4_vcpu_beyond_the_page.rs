@@ -3,7 +3,13 @@
 //! A vCPU that the page has no room for runs as usual, and gets no slot.
 
 use crate::Test;
-use testlib::{page::{self, Page}, perf::page_size, prelude::*, sandbox::Skip, vmm::Vmm};
+use testlib::{
+    page::{self, Page},
+    perf::page_size,
+    prelude::*,
+    sandbox::Skip,
+    vmm::Vmm,
+};
 
 pub const TEST: Test = Test::new(run, &[Need::Kvm]);
 
@@ -19,7 +25,10 @@ fn run() -> Result<()> {
         let reading = vmm.run(index)?;
         page::expect_true(&large.slot(index), reading)?;
     }
-    ensure!((0..SLOTS).all(|index| small.slot(index) == [0; 8]), "it took another's slot");
+    ensure!(
+        (0..SLOTS).all(|index| small.slot(index) == [0; 8]),
+        "it took another's slot"
+    );
     let reading = vmm.run(SLOTS - 1)?;
     page::expect_true(&small.slot(SLOTS - 1), reading)
 }

@@ -3,7 +3,11 @@
 //! Each VM's page holds its own vCPUs only, and a VM that has not opted in reaches no page.
 
 use crate::Test;
-use testlib::{page::{self, Page}, prelude::*, vmm::{self, Vmm}};
+use testlib::{
+    page::{self, Page},
+    prelude::*,
+    vmm::{self, Vmm},
+};
 
 pub const TEST: Test = Test::new(run, &[Need::Kvm]);
 
@@ -18,12 +22,21 @@ fn opted_in(number: u64) -> Result<()> {
         for (index, id) in IDS.into_iter().enumerate() {
             let (reading, slot) = (vmm.run(index)?, page.slot(index));
             page::expect_true(&slot, reading)?;
-            ensure!(slot[page::ID] == vmm::hardware_id(id), "vCPU {id} has {slot:?}");
-            ensure!(slot[page::EPOCH] == epoch, "the epoch is not {epoch}: {slot:?}");
+            ensure!(
+                slot[page::ID] == vmm::hardware_id(id),
+                "vCPU {id} has {slot:?}"
+            );
+            ensure!(
+                slot[page::EPOCH] == epoch,
+                "the epoch is not {epoch}: {slot:?}"
+            );
         }
         wait::sleep(ms(5));
     }
-    ensure!(page.slot(IDS.len()) == [0; 8], "a slot with no vCPU was written");
+    ensure!(
+        page.slot(IDS.len()) == [0; 8],
+        "a slot with no vCPU was written"
+    );
     Ok(())
 }
 
@@ -36,13 +49,24 @@ fn run() -> Result<()> {
         children.push(Child::fork(|| opted_in(number))?);
     }
     children.into_iter().try_for_each(Child::join)?;
-    ensure!(page.slot(0) == [0; 8], "another process's VM wrote this page");
+    ensure!(
+        page.slot(0) == [0; 8],
+        "another process's VM wrote this page"
+    );
 
     // The host cannot tell which of one process's two VMs sees the page.
     let vmms = [Vmm::new(&[0])?, Vmm::new(&[0])?];
-    for (vmm, state) in [(0, page::SYNCHRONISED), (1, page::UNSUPPORTED), (0, page::UNSUPPORTED)] {
+    for (vmm, state) in [
+        (0, page::SYNCHRONISED),
+        (1, page::UNSUPPORTED),
+        (0, page::UNSUPPORTED),
+    ] {
         vmms[vmm].enter(0)?;
-        ensure!(page.slot(0)[page::STATE] == state, "VM {vmm} has {:?}", page.slot(0));
+        ensure!(
+            page.slot(0)[page::STATE] == state,
+            "VM {vmm} has {:?}",
+            page.slot(0)
+        );
     }
     drop(page);
     status::expect("host.state", "idle")

@@ -4,9 +4,15 @@
 
 use crate::Test;
 use std::process::Command;
-use testlib::{page::{self, Page}, prelude::*, vmm::Vmm};
+use testlib::{
+    page::{self, Page},
+    prelude::*,
+    vmm::Vmm,
+};
 
-pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::File("/sys/module/kvm/initstate")]).timeout(300).disruptive();
+pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::File("/sys/module/kvm/initstate")])
+    .timeout(300)
+    .disruptive();
 
 fn run() -> Result<()> {
     let vendor = file::names("/sys/module/kvm/holders");

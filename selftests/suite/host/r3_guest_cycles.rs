@@ -30,7 +30,11 @@ fn run() -> Result<()> {
         module::unload()?;
     }
     let busy = pmu::speed(wait::spin)? / 1000;
-    note!("cycles per microsecond: {busy} busy, {} included, {} excluded", rates[0], rates[1]);
+    note!(
+        "cycles per microsecond: {busy} busy, {} included, {} excluded",
+        rates[0],
+        rates[1]
+    );
     ensure!(rates[0] > busy / 2, "the guest's cycles are missing");
     ensure!(rates[1] < busy / 3, "the guest's cycles were counted");
     Ok(())

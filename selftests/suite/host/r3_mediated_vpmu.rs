@@ -14,7 +14,8 @@ struct StandIn;
 
 impl StandIn {
     fn load(mediated: char) -> Result<Self> {
-        let path = env::var_os("PMUCLOCK_STAND_IN").filter(|_| !file::exists("/sys/module/kvm_intel"));
+        let path =
+            env::var_os("PMUCLOCK_STAND_IN").filter(|_| !file::exists("/sys/module/kvm_intel"));
         let path = path.context(Skip("needs $PMUCLOCK_STAND_IN, and no real kvm_intel"))?;
         let parameter = format!("enable_mediated_pmu={mediated}");
         process::output(Command::new("insmod").arg(path).arg(parameter)).map(|_| Self)
@@ -31,7 +32,10 @@ fn expect_excluded(included: u64) -> Result<()> {
     status::expect("guest_cycles", "mediated")?;
     status::expect_both("state", "counting")?;
     let rate = rate_in_guest()?;
-    ensure!(rate < included / 3, "{rate} of {included} cycles per microsecond were counted");
+    ensure!(
+        rate < included / 3,
+        "{rate} of {included} cycles per microsecond were counted"
+    );
     Ok(())
 }
 

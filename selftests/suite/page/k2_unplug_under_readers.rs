@@ -4,20 +4,38 @@
 //! and a thread that hops between CPUs. None of them sees it decrease.
 
 use crate::Test;
-use testlib::{forged::Forged, prelude::*, sampling::{expect_ascending, expect_between}, steady::Steady};
+use testlib::{
+    forged::Forged,
+    prelude::*,
+    sampling::{expect_ascending, expect_between},
+    steady::Steady,
+};
 
 pub const TEST: Test = Test::new(run, &[Need::SpareIvshmem, Need::Pmu]);
 
 fn run() -> Result<()> {
     let forged = Forged::new()?;
     module::load()?;
-    let (clock, all, period) = (Clock::open(KVM_HOST)?, cpu::online(), 2 * pmu::speed(wait::spin)?);
+    let (clock, all, period) = (
+        Clock::open(KVM_HOST)?,
+        cpu::online(),
+        2 * pmu::speed(wait::spin)?,
+    );
     let before = clock.read()?;
     let mut steady = Steady::new()?;
-    let hopper = Child::repeat(|| all.iter().try_for_each(|&cpu| cpu::pin(cpu).and_then(|()| steady.read()).map(drop)))?;
-    let event = Attr::cycles().period(period).clock(clock.id()).on_cpu(cpu::last())?;
+    let hopper = Child::repeat(|| {
+        all.iter()
+            .try_for_each(|&cpu| cpu::pin(cpu).and_then(|()| steady.read()).map(drop))
+    })?;
+    let event = Attr::cycles()
+        .period(period)
+        .clock(clock.id())
+        .on_cpu(cpu::last())?;
     let (mut ring, instance) = (event.ring()?, Instance::on(KVM_HOST)?);
-    instance.write("set_ftrace_filter", "pci_* vunmap* synchronize_rcu* ktime_get*")?;
+    instance.write(
+        "set_ftrace_filter",
+        "pci_* vunmap* synchronize_rcu* ktime_get*",
+    )?;
     instance.write("current_tracer", "function")?;
     for _ in 0..10 {
         forged.set_bound(false)?;

@@ -16,7 +16,10 @@ fn run() -> Result<()> {
     forged.restore();
     steady.expect_advancing()?;
     status::expect("kvm_host.state", "unsynchronised")?;
-    ensure!(status::explanation(KVM_HOST)?.contains("ahead"), "that is another reason");
+    ensure!(
+        status::explanation(KVM_HOST)?.contains("ahead"),
+        "that is another reason"
+    );
     wait::until("the host to catch up", || {
         steady.expect_advancing()?;
         Ok(status::get("kvm_host.state")? == "synchronised")

@@ -11,7 +11,13 @@ fn run() -> Result<()> {
     let mut forged = Forged::new()?;
     forged.header[page::MAGIC] = u64::from_le_bytes(*b"somebody");
     forged.restore();
-    let state = || anyhow::Ok((forged.page.header(), forged.page.slot(0), std::fs::read(forged.device.path("config"))?));
+    let state = || {
+        anyhow::Ok((
+            forged.page.header(),
+            forged.page.slot(0),
+            std::fs::read(forged.device.path("config"))?,
+        ))
+    };
     let before = state()?;
     module::load()?;
     ensure!(!forged.device.is_bound(), "the device was taken");

@@ -51,7 +51,10 @@ fn run() -> Result<()> {
         let Item::Event(event) = item else { continue };
         let converter = converters.get_mut(&event.cpu).context("an unknown CPU")?;
         let time = converter.convert(event.stamp)?.ns;
-        ensure!((halfway..end).contains(&time), "{time} is not in {halfway}..{end}");
+        ensure!(
+            (halfway..end).contains(&time),
+            "{time} is not in {halfway}..{end}"
+        );
     }
     trace::expect_same_reading("trace.dat")?;
 
@@ -59,6 +62,9 @@ fn run() -> Result<()> {
     let (calls, said) = (report.row(WORK)?["calls"], &report.warnings);
     note!("{calls} of {CALLS} calls are kept");
     ensure!((10..CALLS / 4).contains(&calls), "it did not wrap");
-    ensure!(said.lines().count() == 1 && said.contains("flight recorder"), "{said}");
+    ensure!(
+        said.lines().count() == 1 && said.contains("flight recorder"),
+        "{said}"
+    );
     Ok(())
 }

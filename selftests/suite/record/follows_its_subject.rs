@@ -27,7 +27,9 @@ fn run() -> Result<()> {
     );
     let record = |options: &[&str]| {
         let mut command = Command::new("pmuclock");
-        command.args(["record", "--graph", "read_zero"]).args(options);
+        command
+            .args(["record", "--graph", "read_zero"])
+            .args(options);
         let output = command.args(["--", "sh", "-c", &script]).output()?;
         ensure!(output.status.code() == Some(3), "{output:?}");
         Ok(())
@@ -35,20 +37,33 @@ fn run() -> Result<()> {
     record(&["-e", "sched_process_exit"])?;
     let report = Report::of("trace.dat")?;
     let row = report.row("read_zero")?;
-    ensure!(row["calls"] == 77 && report.warnings.is_empty(), "{row:?} {}", report.warnings);
+    ensure!(
+        row["calls"] == 77 && report.warnings.is_empty(),
+        "{row:?} {}",
+        report.warnings
+    );
     trace::expect_same_reading("trace.dat")?;
     let text = profile::run("trace-cmd report")?;
     for phrase in ["halfway", "sched_process_exit", "read_zero"] {
         ensure!(text.contains(phrase), "trace-cmd shows no {phrase}");
     }
-    let note = TraceDat::open("trace.dat".as_ref())?.note.context("no note")?;
+    let note = TraceDat::open("trace.dat".as_ref())?
+        .note
+        .context("no note")?;
     let boot_id = file::read("/proc/sys/kernel/random/boot_id")?;
     ensure!(note.complete && note.origin.boot_id == boot_id, "{note:?}");
-    ensure!(note.origin.host_epoch == status::get("host.epoch").ok(), "{note:?}");
+    ensure!(
+        note.origin.host_epoch == status::get("host.epoch").ok(),
+        "{note:?}"
+    );
 
     record(&["--all", "-o", "all.dat"])?;
     let calls = Report::of("all.dat")?.row("read_zero")?["calls"];
     ensure!(calls > 77, "{calls} calls in the whole system");
-    ensure!(trace::files() == ["all.dat", "trace.dat"], "{:?}", trace::files());
+    ensure!(
+        trace::files() == ["all.dat", "trace.dat"],
+        "{:?}",
+        trace::files()
+    );
     Ok(())
 }

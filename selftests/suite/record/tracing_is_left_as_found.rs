@@ -58,7 +58,10 @@ fn endings() -> Result<()> {
         ("-g no_such -- true", "no traceable function \"no_such\""),
         ("-g read_zero:traceoff -- true", "no traceable function"),
         ("-g read_zero -e no:such -- true", "no:such"),
-        ("-e sched_process_exit -- no-such-program", "cannot run no-such-program"),
+        (
+            "-e sched_process_exit -- no-such-program",
+            "cannot run no-such-program",
+        ),
         ("--pid 4200000", "no process 4200000"),
         ("-o . -- true", "exists"),
     ] {
@@ -67,13 +70,20 @@ fn endings() -> Result<()> {
     }
 
     let recorder = Recorder::of_self("-g read_zero")?;
-    refused("pmuclock record -g vfs_read -o second -- true", &["another pmuclock record"])?;
+    refused(
+        "pmuclock record -g vfs_read -o second -- true",
+        &["another pmuclock record"],
+    )?;
     recorder.end(Signal::SIGTERM)?;
     expect_unchanged(&["trace.dat"])?;
 
     Recorder::of_self("-g read_zero -o killed")?.end(Signal::SIGKILL)?;
     // trace-cmd goes on to write its file, which takes long under emulation.
-    let tidy = || wait::until("tidying", || Ok(state()? == before && trace::files().len() == 2));
+    let tidy = || {
+        wait::until("tidying", || {
+            Ok(state()? == before && trace::files().len() == 2)
+        })
+    };
     tidy().or_else(|_| tidy()).or_else(|_| tidy())?;
     module::unload()
 }

@@ -83,7 +83,10 @@ fn run() -> Result<()> {
             "migrated" => total.migrations == 1,
             _ => total.switches > 0 && total.wall_ns > total.cycles + truth,
         };
-        ensure!(happened && doubt.is_none(), "it was not {case}, or {doubt:?}");
+        ensure!(
+            happened && doubt.is_none(),
+            "it was not {case}, or {doubt:?}"
+        );
         all_close &= close(net, truth);
     }
     ensure!(all_close, "not within 1%");
@@ -93,7 +96,11 @@ fn run() -> Result<()> {
     let sum: u64 = calls.iter().map(|call| call.total.cycles).sum();
     let right = (row["calls"], row["total_cycles"]) == (4, sum)
         && close(sum - row["total_overhead_cycles"], 4 * truth);
-    ensure!(right && report.warnings.is_empty(), "{row:?} {}", report.warnings);
+    ensure!(
+        right && report.warnings.is_empty(),
+        "{row:?} {}",
+        report.warnings
+    );
     Ok(())
 }
 
@@ -110,7 +117,11 @@ fn instructions(buffer: &mut [u8]) -> Result<u64> {
 }
 
 /// Runs `action` in a real-time thread on this CPU, `delay` into the work.
-fn disturb(buffer: &mut [u8], delay: Duration, action: impl Fn() -> Result<()> + Sync) -> Result<()> {
+fn disturb(
+    buffer: &mut [u8],
+    delay: Duration,
+    action: impl Fn() -> Result<()> + Sync,
+) -> Result<()> {
     thread::scope(|scope| {
         let other = scope.spawn(|| {
             let priority = libc::sched_param { sched_priority: 1 };
@@ -155,8 +166,11 @@ fn calls_of_work(trace: &TraceDat) -> Result<Vec<Call>> {
     let (mut events, mut calls) = (trace.events_of(&[buffer])?, Calls::new(trace, buffer)?);
     let mut found = Vec::new();
     while let Some(item) = events.next()? {
-        let call = calls.feed(&item)?.filter(|call| call.total.cycles > SIZE as u64);
-        found.extend(call.filter(|call| calls.paths.functions[call.function as usize].name == WORK));
+        let call = calls
+            .feed(&item)?
+            .filter(|call| call.total.cycles > SIZE as u64);
+        found
+            .extend(call.filter(|call| calls.paths.functions[call.function as usize].name == WORK));
     }
     Ok(found)
 }

@@ -26,6 +26,9 @@ fn run() -> Result<()> {
     let row = report.row("read_zero")?;
     ensure!(row["calls"] == 123 && row["min_cycles"] > 0, "{row:?}");
     let said = &report.warnings;
-    ensure!(said.lines().count() == 1 && said.contains("no sync records"), "{said}");
+    ensure!(
+        said.lines().count() == 1 && said.contains("no sync records"),
+        "{said}"
+    );
     Ok(())
 }

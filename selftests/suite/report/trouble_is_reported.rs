@@ -49,7 +49,10 @@ fn run() -> Result<()> {
 
     let report = Report::of("trace.dat")?;
     note!("{}", report.warnings);
-    for phrase in ["counter stopped on CPU", "switched from pmu_cycles to global"] {
+    for phrase in [
+        "counter stopped on CPU",
+        "switched from pmu_cycles to global",
+    ] {
         ensure!(report.warnings.contains(phrase), "no word of: {phrase}");
     }
     let row = report.row(WORK)?;
@@ -60,6 +63,8 @@ fn run() -> Result<()> {
 
 fn statistic(stats: &str, key: &str) -> Result<u64> {
     let text = file::read(stats)?;
-    let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
     Ok(value.context("no such statistic")?.parse()?)
 }

@@ -217,7 +217,7 @@ fn a_random_life_stays_exact() {
             let reads = rng.u32(..) & rng.u32(..);
             let perform = move |machine: &Machine| {
                 machine.perform(operation, |step| {
-                    if reads >> step & 1 != 0 {
+                    if (reads >> step) & 1 != 0 {
                         machine.read();
                     }
                 });
