@@ -167,7 +167,7 @@ impl Probe {
         })
         .inspect_err(|error| {
             let function = function.to_str().unwrap_or_default();
-            pr_err!("cannot probe {function}: {error:?} (if memory is not short, this kernel is unsupported)\n")
+            pr_err!("not loading: cannot probe {function}: {error:?} (if memory is not short, this kernel is unsupported)\n")
         })?;
         Ok(Self { raw, around })
     }
