@@ -122,6 +122,17 @@ impl Stage {
         self.guest.monitor(&format!(
             "device_add ivshmem-plain,id={id},memdev={id},bus={BUS}"
         ))?;
+        if cfg!(target_arch = "aarch64") {
+            // A PCIe slot ignores a device that comes while it is powering off for the last one.
+            self.guest.call((), |()| {
+                wait::sleep(ms(2000));
+                for slot in file::names("/sys/bus/pci/slots") {
+                    // A slot that is empty, or on already, refuses.
+                    let _ = file::write(format!("/sys/bus/pci/slots/{slot}/power"), "1");
+                }
+                Ok(())
+            })?;
+        }
         self.guest.await_status("kvm_host.state", "synchronised")
     }
 
@@ -322,10 +333,6 @@ fn slots(guest: &Guest) -> Result<[page::Block; 3]> {
 
 /// Replaces the page with a copy, to find the smallest skew that round trips show.
 fn replug_and_skew(stage: &mut Stage) -> Result<()> {
-    if cfg!(target_arch = "aarch64") {
-        note!("not tried: in the lab, an arm64 guest's PCIe slot reports no device that is added");
-        return Ok(());
-    }
     let path = sandbox::path("skewed");
     fs::write(&path, [0; page::BYTES])?;
     let copy = Page(Mapping::writable(
