@@ -72,6 +72,9 @@ impl Stage {
         scenarios
             .iter()
             .try_for_each(|scenario| scenario(&mut stage))?;
+        if cfg!(target_arch = "aarch64") {
+            return skew(&mut stage);
+        }
         stage.unplug("pmuclock")
     }
 
@@ -119,13 +122,20 @@ impl Stage {
     /// `backend` is as `-object` takes it.
     fn plug(&mut self, id: &str, backend: &str) -> Result<()> {
         self.guest.monitor(&format!("object_add {backend}"))?;
+        if cfg!(target_arch = "aarch64") {
+            // Let the slot finish powering off.
+            self.guest.call((), |()| {
+                wait::sleep(ms(2000));
+                Ok(())
+            })?;
+        }
         self.guest.monitor(&format!(
             "device_add ivshmem-plain,id={id},memdev={id},bus={BUS}"
         ))?;
         if cfg!(target_arch = "aarch64") {
-            // A PCIe slot ignores a device that comes while it is powering off for the last one.
+            // A PCIe slot blinks for five seconds before it acts, and may have missed the device.
             self.guest.call((), |()| {
-                wait::sleep(ms(2000));
+                wait::sleep(ms(6000));
                 for slot in file::names("/sys/bus/pci/slots") {
                     // A slot that is empty, or on already, refuses.
                     let _ = file::write(format!("/sys/bus/pci/slots/{slot}/power"), "1");
@@ -332,7 +342,7 @@ fn slots(guest: &Guest) -> Result<[page::Block; 3]> {
 }
 
 /// Replaces the page with a copy, to find the smallest skew that round trips show.
-fn replug_and_skew(stage: &mut Stage) -> Result<()> {
+fn skew(stage: &mut Stage) -> Result<()> {
     let path = sandbox::path("skewed");
     fs::write(&path, [0; page::BYTES])?;
     let copy = Page(Mapping::writable(
@@ -371,6 +381,16 @@ fn replug_and_skew(stage: &mut Stage) -> Result<()> {
             );
         }
     }
+    Ok(())
+}
+
+/// In the lab, an arm64 guest's slot does not let go of a device that was plugged into it. So there
+/// [`Stage::play`] ends with the skew instead.
+fn replug_and_skew(stage: &mut Stage) -> Result<()> {
+    if cfg!(target_arch = "aarch64") {
+        return Ok(());
+    }
+    skew(stage)?;
     stage.discard("skewed")?;
     let arguments = process::output(std::process::Command::new("pmuclock").arg("vm-args"))?;
     stage.plug(
