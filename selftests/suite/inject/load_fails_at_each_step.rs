@@ -21,11 +21,15 @@ const IN_INTERRUPT: u32 = 0x18;
 
 /// How the kernel's own code reports that it ran out of memory.
 const REPORTS: [&str; 5] = [
-    "unable to add device",
-    "kobject_add_internal failed",
-    "Could not create tracefs",
-    "Failed to create system directory",
-    "Could not create directory for event",
+    // Its wording varies with the allocation. A WARN or a BUG has lines with none of these.
+    "failed",
+    "Failed",
+    "unable to",
+    "Unable to",
+    "could not",
+    "Could not",
+    "cannot",
+    "error",
 ];
 
 /// A load's last allocation that may be the module's. KUnit and the loader make many after it.
