@@ -20,7 +20,7 @@ const NEVER: u32 = 1_000_000;
 const IN_INTERRUPT: u32 = 0x18;
 
 /// How the kernel's own code reports that it ran out of memory.
-const REPORTS: [&str; 5] = [
+const REPORTS: [&str; 8] = [
     // Its wording varies with the allocation. A WARN or a BUG has lines with none of these.
     "failed",
     "Failed",
