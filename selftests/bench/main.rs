@@ -3,6 +3,7 @@
 //! The benchmarks. To add one, write a module with a `run` function and list it here.
 
 mod context_switch;
+mod convert;
 mod guest_read;
 mod library_read;
 mod measure;
@@ -25,6 +26,11 @@ const BENCHMARKS: &[Benchmark] = &[
     ("perf_sample", &[Need::Pmu], perf_sample::run),
     ("context_switch", &[Need::Pmu], context_switch::run),
     ("library_read", &[Need::Pmu], library_read::run),
+    (
+        "convert",
+        &[Need::Pmu, Need::Program("pmuclock"), Need::Program("perf")],
+        convert::run,
+    ),
     ("report", testlib::trace::NEEDS, report::run),
     ("guest_read", &[Need::SpareIvshmem], guest_read::run),
     ("vm_entry", &[Need::Kvm], vm_entry::run),
