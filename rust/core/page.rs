@@ -67,7 +67,8 @@ pub fn slots(page: &[Block]) -> Result<&[Block], Refusal> {
     rest.get(..count).filter(|_| sound).ok_or(Refusal::Damaged)
 }
 
-const SEQUENCE: usize = 0;
+/// The word of a slot that holds [`Slot::sequence`].
+pub const SEQUENCE: usize = 0;
 const ID: usize = 1;
 const EPOCH: usize = 2;
 const STATE: usize = 3;

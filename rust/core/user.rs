@@ -5,8 +5,12 @@
 //! The *user page* has a *slot* for each CPU, with which a program on that CPU turns the hardware
 //! counter into a clock's value. Only that CPU writes the slot and only that CPU reads it, so a
 //! write can interrupt a read or another write, but never runs beside one.
+//!
+//! For `kvm_host` the page has a [`Voucher`] in each slot's place, and the *window* beyond it shows
+//! the host's own page.
 
 use super::counter::{Counter, SMALL_ADVANCE};
+use super::line::Line;
 use core::sync::atomic::{
     compiler_fence, AtomicU32, AtomicU64,
     Ordering::{Relaxed, SeqCst},
@@ -18,6 +22,8 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"PMUCUSER");
 pub const VERSION: u64 = 1;
 /// The size of the header, and of each slot.
 pub const SLOT_BYTES: usize = 128;
+/// The window's offset in the file.
+pub const WINDOW: usize = 1 << 30;
 
 /// The ioctl on a clock's device that fills in a [`Reading`]: `_IOR(0xdc, 1, Reading)`.
 pub const IOCTL_READ: u32 = 0x8010_dc01;
@@ -49,6 +55,8 @@ pub enum Obstacle {
     NeedsEvent = 4,
     /// It has one, and still may not.
     Forbidden = 5,
+    /// `kvm_host` is not following the host on this CPU.
+    Unsynchronised = 6,
 }
 
 /// The start of the page.
@@ -147,5 +155,44 @@ impl Slot {
         self.begin_write();
         let was_usable = self.counter.swap(0, Relaxed) != 0;
         was_usable.then(|| self.raw.load(Relaxed).saturating_add(SMALL_ADVANCE))
+    }
+}
+
+/// A copy of a CPU's line from the host's page, which the kernel has checked. It is right for as long
+/// as the host's sequence count stays the same. Zeroes vouch for nothing.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub struct Voucher {
+    /// That count, or zero.
+    pub sequence: AtomicU64,
+    /// Its offset in the window.
+    pub offset: AtomicU64,
+    /// [`Line::counter`]
+    pub counter: AtomicU64,
+    /// [`Line::slope`]
+    pub slope: AtomicU64,
+    /// [`Line::ns`]
+    pub ns: AtomicU64,
+    /// [`Line::fraction`]
+    pub fraction: AtomicU64,
+}
+
+const _: () = assert!(size_of::<Voucher>() == SLOT_BYTES);
+
+impl Voucher {
+    /// Only a task on the voucher's own CPU may call this, which has abandoned any read there.
+    pub fn issue(&self, sequence: u64, offset: usize, line: &Line) {
+        self.offset.store(offset as u64, Relaxed);
+        self.counter.store(line.counter, Relaxed);
+        self.slope.store(line.slope, Relaxed);
+        self.ns.store(line.ns, Relaxed);
+        self.fraction.store(line.fraction, Relaxed);
+        self.sequence.store(sequence, SeqCst);
+    }
+
+    /// Any CPU may, in any context.
+    #[inline(always)]
+    pub fn revoke(&self) {
+        self.sequence.store(0, SeqCst);
     }
 }

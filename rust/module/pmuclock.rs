@@ -32,8 +32,8 @@ use status::Status;
 use sys::keeper::Keeper;
 use sys::mapped_file::MappedFile;
 use sys::module::Loaded;
+use sys::page_file::PageFile;
 use sys::procfs::{Dir, TextFile, TriggerFile};
-use sys::user_page::PageFile;
 
 module! {
     type: PmuClock,

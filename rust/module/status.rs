@@ -5,6 +5,7 @@
 
 use crate::attach::Attachment;
 use crate::clock::counters::{self, GuestCycles};
+use crate::clock::direct::Direct;
 use crate::clock::ordering::Ordering;
 use crate::clock::users::{self, User};
 use crate::clock::{kvm_host, Clock};
@@ -12,7 +13,6 @@ use crate::paravirt::host;
 use crate::sys::cpu::CpuId;
 use crate::sys::procfs::Show;
 use crate::sys::sync_event;
-use crate::sys::user_page::Page;
 use kernel::seq_file::SeqFile;
 use kernel::seq_print;
 
@@ -49,7 +49,7 @@ impl Show for Status {
         seq_print!(
             file,
             "user_page: {}\n",
-            if Page::exists() { "on" } else { "off" }
+            if Direct::is_on() { "on" } else { "off" }
         );
         for clock in Clock::ALL {
             show_clock(file, clock);

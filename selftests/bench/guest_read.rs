@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `kvm_host` in a trace event and in a perf sample, beside the guest's own `mono_raw`.
+//! `kvm_host` in a trace event, in a perf sample and in a program, beside the guest's own clocks.
 //!
 //! A read never involves the host, so a page that the benchmark has filled costs the same.
 
+use crate::library_read;
 use crate::measure::{cost, target, Table};
 use crate::perf_sample::sample;
 use nix::libc;
 use std::io::Write;
-use testlib::{forged::Forged, prelude::*, tracefs::Format};
+use testlib::{forged::Forged, library::Reader, prelude::*, tracefs::Format};
 
 pub fn run() -> Result<()> {
     let forged = Forged::new()?;
@@ -35,5 +36,6 @@ pub fn run() -> Result<()> {
     let met = [events, samples]
         .iter()
         .all(|table| table.extra(KVM_HOST) <= table.extra("mono_raw"));
-    target("kvm_host costs no more than mono_raw", met)
+    target("kvm_host costs no more than mono_raw", met)?;
+    library_read::compare(&Reader::open(KVM_HOST)?, KVM_HOST, |_| Ok(()))
 }

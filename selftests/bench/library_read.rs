@@ -39,10 +39,14 @@ fn read(function: Read, reader: &Reader) -> Result<f64> {
     each(|| unsafe { function(ptr::from_ref(reader).cast(), out.as_mut_ptr()) })
 }
 
-pub fn run() -> Result<()> {
-    module::load()?;
-    let (direct, by_call) = (library::direct(CYCLES)?, Reader::open_system_call(CYCLES)?);
-    let mut table = Table::new("per read in a program");
+/// Compares a clock's two modes with the vDSO, and with `more` rows.
+pub fn compare(
+    direct: &Reader,
+    name: &str,
+    more: impl FnOnce(&mut Table) -> Result<()>,
+) -> Result<()> {
+    let by_call = Reader::open_system_call(name)?;
+    let mut table = Table::new(&format!("per read of {name} in a program"));
     table.row("the loop alone", each(|| black_box(0))?);
     let mut time = MaybeUninit::<timespec>::uninit();
     // SAFETY: `time` is there to be written.
@@ -51,22 +55,28 @@ pub fn run() -> Result<()> {
         each(|| unsafe { clock_gettime(CLOCK_MONOTONIC, time.as_mut_ptr()) })?,
     );
     let fallbacks = Fallbacks::watch()?;
-    table.row(DIRECT, read(pmuclock_read, &direct)?);
-    table.row(WITH_CPU, read(pmuclock_read_with_cpu, &direct)?);
+    table.row(DIRECT, read(pmuclock_read, direct)?);
+    table.row(WITH_CPU, read(pmuclock_read_with_cpu, direct)?);
     fallbacks.expect_none()?;
     drop(fallbacks);
     table.row(
         "pmuclock_read, by system call",
         read(pmuclock_read, &by_call)?,
     );
-    let event = Attr::cycles().on_thread()?;
-    table.row(
-        "read on a perf event",
-        each(|| event.count().is_err().into())?,
-    );
+    more(&mut table)?;
     let most = table.extra(DIRECT).max(table.extra(WITH_CPU));
     target(
         "a direct read costs no more than the vDSO's",
         most <= table.extra(VDSO),
     )
+}
+
+pub fn run() -> Result<()> {
+    module::load()?;
+    compare(&library::direct(CYCLES)?, CYCLES, |table| {
+        let event = Attr::cycles().on_thread()?;
+        let cost = each(|| event.count().is_err().into())?;
+        table.row("read on a perf event", cost);
+        Ok(())
+    })
 }

@@ -6,6 +6,7 @@ use crate::{
     clock::{nanoseconds, Clock, KVM_HOST},
     cpu, file,
     ivshmem::Ivshmem,
+    library::{self, Mode, Reader},
     page::{self, Block, Page},
     status, wait,
 };
@@ -96,20 +97,30 @@ impl Forged {
         file::write(path, &self.device.0)
     }
 
-    /// Waits until the clock is synchronised, and expects it to be the page's time on every CPU.
+    /// Waits until the clock is synchronised, and expects it to be the page's time on every CPU, in the
+    /// kernel and in the library.
     pub fn expect_followed(&self) -> Result<()> {
         status::wait_for("kvm_host.state", "synchronised")?;
         wait::until("the device", || Ok(file::exists(Clock::path(KVM_HOST))))?;
         let (clock, all) = (Clock::open(KVM_HOST)?, cpu::online());
+        let reader = Reader::open(KVM_HOST)?;
         for &cpu in &all {
             cpu::pin(cpu)?;
+            library::expect_mode(&reader, Mode::Direct)?;
             for _ in 0..100 {
-                let (first, stamp, second) = (counter(), clock.read()?, counter());
-                let range = page::time_at(&self.slot, first)..=page::time_at(&self.slot, second);
-                ensure!(range.contains(&stamp), "{stamp} is not in {range:?}");
+                self.expect_exact(|| clock.read())?;
+                self.expect_exact(|| Ok(reader.read()?))?;
             }
         }
         cpu::allow(&all)
+    }
+
+    /// Expects that `read` gives the page's time at a counter value during the call.
+    pub fn expect_exact(&self, read: impl FnOnce() -> Result<u64>) -> Result<()> {
+        let (first, stamp, second) = (counter(), read()?, counter());
+        let range = page::time_at(&self.slot, first)..=page::time_at(&self.slot, second);
+        ensure!(range.contains(&stamp), "{stamp} is not in {range:?}");
+        Ok(())
     }
 }
 

@@ -11,7 +11,9 @@ use crate::{
     undo,
 };
 use anyhow::{bail, ensure, Context, Result};
+use nix::{errno::Errno, libc};
 pub use pmuclock::{Clock as Reader, Mode, Reason};
+use std::{fs::File, os::fd::AsRawFd};
 
 pub const PAGE: &str = "/proc/pmuclock/page";
 
@@ -29,6 +31,13 @@ pub fn access_file() -> &'static str {
         () if file::exists(HYBRID) => HYBRID,
         () => "/sys/bus/event_source/devices/cpu/rdpmc",
     }
+}
+
+/// Shows `device` to an open of [`PAGE`], so that it may be mapped.
+pub fn grant(page: &File, device: &File) -> Result<i32> {
+    // SAFETY: The request takes a descriptor, and no pointer.
+    let result = unsafe { libc::ioctl(page.as_raw_fd(), 0xdc02, device.as_raw_fd()) };
+    Ok(Errno::result(result)?)
 }
 
 /// Opens a clock for direct reads, which it allows until the test ends.

@@ -1,16 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Holds `kvm_host` to K3: whatever becomes of the page, it advances and never decreases.
+//! Holds `kvm_host` to K3: whatever becomes of the page, it advances and never decreases, in the
+//! kernel and in the library.
 
 use crate::{
     clock::{nanoseconds, Clock, KVM_HOST},
-    cpu, wait,
+    cpu,
+    library::Reader,
+    wait,
 };
 use anyhow::{ensure, Result};
 
 pub struct Steady {
     clock: Clock,
     last: u64,
+    library: (Reader, u64),
     /// This machine's own time, just before `last` was read.
     own: u64,
 }
@@ -19,12 +23,27 @@ impl Steady {
     pub fn new() -> Result<Self> {
         let (clock, own) = (Clock::open(KVM_HOST)?, nanoseconds());
         let last = clock.read()?;
-        Ok(Self { clock, last, own })
+        let library = (Reader::open(KVM_HOST)?, 0);
+        Ok(Self {
+            clock,
+            last,
+            library,
+            own,
+        })
     }
 
     pub fn read(&mut self) -> Result<u64> {
+        /// How far the kernel may fall behind direct reads, as it loses the host's time.
+        const DRIFT: u64 = 20_000_000;
+        // The library goes first, so that it has to notice a change for itself.
+        let (earlier, direct) = (self.library.1, self.library.0.read()?);
         let (last, own, now) = (self.last, nanoseconds(), self.clock.read()?);
         ensure!(now >= last, "it went back by {} ns", last - now);
+        ensure!(
+            (earlier.max(last.saturating_sub(DRIFT))..=now + DRIFT).contains(&direct),
+            "the library read {direct} after {earlier}, and between the kernel's {last} and {now}"
+        );
+        self.library.1 = direct;
         (self.last, self.own) = (now, own);
         Ok(now)
     }

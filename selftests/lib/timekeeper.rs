@@ -104,10 +104,10 @@ impl Drop for Slew {
 
 const SOURCES: &str = "/sys/devices/system/clocksource/clocksource0";
 
-/// A clocksource that is not the CPU's counter.
+/// A clocksource that is not the CPU's counter. `jiffies` is offered under `highres=off nohz=off`.
 pub fn other_clocksource() -> Option<&'static str> {
     let available = crate::file::read(format!("{SOURCES}/available_clocksource")).ok()?;
-    ["hpet", "acpi_pm"]
+    ["hpet", "acpi_pm", "jiffies"]
         .into_iter()
         .find(|name| available.contains(name))
 }

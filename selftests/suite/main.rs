@@ -137,6 +137,8 @@ suite! {
         k3_other_epoch_waits,
         k4_bad_pages_are_refused,
         k4_other_devices_are_left_alone,
+        k4_window_follows_the_device,
+        library_reads_directly,
     ],
     guest: [k1_round_trips, k3_every_scenario],
     inject: [load_fails_at_each_step, load_fails_at_some_steps, selection_fails_at_each_step, refused_event_is_retried],

@@ -4,33 +4,28 @@
 
 use crate::device::{Device, Kind};
 use crate::error::{checked, Error};
-use crate::{arch, mapping::Mapping, permit::Permits, rseq::Area, Reading, Reason};
+use crate::{arch, host::Host, mapping::Mapping, permit::Permits, rseq::Area, Reading, Reason};
 use pmuclock_core::user::{Header, Obstacle, Slot, IOCTL_GRANT, SLOT_BYTES};
 use std::{fs::File, mem::offset_of, os::fd::AsRawFd};
 
 /// A debugger's single steps abandon every attempt, so there has to be a last.
 const ATTEMPTS: usize = 3;
 
-/// What a direct read needs.
+/// What every direct read needs.
 ///
 /// # Invariants
 ///
-/// `page` is the module's, with `count` slots, and `base` is the place of a word in a slot.
+/// `page` is one of the module's, with `count` slots.
 #[derive(Debug)]
 pub(crate) struct Slots {
     page: Mapping,
     pub(crate) count: u32,
-    pub(crate) base: usize,
     pub(crate) area: Area,
 }
 
 impl Slots {
-    fn map(kind: Kind, device: &Device) -> Result<Self, Reason> {
-        let base = match kind {
-            Kind::Cycles => offset_of!(Slot, ordered),
-            Kind::CyclesRaw => offset_of!(Slot, raw),
-            Kind::KvmHost => return Err(Reason::NotOffered),
-        };
+    /// Gives the open file too.
+    fn map(device: &Device) -> Result<(Self, File), Reason> {
         let area = Area::find().ok_or(Reason::NoRseq)?;
         let file = File::open("/proc/pmuclock/page").map_err(|_| Reason::NoPage)?;
         let grant = || {
@@ -43,45 +38,64 @@ impl Slots {
         })?;
         let map = |slots: u32| {
             let bytes = (slots as usize + 1) * SLOT_BYTES;
-            Mapping::of(file.as_raw_fd(), bytes).map_err(|_| Reason::NoPage)
+            Mapping::of(file.as_raw_fd(), 0, bytes).map_err(|_| Reason::NoPage)
         };
         let header = map(0)?;
         // SAFETY: The mapping holds a header, which never changes.
         let count = unsafe { &*header.as_ptr::<Header>() }.slots();
         let count = count.ok_or(Reason::UnknownVersion)?;
         let page = map(count)?;
-        Ok(Self {
-            page,
-            count,
-            base,
-            area,
-        })
+        Ok((Self { page, count, area }, file))
     }
 
     #[inline(always)]
-    pub(crate) fn first(&self) -> *const Slot {
-        self.page.as_ptr::<Slot>().wrapping_add(1)
+    pub(crate) fn first(&self) -> *const u8 {
+        self.page.as_ptr::<u8>().wrapping_add(SLOT_BYTES)
     }
+}
+
+/// The place in a [`Slot`] of one of its two clocks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Base(usize);
+
+impl Base {
+    #[inline(always)]
+    pub(crate) fn offset(self) -> usize {
+        self.0
+    }
+}
+
+#[derive(Debug)]
+enum Source {
+    Cycles(Base, Permits),
+    Host(Host),
 }
 
 #[derive(Debug)]
 pub(crate) struct Direct {
     slots: Slots,
-    permits: Permits,
+    source: Source,
 }
 
 impl Direct {
+    /// `device` must be that of `kind`, which decides what the slots are.
     pub(crate) fn new(kind: Kind, device: &Device) -> Result<Self, Reason> {
-        Ok(Self {
-            slots: Slots::map(kind, device)?,
-            permits: Permits::new()?,
-        })
+        let (slots, file) = Slots::map(device)?;
+        let source = match kind {
+            Kind::Cycles => Source::Cycles(Base(offset_of!(Slot, ordered)), Permits::new()?),
+            Kind::CyclesRaw => Source::Cycles(Base(offset_of!(Slot, raw)), Permits::new()?),
+            Kind::KvmHost => Source::Host(Host::map(&file, slots.count)?),
+        };
+        Ok(Self { slots, source })
     }
 
     /// One attempt.
     #[inline(always)]
     pub(crate) fn read(&self) -> Option<Reading> {
-        arch::read_cycles(&self.slots)
+        match &self.source {
+            Source::Cycles(base, _) => arch::read_cycles(&self.slots, *base),
+            Source::Host(host) => arch::read_host(&self.slots, host),
+        }
     }
 
     #[inline(never)]
@@ -94,9 +108,14 @@ impl Direct {
         if let Some(reading) = self.persist() {
             return Ok(reading);
         }
-        let (reading, obstacle) = device.ask()?;
-        if obstacle == Obstacle::NeedsEvent as u32 && self.slots.area.is_registered() {
-            self.permits.ask_now_and_then();
+        let (mut reading, obstacle) = device.ask()?;
+        match &self.source {
+            Source::Cycles(_, permits) => {
+                if obstacle == Obstacle::NeedsEvent as u32 && self.slots.area.is_registered() {
+                    permits.ask_now_and_then();
+                }
+            }
+            Source::Host(host) => reading.value = reading.value.max(host.floor()),
         }
         Ok(reading)
     }
@@ -112,15 +131,19 @@ impl Direct {
             Err(_) => 0,
         };
         let mut found = obstacle();
-        if found == Obstacle::NeedsEvent as u32 {
-            self.permits.ask()?;
-            found = obstacle();
+        match &self.source {
+            Source::Cycles(_, permits) if found == Obstacle::NeedsEvent as u32 => {
+                permits.ask()?;
+                found = obstacle();
+            }
+            _ => {}
         }
         let reasons = [
             (Obstacle::NoCounter, Reason::NoCounter),
             (Obstacle::Hidden, Reason::Hidden),
             (Obstacle::NeedsEvent, Reason::Forbidden),
             (Obstacle::Forbidden, Reason::Forbidden),
+            (Obstacle::Unsynchronised, Reason::Unsynchronised),
         ];
         match reasons
             .iter()

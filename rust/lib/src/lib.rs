@@ -12,6 +12,7 @@ mod capi;
 mod device;
 mod direct;
 mod error;
+mod host;
 mod mapping;
 mod mode;
 mod permit;

@@ -15,23 +15,30 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    /// A read-only view of the start of a file.
-    pub(crate) fn of(file: RawFd, bytes: usize) -> Result<Self, Error> {
-        Self::new(bytes, libc::PROT_READ, libc::MAP_SHARED, file)
+    /// A read-only view of a file.
+    pub(crate) fn of(file: RawFd, offset: usize, bytes: usize) -> Result<Self, Error> {
+        Self::new(bytes, libc::PROT_READ, libc::MAP_SHARED, file, offset)
     }
 
     /// Writable zeroes, which a forked child sees as zeroes again.
     pub(crate) fn wiped_on_fork(bytes: usize) -> Result<Self, Error> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        let this = Self::new(bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1)?;
+        let this = Self::new(bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)?;
         // SAFETY: The mapping is ours.
         checked(|| unsafe { libc::madvise(this.address as _, bytes, libc::MADV_WIPEONFORK) })?;
         Ok(this)
     }
 
-    fn new(bytes: usize, access: c_int, flags: c_int, file: RawFd) -> Result<Self, Error> {
+    fn new(
+        bytes: usize,
+        access: c_int,
+        flags: c_int,
+        file: RawFd,
+        offset: usize,
+    ) -> Result<Self, Error> {
+        let (anywhere, offset) = (ptr::null_mut(), offset as libc::off_t);
         // SAFETY: A new mapping disturbs no other.
-        let map = || unsafe { libc::mmap(ptr::null_mut(), bytes, access, flags, file, 0) } as isize;
+        let map = || unsafe { libc::mmap(anywhere, bytes, access, flags, file, offset) } as isize;
         let address = checked(map)? as usize;
         Ok(Self { address, bytes })
     }

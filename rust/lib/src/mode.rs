@@ -19,7 +19,7 @@ pub enum Mode {
 pub enum Reason {
     /// The clock was opened that way.
     Requested,
-    /// The module offers no direct reads of this clock.
+    /// The module gives a reason that this library does not know.
     NotOffered,
     /// The C library has not registered restartable sequences for this thread.
     NoRseq,
@@ -41,6 +41,10 @@ pub enum Reason {
     NoRoom,
     /// Every direct read was interrupted, or the device is closed.
     Interrupted,
+    /// `kvm_host` is not the host's time on this CPU at present.
+    Unsynchronised,
+    /// The thread has turned off the counter that `kvm_host` goes by.
+    CounterOff,
 }
 
 impl Reason {
@@ -48,7 +52,7 @@ impl Reason {
         let x86 = cfg!(target_arch = "x86_64");
         match self {
             Self::Requested => c"the program asked for system calls",
-            Self::NotOffered => c"only the kernel reads this clock, whose page the host can rewrite or unplug at any time",
+            Self::NotOffered => c"the module offers no direct reads here, for a reason that is newer than this library (update libpmuclock)",
             Self::NoRseq => c"the thread has no restartable sequences (use glibc 2.35 or later, without glibc.pthread.rseq=0)",
             Self::NoPage => c"/proc/pmuclock/page cannot be mapped (mount /proc, and update the module)",
             Self::UnknownVersion => c"/proc/pmuclock/page is of an unknown version (update libpmuclock)",
@@ -61,6 +65,8 @@ impl Reason {
             Self::PerfRefused => c"the kernel refused the perf event that allows reading counters (set kernel.perf_event_paranoid=2, and allow perf_event_open)",
             Self::NoRoom => c"no room for the perf event that allows reading counters (raise the limits on open files and locked memory, or read from fewer threads)",
             Self::Interrupted => c"direct reads do not complete (stop single-stepping, and leave the clock's descriptor open)",
+            Self::Unsynchronised => c"the clock is not following its host (`pmuclock status` says why)",
+            Self::CounterOff => c"the thread may not read the CPU's time counter (undo prctl's PR_SET_TSC)",
         }
     }
 }

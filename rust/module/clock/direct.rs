@@ -13,20 +13,24 @@
 //! The ordering hooks go by each CPU's latest value, which a program's reads do not advance. So
 //! the kernel reads the counter before a task can be followed by another, here or elsewhere.
 //!
-//! The hooks and the page exist only while something may map it.
+//! `kvm_host` needs no hook, since a program sees the host's changes for itself. [`read`] issues its
+//! CPU's voucher, and whatever ends the kernel's own trust in the host's slot revokes it.
+//!
+//! The hooks and the pages exist only while something may map them.
 
 use super::cycles::Raw;
 use super::ordering::Ordering;
 use super::users::{self, User};
-use super::Clock;
+use super::{kvm_host, Clock};
 use crate::pmuclock_core::order::Cpu as _;
 use crate::pmuclock_core::user::{Obstacle, Reading};
 use crate::sys::cpu::{CpuId, Pinned};
 use crate::sys::global::{Global, Lock};
+use crate::sys::page_file::Grant;
 use crate::sys::pmu::Local;
 use crate::sys::source::Source;
 use crate::sys::user_hooks::{self, Changes, Hooks};
-use crate::sys::user_page::{self, Grant, Memory, Page};
+use crate::sys::user_page::{Memory, Page, SLOTS, VOUCHERS};
 use core::sync::atomic::{
     fence,
     Ordering::{Relaxed, SeqCst},
@@ -34,43 +38,68 @@ use core::sync::atomic::{
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
-/// The page comes after the hooks and goes before them.
-static LIVE: Global<Option<(Page, Hooks)>> = Global::new(Lock::Direct, None);
+struct Live {
+    /// The page comes after the hooks and goes before them.
+    cycles: Option<(Page, Hooks)>,
+    kvm_host: Option<Page>,
+}
 
-/// Owns the page and its hooks.
+impl Live {
+    const NONE: Self = Self {
+        cycles: None,
+        kvm_host: None,
+    };
+}
+
+static LIVE: Global<Live> = Global::new(Lock::Direct, Live::NONE);
+
+/// Owns the pages and the hooks.
 pub(crate) struct Direct;
 
 impl Direct {
-    /// Takes both away if nothing may map the page.
+    /// Takes away what nothing may map.
     pub(crate) fn follow_users() {
         let mut live = LIVE.lock();
-        if Clock::ALL
-            .iter()
-            .all(|&clock| users::count(clock, User::Mapping) == 0)
-        {
-            *live = None;
+        let unmapped = |clock| users::count(clock, User::Mapping) == 0;
+        if unmapped(Clock::Cycles) && unmapped(Clock::CyclesRaw) {
+            live.cycles = None;
+        }
+        if unmapped(Clock::KvmHost) {
+            live.kvm_host = None;
         }
     }
 
-    fn start() -> Result<Arc<Memory>> {
+    pub(crate) fn is_on() -> bool {
+        SLOTS.exists() || VOUCHERS.exists()
+    }
+
+    fn start_cycles() -> Result<Arc<Memory>> {
+        Ordering::follow_users()?;
         let mut live = LIVE.lock();
-        let (page, _) = match &mut *live {
+        let (page, _) = match &mut live.cycles {
             Some(live) => live,
             none => {
                 let hooks = Hooks::attach::<Self>().map_err(|error| match error {
                     error if error == ENOMEM => error,
                     _ => super::counters::eopnotsupp(),
                 })?;
-                none.insert((Page::new()?, hooks))
+                none.insert((SLOTS.publish()?, hooks))
             }
         };
         Ok(page.memory())
     }
 
+    fn start_kvm_host() -> Result<Arc<Memory>> {
+        Ok(match &mut LIVE.lock().kvm_host {
+            Some(page) => page.memory(),
+            none => none.insert(VOUCHERS.publish()?).memory(),
+        })
+    }
+
     /// Tells the page of offsets that were raised from another CPU.
     pub(super) fn refresh_all() {
         fence(SeqCst);
-        for cpu in CpuId::all().filter(|_| Page::exists()) {
+        for cpu in CpuId::all().filter(|_| SLOTS.exists()) {
             // An offline CPU switches tasks before it runs a program.
             let _ = cpu.run(refresh);
         }
@@ -79,13 +108,13 @@ impl Direct {
 
 impl Drop for Direct {
     fn drop(&mut self) {
-        *LIVE.lock() = None;
+        *LIVE.lock() = Live::NONE;
     }
 }
 
 /// Interrupts must be off, so that the task's rights cannot change meanwhile.
 fn refresh(here: &Pinned) {
-    if let Some(slot) = user_page::slot(here) {
+    if let Some(slot) = SLOTS.here(here) {
         Direct::counter_changed(here);
         slot.allowed
             .store(user_hooks::is_told_it_may_read(here).into(), Relaxed);
@@ -94,7 +123,7 @@ fn refresh(here: &Pinned) {
 
 impl Changes for Direct {
     fn counter_changed(here: &Pinned) {
-        if let Some(slot) = user_page::slot(here) {
+        if let Some(slot) = SLOTS.here(here) {
             slot.refresh(|| {
                 let local = Local::new(here);
                 let offset = local.cpu().offset().get();
@@ -104,7 +133,7 @@ impl Changes for Direct {
     }
 
     fn access_changes(here: &Pinned) {
-        if let Some(slot) = user_page::slot(here) {
+        if let Some(slot) = SLOTS.here(here) {
             slot.allowed.store(0, Relaxed);
         }
     }
@@ -123,10 +152,18 @@ impl Changes for Direct {
     }
 }
 
-fn obstacle(clock: Clock, here: &Pinned) -> Option<Obstacle> {
+/// Makes this CPU's slot as usable as it can be, and tells what is left in the way.
+fn prepare(clock: Clock, here: &Pinned) -> Option<Obstacle> {
+    if clock == Clock::KvmHost {
+        return match VOUCHERS.exists() {
+            true => (!kvm_host::vouch(here)).then_some(Obstacle::Unsynchronised),
+            false => Some(Obstacle::NoPage),
+        };
+    }
+    refresh(here);
     let local = Local::new(here);
     Some(match () {
-        () if clock == Clock::KvmHost || user_page::slot(here).is_none() => Obstacle::NoPage,
+        () if !SLOTS.exists() => Obstacle::NoPage,
         () if !local.is_counting() => Obstacle::NoCounter,
         () if local.is_hidden() => Obstacle::Hidden,
         () if user_hooks::may_read_counters(&local) => return None,
@@ -138,12 +175,10 @@ fn obstacle(clock: Clock, here: &Pinned) -> Option<Obstacle> {
 /// Reads a clock for a program that could not use its slot, and gives it the best chance next time.
 pub(crate) fn read(clock: Clock) -> Result<Reading> {
     Pinned::with_irqs_off(|here| {
-        let value = clock.read()?;
-        refresh(here);
         Ok(Reading {
-            value,
+            value: clock.read()?,
             cpu: here.cpu().number(),
-            obstacle: obstacle(clock, here).map_or(0, |obstacle| obstacle as u32),
+            obstacle: prepare(clock, here).map_or(0, |obstacle| obstacle as u32),
         })
     })
 }
@@ -160,20 +195,24 @@ impl Drop for Counted {
 /// An open of `/proc/pmuclock/page` that may be mapped.
 pub(crate) struct Mapping {
     memory: Arc<Memory>,
-    _user: Counted,
+    user: Counted,
 }
 
 impl Grant for Mapping {
     fn new(minor: usize) -> Result<Self> {
-        // The device of `kvm_host` gives no right to counts of cycles.
-        let clock = Clock::from_index(minor)
-            .filter(|&clock| clock != Clock::KvmHost)
-            .ok_or(EINVAL)?;
+        let clock = Clock::from_index(minor).ok_or(EINVAL)?;
         users::add(clock, User::Mapping);
-        let _user = Counted(clock);
-        Ordering::follow_users()?;
-        let memory = Direct::start()?;
-        Ok(Self { memory, _user })
+        let user = Counted(clock);
+        // The device of `kvm_host` gives no right to counts of cycles.
+        let memory = match clock {
+            Clock::Cycles | Clock::CyclesRaw => Direct::start_cycles(),
+            Clock::KvmHost => Direct::start_kvm_host(),
+        }?;
+        Ok(Self { memory, user })
+    }
+
+    fn has_window(&self) -> bool {
+        self.user.0 == Clock::KvmHost
     }
 
     fn map(&self) -> &Memory {

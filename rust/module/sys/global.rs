@@ -19,6 +19,8 @@ pub(crate) enum Lock {
     Kvm,
     /// Nests inside `mmap_lock`, so it is never held with another.
     Mappings,
+    /// Nests inside `mmap_lock` too, so no other is taken under it.
+    Window,
     /// Nests inside the CPU hotplug lock, which the ones above may take.
     Counters,
 }
@@ -33,6 +35,7 @@ impl Lock {
             Self::Host => &raw mut bindings::pmuclock_host_lock,
             Self::Kvm => &raw mut bindings::pmuclock_kvm_lock,
             Self::Mappings => &raw mut bindings::pmuclock_mappings_lock,
+            Self::Window => &raw mut bindings::pmuclock_window_lock,
             Self::Counters => &raw mut bindings::pmuclock_counters_lock,
         }
     }

@@ -2,10 +2,12 @@
 
 //! A guest's view of its host's page, and each CPU's shortcut to its own slot in it.
 
-use super::arch;
 use super::cpu::{per_cpu, CpuId, Pinned};
 use super::ivshmem::Device;
 use super::rcu::{self, RcuCell};
+use super::user_page::VOUCHERS;
+use super::{arch, window};
+use crate::pmuclock_core::line::Line;
 use crate::pmuclock_core::page::{self, Block};
 use core::ptr;
 use core::sync::atomic::{
@@ -85,10 +87,33 @@ impl Reader {
             self.slot.store(ptr::from_ref(slot).cast_mut(), SeqCst);
         }
     }
+}
 
-    #[inline(always)]
-    pub(crate) fn distrust(&self) {
-        self.slot.store(ptr::from_ref(&UNUSABLE).cast_mut(), SeqCst);
+/// Gives programs on this CPU the line of one of the published [`slots`], if the CPU trusts that
+/// slot at this sequence count. Only a task may call it.
+pub(crate) fn vouch(here: &Pinned, index: usize, sequence: u64, line: &Line) -> bool {
+    let (Some(slot), Some(voucher)) = (slots(here).get(index), VOUCHERS.here(here)) else {
+        return false;
+    };
+    let offset = (1 + index) * size_of::<Block>() + page::SEQUENCE * size_of::<u64>();
+    voucher.issue(sequence, offset, line);
+    // Either this sees that `distrust` has begun, or `distrust` revokes the voucher.
+    let reader = READERS.here(here);
+    let trusted =
+        ptr::eq(reader.slot.load(SeqCst), slot) && reader.sequence.load(Relaxed) == sequence;
+    if !trusted {
+        voucher.revoke();
+    }
+    trusted
+}
+
+/// Has a CPU check its slot again, before the kernel or a program reads by it.
+#[inline(always)]
+pub(crate) fn distrust(cpu: CpuId, here: &Pinned) {
+    let unusable = ptr::from_ref(&UNUSABLE).cast_mut();
+    READERS.on(cpu).slot.store(unusable, SeqCst);
+    if let Some(voucher) = VOUCHERS.on(cpu, here) {
+        voucher.revoke();
     }
 }
 
@@ -101,7 +126,7 @@ pub(crate) fn slots(here: &Pinned) -> &[Block] {
     slots.unwrap_or_default()
 }
 
-/// Lets clock reads use a device's first `count` slots, until it is dropped.
+/// Lets clock reads use a device's first `count` slots, and programs see it, until it is dropped.
 pub(crate) struct Publication(Arc<Device>, usize);
 
 impl Publication {
@@ -110,10 +135,10 @@ impl Publication {
         if !PUBLISHED.is_empty() {
             return Err(EBUSY);
         }
-        PUBLISHED.set(Some(KBox::new(
-            Published(device.clone(), count),
-            GFP_KERNEL,
-        )?));
+        let published = KBox::new(Published(device.clone(), count), GFP_KERNEL)?;
+        // SAFETY: The value holds the device until its `drop` has shown something else.
+        unsafe { window::show(device.frames()) };
+        PUBLISHED.set(Some(published));
         Ok(Self(device.clone(), count))
     }
 
@@ -125,7 +150,9 @@ impl Publication {
 impl Drop for Publication {
     fn drop(&mut self) {
         PUBLISHED.set(None);
-        CpuId::all().for_each(|cpu| READERS.on(cpu).distrust());
+        Pinned::with(|here| CpuId::all().for_each(|cpu| distrust(cpu, here)));
+        // SAFETY: There are no frames.
+        unsafe { window::show(0..0) };
         rcu::synchronize();
     }
 }

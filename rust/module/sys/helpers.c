@@ -11,6 +11,7 @@ DEFINE_MUTEX(pmuclock_guest_lock);
 DEFINE_MUTEX(pmuclock_host_lock);
 DEFINE_MUTEX(pmuclock_kvm_lock);
 DEFINE_MUTEX(pmuclock_mappings_lock);
+DEFINE_MUTEX(pmuclock_window_lock);
 
 void pmuclock_mutex_lock(struct mutex *lock)
 {
@@ -194,6 +195,16 @@ bool pmuclock_is_confidential_guest(void)
 	return cc_platform_has(CC_ATTR_GUEST_MEM_ENCRYPT);
 }
 
+void pmuclock_vm_set_pfnmap(struct vm_area_struct *vma)
+{
+	vm_flags_set(vma, VM_PFNMAP);
+}
+
+unsigned long pmuclock_zero_pfn(void)
+{
+	return page_to_pfn(ZERO_PAGE(0));
+}
+
 unsigned long pmuclock_regs_argument(struct pt_regs *regs, unsigned int n)
 {
 	return regs_get_kernel_argument(regs, n);
@@ -250,5 +261,16 @@ u32 pmuclock_cpu_physical_id(void)
 bool pmuclock_xen_pv(void)
 {
 	return cpu_feature_enabled(X86_FEATURE_XENPV);
+}
+
+bool pmuclock_pte_none(pte_t *pte)
+{
+	return pte_none(ptep_get(pte));
+}
+
+void pmuclock_set_special_pte(struct vm_area_struct *vma, unsigned long addr, pte_t *pte,
+			      unsigned long pfn)
+{
+	set_pte_at(vma->vm_mm, addr, pte, pte_mkspecial(pfn_pte(pfn, vma->vm_page_prot)));
 }
 #endif

@@ -14,6 +14,7 @@
 #include <linux/irq_work.h>
 #include <linux/kprobes.h>
 #include <linux/kvm_host.h>
+#include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/pci.h>
 #include <linux/perf_event.h>
@@ -53,6 +54,7 @@ extern struct mutex pmuclock_guest_lock;
 extern struct mutex pmuclock_host_lock;
 extern struct mutex pmuclock_kvm_lock;
 extern struct mutex pmuclock_mappings_lock;
+extern struct mutex pmuclock_window_lock;
 void pmuclock_mutex_lock(struct mutex *lock);
 void pmuclock_mutex_unlock(struct mutex *lock);
 
@@ -99,6 +101,8 @@ void pmuclock_mmdrop(struct mm_struct *mm);
 bool pmuclock_pfn_valid(unsigned long pfn);
 void *pmuclock_vmap_pfn_readonly(unsigned long *pfns, unsigned int count);
 bool pmuclock_is_confidential_guest(void);
+void pmuclock_vm_set_pfnmap(struct vm_area_struct *vma);
+unsigned long pmuclock_zero_pfn(void);
 
 unsigned long pmuclock_regs_argument(struct pt_regs *regs, unsigned int n);
 unsigned long pmuclock_regs_return_value(struct pt_regs *regs);
@@ -116,6 +120,9 @@ bool pmuclock_vcpu_has_nv(struct kvm_vcpu *vcpu);
 bool pmuclock_has_svm(void);
 u32 pmuclock_cpu_physical_id(void);
 bool pmuclock_xen_pv(void);
+bool pmuclock_pte_none(pte_t *pte);
+void pmuclock_set_special_pte(struct vm_area_struct *vma, unsigned long addr, pte_t *pte,
+			      unsigned long pfn);
 #endif
 
 #endif /* PMUCLOCK_HELPERS_H */

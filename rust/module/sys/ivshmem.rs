@@ -8,6 +8,7 @@
 use super::bindings;
 use super::cpu::Pinned;
 use crate::pmuclock_core::page::{self, Block, Refusal};
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::slice;
 use kernel::error::{from_result, to_result};
@@ -49,10 +50,11 @@ impl Drop for Claim {
 ///
 /// # Invariants
 ///
-/// `memory` maps `bytes` of the device's memory: from `vmap_pfn` if `vmapped`, or else from
-/// `memremap`.
+/// `memory` maps `bytes` of the device's memory, at the physical address `start`: from `vmap_pfn` if
+/// `vmapped`, or else from `memremap`.
 pub(crate) struct Device {
     memory: NonNull<c_void>,
+    start: usize,
     bytes: usize,
     vmapped: bool,
     claim: Claim,
@@ -116,6 +118,7 @@ impl Device {
         let memory = NonNull::new(memory).ok_or(ENOMEM)?;
         let mut device = Self {
             memory,
+            start,
             bytes,
             vmapped,
             claim,
@@ -136,6 +139,11 @@ impl Device {
         unsafe {
             slice::from_raw_parts(self.memory.as_ptr().cast(), self.bytes / size_of::<Block>())
         }
+    }
+
+    /// The page frames of [`Self::blocks`].
+    pub(super) fn frames(&self) -> Range<usize> {
+        self.start >> PAGE_SHIFT..(self.start + self.bytes) >> PAGE_SHIFT
     }
 
     /// Whether the mapping is certain to be cached.

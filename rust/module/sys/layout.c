@@ -55,7 +55,11 @@ static void __used layout(void)
 	FIELD(file, private_data);
 	SIZE(vm_area_struct);
 	FIELD(vm_area_struct, vm_mm);
+	FIELD(vm_area_struct, vm_ops);
 	FIELD(vm_area_struct, vm_pgoff);
+	SIZE(vm_operations_struct);
+	SIZE(vm_fault);
+	FIELD(file, f_mapping);
 
 	SIZE(module);
 	FIELD(module, kp);

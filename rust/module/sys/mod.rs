@@ -12,6 +12,7 @@ mod bindings;
 mod function_hook;
 mod kprobe;
 mod tracepoint;
+mod window;
 
 pub(crate) mod compat;
 pub(crate) mod cpu;
@@ -26,6 +27,7 @@ pub(crate) mod mapped_file;
 pub(crate) mod mediated_pmu;
 pub(crate) mod module;
 pub(crate) mod notifier;
+pub(crate) mod page_file;
 pub(crate) mod perf;
 pub(crate) mod pmu;
 pub(crate) mod posix_clock;

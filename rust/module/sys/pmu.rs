@@ -215,7 +215,7 @@ impl Counter for Local<'_> {
         // SAFETY: By the invariant.
         let here = unsafe { Pinned::new() };
         // What programs have read is lost with the counter, so go to the most that it can have been.
-        if let Some(reach) = user_page::slot(&here).and_then(Slot::withdraw) {
+        if let Some(reach) = user_page::SLOTS.here(&here).and_then(Slot::withdraw) {
             let most = reach.min(self.pace().at(self.ticks()));
             self.cpu.latest.fetch_max(most, Relaxed);
         }

@@ -5,6 +5,7 @@
 use crate::{
     clock::{self, Clock},
     cpu,
+    library::{self, Mode, Reader},
     perf::{Attr, Event, Ring},
     tracefs::{Format, Instance},
 };
@@ -17,6 +18,8 @@ use std::{fs::File, io::Write};
 pub enum Way {
     /// `clock_gettime`
     Read,
+    /// A direct read by the library, where that has the clock.
+    Library,
     /// A record of `trace_marker_raw`.
     Ftrace,
     /// A sample of the tracepoint `task_rename`.
@@ -24,11 +27,12 @@ pub enum Way {
 }
 
 impl Way {
-    pub const ALL: [Self; 3] = [Self::Read, Self::Ftrace, Self::Perf];
+    pub const ALL: [Self; 4] = [Self::Read, Self::Library, Self::Ftrace, Self::Perf];
 }
 
 enum Source {
     Read(ClockId),
+    Library(Reader),
     // The file comes first, as it must close before its instance can go.
     Ftrace(File, Instance),
     Perf(Ring, #[allow(dead_code)] Event),
@@ -51,7 +55,8 @@ impl Stamper {
         let device = device.transpose()?;
         let id = device.as_ref().map_or(libc::CLOCK_MONOTONIC_RAW, Clock::id);
         let source = match way {
-            Way::Read => Source::Read(ClockId::from_raw(id)),
+            Way::Library if device.is_some() => Source::Library(Reader::open(clock)?),
+            Way::Read | Way::Library => Source::Read(ClockId::from_raw(id)),
             Way::Ftrace => {
                 let instance = Instance::on(clock)?;
                 Source::Ftrace(instance.raw_marker()?, instance)
@@ -72,6 +77,7 @@ impl Stamper {
     pub fn stamp(&mut self) -> Result<()> {
         match &mut self.source {
             Source::Read(id) => self.stamps.push(clock::read(*id)?),
+            Source::Library(reader) => self.stamps.push(reader.read()?),
             Source::Ftrace(marker, _) => marker.write_all(&[0; 8])?,
             Source::Perf(..) => prctl::set_name(c"stamper")?,
         }
@@ -82,6 +88,7 @@ impl Stamper {
     pub fn gather(&mut self) -> Result<&[u64]> {
         match &mut self.source {
             Source::Read(_) => {}
+            Source::Library(reader) => library::expect_mode(reader, Mode::Direct)?,
             Source::Ftrace(_, instance) => {
                 let records = instance.records(cpu::current()?)?;
                 self.stamps.extend(records.iter().map(|r| r.stamp));

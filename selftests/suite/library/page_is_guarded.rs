@@ -5,20 +5,14 @@
 use crate::Test;
 use nix::libc;
 use nix::sys::mman::{mmap, mprotect, munmap, MapFlags, ProtFlags};
-use std::{fs::File, io::Read, os::fd::AsRawFd, os::unix::fs::OpenOptionsExt};
-use testlib::{library::PAGE, prelude::*};
+use std::{fs::File, io::Read, os::unix::fs::OpenOptionsExt};
+use testlib::library::{grant, PAGE};
+use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
 const READ: ProtFlags = ProtFlags::PROT_READ;
 const WRITE: ProtFlags = READ.union(ProtFlags::PROT_WRITE);
-
-fn grant(page: &File, device: &File) -> Result<i32> {
-    // SAFETY: The request takes a descriptor, and no pointer.
-    Ok(Errno::result(unsafe {
-        libc::ioctl(page.as_raw_fd(), 0xdc02, device.as_raw_fd())
-    })?)
-}
 
 fn is_hooked() -> Result<bool> {
     let hooked = file::read(format!("{}/enabled_functions", testlib::tracefs::ROOT))?;
@@ -66,6 +60,7 @@ fn run() -> Result<()> {
     refused("a writable mapping", map(128, WRITE, 0), &[Errno::EACCES])?;
     refused("a long mapping", map(1 << 24, READ, 0), &[Errno::EINVAL])?;
     refused("a far mapping", map(128, READ, 1 << 24), &[Errno::EINVAL])?;
+    refused("the window", map(128, READ, 1 << 30), &[Errno::EINVAL])?;
     let mapping = map(128, READ, 0)?;
     // SAFETY: The mapping is ours, and begins with four words.
     let (writable, header) = unsafe {

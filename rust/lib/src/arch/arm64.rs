@@ -2,11 +2,13 @@
 
 //! arm64.
 
+use crate::direct::{Base, Slots};
 use crate::error::{checked, Error};
-use crate::{direct::Slots, permit, rseq, Reading, Reason};
+use crate::{host::Host, permit, rseq, Reading, Reason};
 use pmuclock_core::{
     counter::SMALL_ADVANCE,
-    user::{Slot, SLOT_BYTES},
+    line,
+    user::{Slot, Voucher, SLOT_BYTES},
 };
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::{arch::asm, mem::offset_of};
@@ -33,8 +35,30 @@ pub(crate) fn glibc_rseq() -> (*const isize, *const u32) {
     (offset, size)
 }
 
+/// Begins a sequence, and moves `slot` on to this CPU's.
+macro_rules! begin {
+    () => {
+        "adrp {a}, 9b
+         add {a}, {a}, :lo12:9b
+         str {a}, [{area}, {DESCRIPTOR}]
+         2: ldr {cpu:w}, [{area}, {CPU_ID}]
+         cmp {cpu:w}, {count:w}
+         b.hs 4f
+         add {slot}, {slot}, {cpu:x}, lsl {SLOT_BITS}"
+    };
+}
+
+/// Ends it: at label 4 with no CPU, or at 5. First comes glibc's signature, which is a breakpoint.
+macro_rules! end {
+    () => {
+        ".inst 0xd428bc00
+         4: mov {cpu:w}, -1
+         5: str xzr, [{area}, {DESCRIPTOR}]"
+    };
+}
+
 #[inline(always)]
-pub(crate) fn read_cycles(slots: &Slots) -> Option<Reading> {
+pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
     const CYCLE_COUNTER: u32 = 31;
     /// The bits of PMUSERENR_EL0 that allow reading the cycle counter, and the others.
     const CR: u32 = 2;
@@ -46,13 +70,7 @@ pub(crate) fn read_cycles(slots: &Slots) -> Option<Reading> {
     unsafe {
         asm!(
             rseq::descriptor!(),
-            "adrp {a}, 9b",
-            "add {a}, {a}, :lo12:9b",
-            "str {a}, [{area}, {DESCRIPTOR}]",
-            "2: ldr {cpu:w}, [{area}, {CPU_ID}]",
-            "cmp {cpu:w}, {count:w}",
-            "b.hs 4f",
-            "add {slot}, {slot}, {cpu:x}, lsl {SLOT_BITS}",
+            begin!(),
             "ldr {sequence}, [{slot}, {SEQUENCE}]",
             "ldr {a:w}, [{slot}, {COUNTER}]",
             // Or it could run ahead of the code being timed, and of the read before it.
@@ -91,13 +109,10 @@ pub(crate) fn read_cycles(slots: &Slots) -> Option<Reading> {
             "cmp {a}, {sequence}",
             "3: b.eq 5f",
             "b 4f",
-            // glibc's signature, which is a breakpoint.
-            ".inst 0xd428bc00",
-            "4: mov {cpu:w}, -1",
-            "5: str xzr, [{area}, {DESCRIPTOR}]",
+            end!(),
             area = in(reg) thread_pointer().wrapping_offset(slots.area.offset()),
             count = in(reg) slots.count,
-            base = in(reg) slots.base,
+            base = in(reg) base.offset(),
             slot = inout(reg) slots.first() => _,
             sequence = out(reg) _,
             a = out(reg) _,
@@ -121,7 +136,69 @@ pub(crate) fn read_cycles(slots: &Slots) -> Option<Reading> {
     Some(Reading { value, cpu })
 }
 
+#[inline(always)]
+pub(crate) fn read_host(slots: &Slots, host: &Host) -> Option<Reading> {
+    let (value, cpu): (u64, i32);
+    // SAFETY: By the invariants of `Slots`, `Area` and `Host`, and the CPU's number is checked. A
+    // voucher's offset is that of a word in the window, all of which can always be read.
+    unsafe {
+        asm!(
+            rseq::descriptor!(),
+            begin!(),
+            "add {latest}, {latest}, {cpu:x}, lsl {SLOT_BITS}",
+            "ldp {sequence}, {offset}, [{slot}, {SEQUENCE_AND_OFFSET}]",
+            "cbz {sequence}, 4f",
+            "isb",
+            "mrs {value}, cntvct_el0",
+            "ldp {a}, {b}, [{slot}, {COUNTER_AND_SLOPE}]",
+            "sub {value}, {value}, {a}",
+            "umulh {a}, {value}, {b}",
+            "mul {value}, {value}, {b}",
+            "ldp {b}, {c}, [{slot}, {NS_AND_FRACTION}]",
+            "adds {value}, {value}, {c}",
+            "adc {a}, {a}, xzr",
+            "extr {value}, {a}, {value}, {SHIFT}",
+            "add {value}, {value}, {b}",
+            "ldr {a}, [{window}, {offset}]",
+            "ldr {c}, [{latest}]",
+            // Another count leaves the flags saying "lower".
+            "cmp {a}, {sequence}",
+            "ccmp {value}, {c}, 0, eq",
+            "b.lo 4f",
+            "str {value}, [{latest}]",
+            "3: b 5f",
+            end!(),
+            area = in(reg) thread_pointer().wrapping_offset(slots.area.offset()),
+            count = in(reg) slots.count,
+            slot = inout(reg) slots.first() => _,
+            window = in(reg) host.window.as_ptr::<u8>(),
+            latest = inout(reg) host.latest.as_ptr() => _,
+            sequence = out(reg) _,
+            a = out(reg) _,
+            b = out(reg) _,
+            c = out(reg) _,
+            offset = out(reg) _,
+            cpu = out(reg) cpu,
+            value = out(reg) value,
+            CPU_ID = const rseq::CPU_ID,
+            DESCRIPTOR = const rseq::DESCRIPTOR,
+            SLOT_BITS = const SLOT_BYTES.ilog2(),
+            SEQUENCE_AND_OFFSET = const offset_of!(Voucher, sequence),
+            COUNTER_AND_SLOPE = const offset_of!(Voucher, counter),
+            NS_AND_FRACTION = const offset_of!(Voucher, ns),
+            SHIFT = const line::SHIFT,
+            options(nostack),
+        )
+    };
+    let cpu = u32::try_from(cpu).ok()?;
+    Some(Reading { value, cpu })
+}
+
+// The words that are loaded in pairs.
 const _: () = assert!(offset_of!(Slot, mask) == offset_of!(Slot, hardware) + 8);
+const _: () = assert!(offset_of!(Voucher, offset) == offset_of!(Voucher, sequence) + 8);
+const _: () = assert!(offset_of!(Voucher, slope) == offset_of!(Voucher, counter) + 8);
+const _: () = assert!(offset_of!(Voucher, fraction) == offset_of!(Voucher, ns) + 8);
 
 /// A perf event of one thread. While it is open, that thread may read counters.
 pub(crate) struct Permit {

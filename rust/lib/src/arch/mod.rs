@@ -7,6 +7,7 @@
 //! - The thread is preempted, moved or signalled: the kernel abandons the sequence.
 //! - An interrupt reloads or moves the counter: the module rewrites the slot, and its sequence
 //!   count shows that.
+//! - The host rewrites its slot, or is unplugged: that slot's sequence count shows it.
 //! - An interrupt takes away the right to read counters: the module has the sequence abandoned.
 //!
 //! Each ends by clearing the thread's pointer to the descriptor, which `dlclose` may unmap.

@@ -2,10 +2,12 @@
 
 //! x86-64.
 
-use crate::{direct::Slots, mapping::Mapping, permit, rseq, Reading, Reason};
+use crate::direct::{Base, Slots};
+use crate::{host::Host, mapping::Mapping, permit, rseq, Reading, Reason};
 use pmuclock_core::{
     counter::SMALL_ADVANCE,
-    user::{Slot, SLOT_BYTES},
+    line,
+    user::{Slot, Voucher, SLOT_BYTES},
 };
 use std::{arch::asm, mem::offset_of, os::fd::AsRawFd};
 
@@ -29,21 +31,39 @@ pub(crate) fn glibc_rseq() -> (*const isize, *const u32) {
     (offset, size)
 }
 
+/// Begins a sequence, and moves `slot` on to this CPU's by the offset that it leaves in `rax`.
+macro_rules! begin {
+    () => {
+        "lea rax, [rip + 9b]
+         mov fs:[{area} + {DESCRIPTOR}], rax
+         2: mov {cpu:e}, fs:[{area} + {CPU_ID}]
+         cmp {cpu:e}, {count:e}
+         jae 4f
+         imul rax, {cpu:r}, {SLOT_BYTES}
+         add {slot}, rax"
+    };
+}
+
+/// Ends it: at label 4 with no CPU, or at 5. First comes glibc's signature, inside an undefined
+/// instruction.
+macro_rules! end {
+    () => {
+        ".byte 0x0f, 0xb9, 0x3d
+         .long 0x53053053
+         4: mov {cpu:e}, -1
+         5: mov qword ptr fs:[{area} + {DESCRIPTOR}], 0"
+    };
+}
+
 #[inline(always)]
-pub(crate) fn read_cycles(slots: &Slots) -> Option<Reading> {
+pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
     let (value, cpu): (u64, i32);
     // SAFETY: By the invariants of `Slots` and `Area`, and the CPU's number is checked. RDPMC runs
     // only on a counter of this CPU, and only while the module says that it is allowed.
     unsafe {
         asm!(
             rseq::descriptor!(),
-            "lea rax, [rip + 9b]",
-            "mov fs:[{area} + {DESCRIPTOR}], rax",
-            "2: mov {cpu:e}, fs:[{area} + {CPU_ID}]",
-            "cmp {cpu:e}, {count:e}",
-            "jae 4f",
-            "imul rax, {cpu:r}, {SLOT_BYTES}",
-            "add {slot}, rax",
+            begin!(),
             "mov {sequence}, [{slot} + {SEQUENCE}]",
             "cmp dword ptr [{slot} + {ALLOWED}], 0",
             "je 4f",
@@ -63,14 +83,10 @@ pub(crate) fn read_cycles(slots: &Slots) -> Option<Reading> {
             "cmp {sequence}, [{slot} + {SEQUENCE}]",
             "3: je 5f",
             "jmp 4f",
-            // glibc's signature, inside an undefined instruction.
-            ".byte 0x0f, 0xb9, 0x3d",
-            ".long 0x53053053",
-            "4: mov {cpu:e}, -1",
-            "5: mov qword ptr fs:[{area} + {DESCRIPTOR}], 0",
+            end!(),
             area = in(reg) slots.area.offset(),
             count = in(reg) slots.count,
-            base = in(reg) slots.base,
+            base = in(reg) base.offset(),
             slot = inout(reg) slots.first() => _,
             sequence = out(reg) _,
             cpu = out(reg) cpu,
@@ -91,6 +107,62 @@ pub(crate) fn read_cycles(slots: &Slots) -> Option<Reading> {
     Some(Reading { value, cpu })
 }
 
+#[inline(always)]
+pub(crate) fn read_host(slots: &Slots, host: &Host) -> Option<Reading> {
+    let (value, cpu): (u64, i32);
+    // SAFETY: By the invariants of `Slots`, `Area` and `Host`, and the CPU's number is checked. A
+    // voucher's offset is that of a word in the window, all of which can always be read.
+    unsafe {
+        asm!(
+            rseq::descriptor!(),
+            begin!(),
+            "add {latest}, rax",
+            "mov {sequence}, [{slot} + {SEQUENCE}]",
+            "test {sequence}, {sequence}",
+            "jz 4f",
+            "lfence",
+            "rdtsc",
+            "shl rdx, 32",
+            "or rax, rdx",
+            "sub rax, [{slot} + {COUNTER}]",
+            "mul qword ptr [{slot} + {SLOPE}]",
+            "add rax, [{slot} + {FRACTION}]",
+            "adc rdx, 0",
+            "shrd rax, rdx, {SHIFT}",
+            "add rax, [{slot} + {NS}]",
+            "mov rdx, [{slot} + {OFFSET}]",
+            "cmp {sequence}, [{window} + rdx]",
+            "jne 4f",
+            "cmp rax, [{latest}]",
+            "jb 4f",
+            "mov [{latest}], rax",
+            "3: jmp 5f",
+            end!(),
+            area = in(reg) slots.area.offset(),
+            count = in(reg) slots.count,
+            slot = inout(reg) slots.first() => _,
+            window = in(reg) host.window.as_ptr::<u8>(),
+            latest = inout(reg) host.latest.as_ptr() => _,
+            sequence = out(reg) _,
+            cpu = out(reg) cpu,
+            out("rax") value, out("rdx") _,
+            CPU_ID = const rseq::CPU_ID,
+            DESCRIPTOR = const rseq::DESCRIPTOR,
+            SLOT_BYTES = const SLOT_BYTES,
+            SEQUENCE = const offset_of!(Voucher, sequence),
+            OFFSET = const offset_of!(Voucher, offset),
+            COUNTER = const offset_of!(Voucher, counter),
+            SLOPE = const offset_of!(Voucher, slope),
+            NS = const offset_of!(Voucher, ns),
+            FRACTION = const offset_of!(Voucher, fraction),
+            SHIFT = const line::SHIFT,
+            options(nostack),
+        )
+    };
+    let cpu = u32::try_from(cpu).ok()?;
+    Some(Reading { value, cpu })
+}
+
 /// The first page of a perf event. While it is mapped, the whole process may execute RDPMC.
 pub(crate) struct Permit(Mapping);
 
@@ -101,7 +173,7 @@ impl Permit {
         const CAPABILITIES: usize = 5;
         const CAP_USER_RDPMC: u64 = 1 << 2;
         let event = permit::open_event(permit::DISABLED, 0)?;
-        let page = Mapping::of(event.as_raw_fd(), Self::BYTES).map_err(|_| Reason::NoRoom)?;
+        let page = Mapping::of(event.as_raw_fd(), 0, Self::BYTES).map_err(|_| Reason::NoRoom)?;
         // SAFETY: The word is in the mapping.
         let capabilities = unsafe { page.as_ptr::<u64>().add(CAPABILITIES).read_volatile() };
         match capabilities & CAP_USER_RDPMC {

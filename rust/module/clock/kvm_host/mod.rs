@@ -7,14 +7,14 @@ mod read;
 
 pub(crate) use problem::Problem;
 pub(crate) use read::epoch;
-pub(super) use read::{is_following, KvmHost};
+pub(super) use read::{is_following, vouch, KvmHost};
 
 use super::health::{Fault, Health};
 use super::{users, Clock};
 use crate::pmuclock_core::page::{self, Block, Refusal};
 use crate::sys::cpu::{self, per_cpu, CpuId, Pinned};
 use crate::sys::global::{Global, Lock};
-use crate::sys::guest_page::{Publication, READERS};
+use crate::sys::guest_page::{self, Publication};
 use crate::sys::ivshmem::Device;
 use crate::sys::source::Source as _;
 use crate::sys::{keeper, rcu, time};
@@ -99,7 +99,7 @@ impl Page {
         if self.publication.is_ok() {
             // A last look at the host's time, for the holdover to start from.
             Pinned::with(KvmHost::read_carefully);
-            read::leave();
+            Pinned::with(read::leave);
         }
         self.publication = Err(why);
     }
@@ -135,7 +135,7 @@ impl Page {
             let Err(problem) = self.slot_of(cpu) else {
                 continue;
             };
-            READERS.on(cpu).distrust();
+            Pinned::with(|here| guest_page::distrust(cpu, here));
             if right_here || problem == Refusal::NoSlot.into() {
                 // A CPU that has just gone offline needs no slot.
                 let _ = cpu.run(|here| device.leave_guest(here));

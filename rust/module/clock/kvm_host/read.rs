@@ -116,11 +116,12 @@ fn follow(here: &Pinned) -> Option<u64> {
     if sample.ns < floor {
         return Some(floor);
     }
-    let reader = READERS.here(here);
-    reader.trust(here, sample.index, sample.slot.sequence);
+    READERS
+        .here(here)
+        .trust(here, sample.index, sample.slot.sequence);
     // Either this sees that `leave` has begun, or `leave` undoes the trust.
     if MODE.load(SeqCst) != FOLLOWING {
-        reader.distrust();
+        guest_page::distrust(here.cpu(), here);
         return None;
     }
     Some(HOLDOVER.stamp(floor, Some(sample.ns), time::mono_raw()))
@@ -128,10 +129,10 @@ fn follow(here: &Pinned) -> Option<u64> {
 
 /// Stops following. Any number of CPUs may be in here at once, and none waits for another.
 #[inline(always)]
-pub(super) fn leave() {
+pub(super) fn leave(here: &Pinned) {
     let _ = MODE.compare_exchange(FOLLOWING, LEAVING, SeqCst, SeqCst);
     if MODE.load(SeqCst) == LEAVING {
-        CpuId::all().for_each(|cpu| READERS.on(cpu).distrust());
+        CpuId::all().for_each(|cpu| guest_page::distrust(cpu, here));
         gather_stamps();
         let _ = MODE.compare_exchange(LEAVING, HOLDING, SeqCst, SeqCst);
     }
@@ -139,7 +140,7 @@ pub(super) fn leave() {
 
 #[inline(always)]
 fn hold(here: &Pinned) -> u64 {
-    leave();
+    leave(here);
     let floor = HOLDOVER.floor();
     let host = sample_in_epoch(here).map(|sample| sample.ns);
     HOLDOVER.stamp(floor, host, time::mono_raw())
@@ -177,6 +178,13 @@ pub(in crate::clock) fn is_following() -> bool {
     MODE.load(SeqCst) == FOLLOWING
 }
 
+/// Lets programs read the clock on this CPU, if it has just been read here by a trusted slot.
+pub(in crate::clock) fn vouch(here: &Pinned) -> bool {
+    sample_in_epoch(here).is_some_and(|Sample { index, slot, .. }| {
+        (slot.line).is_ok_and(|line| guest_page::vouch(here, index, slot.sequence, &line))
+    })
+}
+
 /// Follows the host again, if its time has caught up. Every online CPU's slot must be right.
 pub(super) fn rejoin(here: &Pinned) {
     KvmHost::read_carefully(here);
@@ -193,7 +201,7 @@ pub(crate) fn epoch() -> u64 {
 
 /// Moves the clock to another timeline. Nothing may be reading it.
 pub(super) fn adopt(epoch: u64) {
-    leave();
+    Pinned::with(leave);
     CpuId::all().for_each(|cpu| READERS.on(cpu).forget_stamps());
     HOLDOVER.reset();
     EPOCH.store(epoch, Relaxed);

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a direct read of `kvm_host` needs beside the vouchers: the host's page, and a memory.
+
+use crate::error::checked;
+use crate::{mapping::Mapping, Reason};
+use pmuclock_core::{
+    page::MAX_BYTES,
+    user::{SLOT_BYTES, WINDOW},
+};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{ffi::c_int, fs::File, os::fd::AsRawFd};
+
+/// The greatest value that a direct read has given on one CPU.
+#[derive(Debug, Default)]
+#[repr(C, align(128))]
+pub(crate) struct Latest(AtomicU64);
+
+// So that one offset finds both a CPU's voucher and this.
+const _: () = assert!(size_of::<Latest>() == SLOT_BYTES);
+
+/// # Invariants
+///
+/// `window` is the whole of the module's, and `latest` has an entry for each voucher.
+#[derive(Debug)]
+pub(crate) struct Host {
+    pub(crate) window: Mapping,
+    pub(crate) latest: Box<[Latest]>,
+}
+
+impl Host {
+    pub(crate) fn map(file: &File, vouchers: u32) -> Result<Self, Reason> {
+        let mut setting: c_int = libc::PR_TSC_ENABLE;
+        // SAFETY: The option writes one integer, or fails where the counter cannot be turned off.
+        let _ = checked(|| unsafe { libc::prctl(libc::PR_GET_TSC, &raw mut setting) });
+        if setting != libc::PR_TSC_ENABLE {
+            return Err(Reason::CounterOff);
+        }
+        let window = Mapping::of(file.as_raw_fd(), WINDOW, MAX_BYTES);
+        Ok(Self {
+            window: window.map_err(|_| Reason::NoPage)?,
+            latest: (0..vouchers).map(|_| Latest::default()).collect(),
+        })
+    }
+
+    /// No value may be less. The kernel has not seen direct reads, so when it loses the host's time
+    /// it may go on from a little before them.
+    pub(crate) fn floor(&self) -> u64 {
+        let all = self.latest.iter().map(|latest| latest.0.load(Relaxed));
+        all.max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The library reads `kvm_host` with no system call, as the thread sleeps, migrates and forks. It
+//! sees a new line at once, and says when there is none.
+
+use crate::Test;
+use testlib::library::{self, Fallbacks, Mode, Reader, Reason};
+use testlib::{forged::Forged, page, prelude::*};
+
+pub const TEST: Test = Test::new(run, &[Need::SpareIvshmem]);
+
+fn roam(forged: &Forged, reader: &Reader) -> Result<()> {
+    let cpus = cpu::online();
+    for &cpu in cpus.iter().cycle().take(20) {
+        cpu::pin(cpu)?;
+        for _ in 0..500 {
+            forged.expect_exact(|| {
+                let reading = reader.read_with_cpu()?;
+                ensure!(reading.cpu as usize == cpu, "{reading:?} on CPU {cpu}");
+                Ok(reading.value)
+            })?;
+        }
+        wait::sleep(ms(1));
+    }
+    cpu::allow(&cpus)
+}
+
+fn expect_no_calls(forged: &Forged, reader: &Reader) -> Result<()> {
+    let fallbacks = Fallbacks::watch()?;
+    roam(forged, reader)?;
+    let count = fallbacks.count()?;
+    ensure!(count == 0, "{count} of 10000 reads made a system call");
+    Ok(())
+}
+
+fn run() -> Result<()> {
+    let mut forged = Forged::new()?;
+    module::load()?;
+    let reader = Reader::open(KVM_HOST)?;
+    roam(&forged, &Reader::open_system_call(KVM_HOST)?)?;
+    expect_no_calls(&forged, &reader)?;
+    Child::fork(|| expect_no_calls(&forged, &reader))?.join()?;
+
+    forged.slot[page::NS] += 1_000_000;
+    forged.restore();
+    roam(&forged, &reader).context("after a new line")?;
+    expect_no_calls(&forged, &reader)?;
+
+    let before = reader.read()?;
+    forged.set_bound(false)?;
+    library::expect_mode(&reader, Mode::SystemCall(Reason::Unsynchronised))?;
+    ensure!(reader.read()? > before, "it stopped at the unplug");
+    forged.set_bound(true)?;
+    forged.expect_followed()?;
+    expect_no_calls(&forged, &reader)
+}
