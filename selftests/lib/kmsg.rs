@@ -11,6 +11,7 @@ use std::{
 };
 
 const WARNING: u32 = 4;
+const OVERFLOW: &str = "(the log overflowed)";
 
 /// Warnings that come from any out-of-tree module, from hotplug or suspend, or from a slow machine.
 const HARMLESS: &[&str] = &[
@@ -33,6 +34,12 @@ pub struct Message {
 }
 
 impl Message {
+    /// Whether it heads a report of WARN, BUG, lockdep or a sanitiser, or may hide one.
+    pub fn is_bug(&self) -> bool {
+        let heads = ["WARNING: ", "BUG: ", "UBSAN: ", "Oops", OVERFLOW];
+        heads.iter().any(|head| self.text.starts_with(head))
+    }
+
     pub fn is_trouble(&self) -> bool {
         // The module's warnings are about the machine, and tests provoke them.
         let advice = self.level == WARNING && self.text.starts_with("pmuclock: ");
@@ -63,7 +70,7 @@ impl Log {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(messages),
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => messages.push(Message {
                     level: WARNING,
-                    text: "(the log overflowed)".into(),
+                    text: OVERFLOW.into(),
                 }),
                 Err(error) => return Err(error).context("reading /dev/kmsg"),
             }

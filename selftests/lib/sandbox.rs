@@ -64,9 +64,9 @@ pub fn refused<T>(what: &str, result: Result<T>, expected: &[Errno]) -> Result<(
     }
 }
 
-/// Excuses the kernel's messages that hold one of `texts`, for a test that provokes them.
-pub fn expect_messages(texts: &[&str]) -> Result<()> {
-    Ok(fs::write(path("expected"), texts.join("\n"))?)
+/// Excuses all but reports of bugs, for a test that starves code all over the kernel of memory.
+pub fn expect_complaints() -> Result<()> {
+    Ok(fs::write(path("complaints"), "")?)
 }
 
 pub enum Outcome {
@@ -132,8 +132,8 @@ impl Sandbox {
         errors.extend(undo::replay());
         errors.extend(unload().err());
         let mut log = self.log.take()?;
-        for text in file::read(path("expected")).unwrap_or_default().lines() {
-            log.retain(|message| !message.text.contains(text));
+        if file::exists(path("complaints")) && !log.iter().any(|message| message.is_bug()) {
+            log.clear();
         }
         if log.iter().any(|message| message.is_trouble()) {
             errors.push(anyhow!("the kernel warned"));

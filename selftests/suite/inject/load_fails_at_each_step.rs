@@ -19,19 +19,6 @@ const NEVER: u32 = 1_000_000;
 /// The bits of a record's flags that mean a hard or a soft interrupt.
 const IN_INTERRUPT: u32 = 0x18;
 
-/// How the kernel's own code reports that it ran out of memory.
-const REPORTS: [&str; 8] = [
-    // Its wording varies with the allocation. A WARN or a BUG has lines with none of these.
-    "failed",
-    "Failed",
-    "unable to",
-    "Unable to",
-    "could not",
-    "Could not",
-    "cannot",
-    "error",
-];
-
 /// A load's last allocation that may be the module's. KUnit and the loader make many after it.
 fn last_step(injector: &Injector, instance: &Instance) -> Result<u32> {
     instance.write("set_event_pid", &std::process::id().to_string())?;
@@ -50,7 +37,7 @@ fn last_step(injector: &Injector, instance: &Instance) -> Result<u32> {
 }
 
 pub fn fail_every(stride: usize) -> Result<()> {
-    sandbox::expect_messages(&REPORTS)?;
+    sandbox::expect_complaints()?;
     cpu::pin(cpu::first())?;
     let (injector, instance) = (Injector::new()?, Instance::new()?);
     let free = pmu::free_counters(cpu::last())?;
