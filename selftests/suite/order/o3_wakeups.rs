@@ -4,8 +4,9 @@
 //! reads, nor from `sched_waking` to `sched_switch`.
 
 use crate::Test;
-use nix::sys::prctl;
+use nix::{libc, sys::prctl};
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use testlib::prelude::*;
 use testlib::{
     ring::Record,
@@ -20,30 +21,66 @@ const WAKEUPS: u64 = 10_000;
 const RALLY: u64 = 1000;
 const STOP: [u64; 2] = [0; 2];
 
-/// Two threads pass their stamps back and forth. A pass counts if the receiver was asleep.
+/// Announces passes to one thread. They take the two futexes in turn, so that a late wake-up for
+/// one pass cannot be taken for that of the next.
+#[derive(Default)]
+struct Bell([AtomicU32; 2]);
+
+impl Bell {
+    fn futex(&self, pass: u32, operation: i32, value: u32) -> bool {
+        let word = self.0[pass as usize % 2].as_ptr();
+        // SAFETY: The word outlives the call, and there is no timeout.
+        unsafe { libc::syscall(libc::SYS_futex, word, operation, value, 0) >= 0 }
+    }
+
+    fn ring(&self, pass: u32) {
+        self.0[pass as usize % 2].store(pass, SeqCst);
+        self.futex(pass, libc::FUTEX_WAKE, 1);
+    }
+
+    /// Tells whether the thread slept until `ring` woke it. On PREEMPT_RT a voluntary switch alone
+    /// does not show that, since it may be for any lock.
+    fn wait(&self, pass: u32) -> Result<bool> {
+        let mut woken = false;
+        loop {
+            let (seen, before) = (self.0[pass as usize % 2].load(SeqCst), cpu::switches()?);
+            if seen == pass {
+                return Ok(woken);
+            }
+            woken =
+                self.futex(pass, libc::FUTEX_WAIT, seen) && cpu::switches()?.asleep > before.asleep;
+        }
+    }
+}
+
+/// Two threads pass their stamps back and forth. A pass counts if it woke the receiver.
 fn rally(cpus: [usize; 2]) -> Result<Tally> {
     let (clocks, pipes) = (Both::open()?, [process::pipe()?, process::pipe()?]);
+    let bells = <[Bell; 2]>::default();
     let tallies = cpu::on_each(&cpus, |side| {
         prctl::set_name(c"pmuclock-rally")?;
-        let (ear, mouth) = (&pipes[side].0, &pipes[1 - side].1);
+        let serve =
+            |pass, stamps| send(&pipes[1 - side].1, stamps).map(|()| bells[1 - side].ring(pass));
         let mut tally = Tally::default();
         if side == 0 {
-            send(mouth, clocks.read()?)?;
+            serve(1, clocks.read()?)?;
         }
-        loop {
-            let slept = cpu::switches()?.asleep;
-            let (theirs, ours) = (receive(ear)?, clocks.read()?);
+        for pass in 1.. {
+            let woken = bells[side].wait(pass)?;
+            let (ours, theirs) = (clocks.read()?, receive(&pipes[side].0)?);
             if theirs == STOP {
-                return Ok(tally);
+                break;
             }
-            if cpu::switches()?.asleep > slept {
+            if woken {
                 tally.add(theirs, ours);
             }
             if side == 1 && tally.pairs == RALLY {
-                return send(mouth, STOP).map(|()| tally);
+                serve(pass, STOP)?;
+                break;
             }
-            send(mouth, clocks.read()?)?;
+            serve(pass + u32::from(side == 0), clocks.read()?)?;
         }
+        Ok(tally)
     })?;
     Ok(tallies.into_iter().fold(Tally::default(), Tally::merge))
 }
