@@ -3,8 +3,8 @@
 //! The algorithms that trace-cmd compresses with.
 
 use anyhow::{bail, ensure, Result};
-use ruzstd::decoding::FrameDecoder;
 use std::cell::RefCell;
+use zstd_safe::DCtx;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Compression {
@@ -15,7 +15,7 @@ pub enum Compression {
 
 thread_local! {
     /// Its tables and window serve every stream in turn.
-    static ZSTD: RefCell<FrameDecoder> = RefCell::new(FrameDecoder::new());
+    static ZSTD: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
 impl Compression {
@@ -37,7 +37,7 @@ impl Compression {
         let size = match self {
             Self::None => None,
             Self::Zlib => inflate(plain, [packed].into_iter(), true, false).ok(),
-            Self::Zstd => ZSTD.with_borrow_mut(|zstd| zstd.decode_all(packed, plain).ok()),
+            Self::Zstd => ZSTD.with_borrow_mut(|zstd| zstd.decompress(plain, packed).ok()),
         };
         ensure!(
             size == Some(plain.len()),
