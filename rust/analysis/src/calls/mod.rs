@@ -130,7 +130,7 @@ pub struct Findings {
     pub stopped_cpus: BTreeSet<u32>,
     /// CPUs whose stamps were seen to leave the clock.
     pub switched_cpus: BTreeSet<u32>,
-    /// Whether it is known from which event on they did so.
+    /// Whether it is known which calls ended after a switch of the clock.
     pub switch_located: bool,
 }
 
@@ -181,7 +181,13 @@ impl<'a> Calls<'a> {
     /// Prepares to find the calls in one of [`TraceDat::event_buffers`].
     pub fn new(trace: &'a TraceDat, buffer: usize) -> Result<Self> {
         let own = &trace.buffers[buffer];
-        let (mut cpus, mut findings) = (Vec::new(), Findings::default());
+        let switched_to = trace.note.as_ref().and_then(|n| n.switched_to.as_deref());
+        let mut findings = Findings {
+            // Every return on these is known for one, so to see none is to know that there is none.
+            switch_located: matches!(switched_to, Some("local" | "global" | "perf")),
+            ..Findings::default()
+        };
+        let mut cpus = Vec::new();
         for cpu in own.cpus() {
             let steps = || Steps::new(trace.sync_records(buffer, cpu)?, own.clock == "pmu_cycles");
             let steps = own.counts_cycles().then(steps).transpose()?;

@@ -53,7 +53,7 @@ pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
     if let Some(calls) = left_out(Doubt::LostEvents) {
         list.push(format!("{calls} because records are missing inside them"));
     }
-    if !findings.switched_cpus.is_empty() {
+    if trace.clock_was_switched(buffer) || !findings.switched_cpus.is_empty() {
         let calls = spoilt(Doubt::SwitchedClock);
         list.push(format!(
             "{}, so {calls}: {SWITCH_REMEDY}",
