@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let to = Clock::named(&args.clock).context("no such clock")?;
     let cannot_convert = || format!("cannot convert {}", args.file.display());
     let profile = Profile::open(&args.file).with_context(cannot_convert)?;
-    let output = Output::create_private(&args.output)?;
+    let output = Output::create_private(&args.output)?.interruptible();
     let mut directory = path::absolute(&args.output)?;
     directory.as_mut_os_string().push(".jit");
     let jit_directory = (!args.no_jit).then(|| directory.clone());

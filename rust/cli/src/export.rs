@@ -42,7 +42,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .output
         .as_deref()
         .map(Output::create_private)
-        .transpose()?;
+        .transpose()?
+        .map(Output::interruptible);
     for Recording { path, contents } in &mut recordings {
         if let Contents::Profile(_, symbols) = contents {
             if let Err(error) = find_symbols(path, symbols) {

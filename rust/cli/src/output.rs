@@ -10,6 +10,7 @@ use std::{
     os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     path::{self, Path, PathBuf},
     process,
+    sync::OnceLock,
 };
 
 /// A file under a temporary name, which is removed unless [`Self::commit`] is called.
@@ -51,6 +52,34 @@ impl Output {
             partial: partial.into(),
             keep: false,
         })
+    }
+
+    /// Has SIGINT, SIGTERM and SIGHUP remove the file as they end the process. It serves the first
+    /// output that asks.
+    pub fn interruptible(self) -> Self {
+        static DOOMED: OnceLock<CString> = OnceLock::new();
+
+        extern "C" fn remove_and_end(signal: libc::c_int) {
+            // SAFETY: All three are safe in a handler, and the path is a C string.
+            unsafe {
+                DOOMED.get().map(|path| libc::unlink(path.as_ptr()));
+                libc::signal(signal, libc::SIG_DFL);
+                libc::raise(signal);
+            }
+        }
+
+        // The file exists, so its name has no NUL.
+        DOOMED
+            .get_or_init(|| CString::new(self.partial.as_os_str().as_bytes()).unwrap_or_default());
+        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+            // SAFETY: The handler does only what is safe in one. An ignored signal stays so.
+            unsafe {
+                if libc::signal(signal, libc::SIG_IGN) != libc::SIG_IGN {
+                    libc::signal(signal, remove_and_end as *const () as usize);
+                }
+            }
+        }
+        self
     }
 
     /// The temporary name, for another program to write to. It is absolute.

@@ -3,7 +3,7 @@
 //! `pmuclock report` on a real recording with note version 1, which must open for ever. It was cut
 //! down to its first pages of events, and to the symbols that they use.
 
-use std::{fs, process::Command};
+use std::{fs, os::unix::process::ExitStatusExt, process::Command, thread, time::Duration};
 
 const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/recording-1.dat");
 
@@ -71,4 +71,37 @@ fn other_files_are_refused_by_name() {
         let said = report(&[&path]).unwrap_err();
         assert!(said.contains(&path) && said.contains(phrase), "{said}");
     }
+}
+
+#[test]
+fn a_signal_leaves_no_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let files = || fs::read_dir(&dir).unwrap().count();
+    // Nothing ever writes to the pipe, so the report waits with its output begun.
+    let pipe = dir.path().join("pipe");
+    assert!(Command::new("mkfifo")
+        .arg(&pipe)
+        .status()
+        .unwrap()
+        .success());
+    let mut command = Command::new(env!("CARGO_BIN_EXE_pmuclock"));
+    command.args(["report", "pipe", "--flamegraph", "out.svg"]);
+    let mut child = command.current_dir(&dir).spawn().unwrap();
+    let state = format!("/proc/{}/status", child.id());
+    let catches_sigterm = || {
+        let text = fs::read_to_string(&state).unwrap();
+        let mask = text.split("SigCgt:\t").nth(1).unwrap().lines().next();
+        u64::from_str_radix(mask.unwrap(), 16).unwrap() & (1 << (libc::SIGTERM - 1)) != 0
+    };
+    for _ in 0..1000 {
+        if catches_sigterm() {
+            break;
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    assert_eq!(files(), 2);
+    // SAFETY: It takes no pointer.
+    unsafe { libc::kill(child.id() as i32, libc::SIGTERM) };
+    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
+    assert_eq!(files(), 1);
 }

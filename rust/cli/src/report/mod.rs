@@ -49,6 +49,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let svg = args.flamegraph.as_deref().map(Output::create).transpose()?;
+    let svg = svg.map(Output::interruptible);
     let (report, summary) = read(&args.file, args.buffer.as_deref())?;
     let (text, warnings) = if let Some(svg) = svg {
         let written = fs::write(svg.partial(), flamegraph::draw(&report, &summary));
