@@ -3,6 +3,7 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 PREFIX ?= /usr/local
 PERF_SHIM ?= 1
+PARTS ?= module command library
 CARGO ?= cargo
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 
@@ -20,7 +21,7 @@ MODULE := $(top)/pmuclock.ko
 PROGRAMS := $(CARGO_TARGET_DIR)/release
 export KDIR KSRC DESTDIR PREFIX LIBDIR PERF_SHIM VERSION MODULE PROGRAMS
 
-.PHONY: all pmuclock.ko tools install install-selftests uninstall clean help
+.PHONY: all pmuclock.ko tools install install-selftests uninstall deb clean help
 
 all: pmuclock.ko tools
 
@@ -36,13 +37,16 @@ tools:
 	$(CARGO) build --release --locked
 
 install:
-	@scripts/install add module command library
+	@scripts/install add $(PARTS)
 
 install-selftests:
 	@scripts/install add selftests
 
 uninstall:
 	@scripts/install remove module command library selftests
+
+deb:
+	@scripts/make-deb $(VERSION) '$(build)/deb'
 
 clean:
 	rm -rf '$(build)/module' '$(build)/cargo' "$$MODULE"
@@ -52,6 +56,7 @@ help:
 	@echo 'make pmuclock.ko         the module alone; takes KDIR, ARCH and CROSS_COMPILE'
 	@echo 'make install, uninstall  take DESTDIR, PREFIX and LIBDIR; PERF_SHIM=0 leaves out the perf link'
 	@echo 'make install-selftests   install the selftests and the benchmarks'
+	@echo 'make deb                 build Debian packages, with DKMS, into build/deb'
 	@echo 'make clean               remove what was built, except regenerated kernel metadata'
 	@echo 'make demo, demo-kvm      show the clocks at work in a VM'
 	@echo 'make test, test-full     run the linters, and the tests in VMs'

@@ -5,7 +5,7 @@
 
 MATRIX=${PMUCLOCK_MATRIX:-selftests/lab-matrix}
 # The parts that are not in the matrix.
-PARTS='lint|cargo|install|ftrace'
+PARTS='lint|cargo|install|packages|ftrace'
 declare -A suite_of arguments_of
 
 # Fill `names`, in the file's order, and `suite_of` and `arguments_of`.
@@ -78,7 +78,7 @@ run_suite() {
 	read_matrix
 	if ((${#chosen[@]} == 0)); then
 		[[ $command == bench ]] || chosen+=(lint cargo install)
-		[[ $command != test-full ]] || chosen+=(ftrace)
+		[[ $command != test-full ]] || chosen+=(packages ftrace)
 		for name in "${names[@]}"; do
 			case $command:${suite_of[$name]} in
 			test:test | test-full:test | test-full:full | bench:bench) lines+=("$name") ;;
@@ -99,6 +99,7 @@ run_suite() {
 	[[ " ${chosen[*]} " != *' cargo '* ]] || cargo_test "$logs/cargo"
 	[[ " ${chosen[*]} " != *' install '* ]] || install_tests "$logs/install"
 	test_lines "$logs" "$jobs" "${lines[@]}"
+	[[ " ${chosen[*]} " != *' packages '* ]] || package_tests "$logs/packages"
 	[[ " ${chosen[*]} " != *' ftrace '* ]] || ftrace_selftests "$logs/ftrace"
 	summarise "$logs"
 }

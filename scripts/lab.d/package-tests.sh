@@ -1,0 +1,132 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The Debian packages, from `make deb` to their removal from a clean Debian 13.
+
+PACKAGE_SERIES=(7.2 7.3)
+
+build_clean_root() {
+	local dir=$1
+	mmdebstrap --mode=root --variant=apt --skip=cleanup/apt/lists --aptopt='Acquire::Retries "3"' \
+		--dpkgopt='path-exclude=/usr/share/locale/*' --include="${2// /,}" trixie "$dir/tree" /etc/apt/sources.list
+	mkdir "$dir"/tree/{cache,src}
+}
+
+# clean_root: print a Debian with both kernels, and with what the packages depend on, so that
+# whatever else differs after their removal is their own doing.
+clean_root() {
+	local series abi packages=(busybox-static kmod mount linux-perf/trixie-backports dkms openssl systemd-standalone-sysusers
+		passwd bc bindgen bison flex libdw-dev libelf-dev libssl-dev pahole rust-src rustc xz-utils)
+	for series in "${PACKAGE_SERIES[@]}"; do
+		abi=$(newest "$series" amd64)
+		packages+=(linux-{binary-unsigned,modules,headers}-"$abi-amd64")
+	done
+	cached clean-root "making a clean Debian 13" build_clean_root "${packages[*]}"
+}
+
+# in_tree TREE COMMAND...
+in_tree() {
+	# shellcheck disable=SC2016
+	unshare --mount sh -ec '
+		mount --rbind /dev "$0/dev"
+		mount -t proc proc "$0/proc"
+		mount --bind /etc/resolv.conf "$0/etc/resolv.conf"
+		exec chroot "$0" env -i PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive \
+			http_proxy="${http_proxy-}" "$@"' "$@"
+}
+
+# Every file but the package manager's own records, and DKMS's key, which all its modules share.
+list_tree() {
+	(cd "$1" && find . -path ./var/log -prune -o -path ./var/lib/dpkg -prune -o -path ./var/lib/apt -prune \
+		-o -path ./var/cache -prune -o -path ./tmp -prune -o ! -name 'mok.*' ! -name '*-' -print | sort)
+	cat "$1"/etc/group "$1"/var/lib/dpkg/diversions
+	sha256sum <"$1/usr/bin/perf"
+}
+
+build_packages() {
+	need_packages debhelper dh-dkms lintian
+	DEBFULLNAME="The pmuclock lab" DEBEMAIL=lab@pmuclock.test make deb O="$1"
+}
+
+lint_packages() { lintian --allow-root --fail-on error,warning "$1"/deb/*.deb; }
+
+install_debs() {
+	local work=$1 tree=$1/tree root modules
+	root=$(clean_root)
+	cp -a "$root/tree" "$tree"
+	list_tree "$tree" >"$work/before"
+	cp "$work"/deb/*.deb "$tree/tmp"
+	in_tree "$tree" sh -c 'apt-get install -y --no-install-recommends /tmp/*.deb' ||
+		{ cat "$tree"/var/lib/dkms/pmuclock/*/build/make.log && return 1; }
+	modules=("$tree"/usr/lib/modules/*/updates/dkms/pmuclock.ko*)
+	((${#modules[@]} == ${#PACKAGE_SERIES[@]}))
+	make_image --exclude-path=usr/{src,lib/rustlib,lib/modules} --exclude-path=var "$work/image" "$tree"
+	mkdir "$work/modules"
+	make_image "$work/modules/image" "$tree/usr/lib/modules"
+	cp /usr/bin/busybox "$work"
+}
+
+# boot_installed WORK LOGS SERIES OPTION...: run the README's three lines on the installed system.
+boot_installed() {
+	local work=$1 stock
+	stock=$(modules_image "$(stock_kernel "$3" amd64)")
+	rm -rf "$work/modules/drivers"
+	cp -r "$stock/drivers" "$work/modules"
+	# shellcheck disable=SC2317 # they replace the lab's own images, in this subshell only
+	{
+		root_image() { echo "$work"; }
+		modules_image() { echo "$work/modules"; }
+	}
+	run_vm "$2" --kernel "$3" --flavour amd64 --no-module --no-tools "${@:4}" -- /src/scripts/lab.d/guest/installed
+}
+
+# Debian's kernels trust the firmware's certificates for modules, as they do those that shim enrols.
+boot_locked_down() {
+	local work=$1 pflash=if=pflash,format=raw
+	need_packages ovmf python3-virt-firmware
+	openssl x509 -inform der -in "$work/tree/var/lib/dkms/mok.pub" -out "$work/mok.pem"
+	virt-fw-vars --input /usr/share/OVMF/OVMF_VARS_4M.fd --output "$work/variables" \
+		--add-db "$(</proc/sys/kernel/random/uuid)" "$work/mok.pem"
+	boot_installed "$@" --append lockdown=integrity \
+		--qemu -drive --qemu "$pflash,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd" \
+		--qemu -drive --qemu "$pflash,file=$work/variables"
+	grep 'an unsigned copy is refused' "$2/output.log"
+}
+
+purge_debs() {
+	in_tree "$1/tree" apt-get purge -y '*pmuclock*'
+	list_tree "$1/tree" | diff "$1/before" -
+}
+
+installs_with_cargo() {
+	need_packages git
+	cp -r /src "$1/repository"
+	cd "$1/repository" || return
+	rm -rf .git
+	git init -q && git add -A && git -c user.name=lab -c user.email=lab@pmuclock.test commit -qm checkout
+	cd /
+	cargo install --locked --git "file://$1/repository" --root "$1/cargo" pmuclock-cli
+	"$1/cargo/bin/pmuclock" --version
+}
+
+# package_tests DIR
+package_tests() {
+	local dir=$1 work=$BUILD/packages series
+	mkdir -p "$dir"
+	if [[ $NATIVE != amd64 ]]; then
+		echo "skip the packages are tested on x86-64 only" >"$dir/results"
+		return
+	fi
+	rm -rf --one-file-system "$work"
+	mkdir "$work"
+	check "$dir" "make deb" build_packages "$work"
+	check "$dir" lintian lint_packages "$work"
+	check "$dir" "DKMS builds for each kernel" install_debs "$work"
+	for series in "${PACKAGE_SERIES[@]}"; do
+		check "$dir" "the installed packages work on $series" boot_installed "$work" "$dir/$series" "$series"
+	done
+	check "$dir" "the signed module works under lockdown" boot_locked_down "$work" "$dir/lockdown" "$SERIES"
+	check "$dir" "removal leaves no trace" purge_debs "$work"
+	check "$dir" "cargo install from git" installs_with_cargo "$work"
+	grep -q ^fail "$dir/results" || rm -rf --one-file-system "$work"
+}
