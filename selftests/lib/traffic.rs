@@ -3,6 +3,7 @@
 //! Processes that use the clocks in every way, while a test does something to them.
 
 use crate::prelude::*;
+use std::fs::File;
 use std::io::{Read, Write};
 
 /// Opens a clock, reads it, and samples on it in this process and in a child.
@@ -20,9 +21,18 @@ pub fn use_perf(name: &str) -> Result<()> {
 
 /// Switches an instance to a clock, writes to it, and switches away.
 pub fn use_ftrace(instance: &Instance, name: &str) -> Result<()> {
-    instance.select(name)?;
+    switch_quietly(instance, name)?;
     let written = instance.mark("traffic");
-    instance.select("local").and(written)
+    switch_quietly(instance, "local").and(written)
+}
+
+/// ftrace changes the clock before it stops the writers, and warns if one of them sees time go back.
+fn switch_quietly(instance: &Instance, name: &str) -> Result<()> {
+    instance.write("tracing_on", "0")?;
+    // Emptying the buffer waits for those that had begun.
+    File::create(instance.path("trace"))?;
+    let selected = instance.select(name);
+    instance.write("tracing_on", "1").and(selected)
 }
 
 /// Turns the errors of a module that is absent, loading or unloading into `false`.

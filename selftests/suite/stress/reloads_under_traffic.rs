@@ -8,7 +8,7 @@ use std::io::{Read, Write};
 use testlib::prelude::*;
 use testlib::traffic::{self, unless_absent};
 
-pub const TEST: Test = Test::new(run, &[Need::Pmu]).timeout(600).disruptive();
+pub const TEST: Test = Test::new(run, &[Need::Pmu]).timeout(1100).disruptive();
 
 const LOADS: usize = 200;
 
