@@ -125,7 +125,7 @@ package_tests() {
 	for series in "${PACKAGE_SERIES[@]}"; do
 		check "$dir" "the installed packages work on $series" boot_installed "$work" "$dir/$series" "$series"
 	done
-	check "$dir" "the signed module works under lockdown" boot_locked_down "$work" "$dir/lockdown" "$SERIES"
+	check "$dir" "the signed module works under lockdown" boot_locked_down "$work" "$dir/lockdown" "${PACKAGE_SERIES[-1]}"
 	check "$dir" "removal leaves no trace" purge_debs "$work"
 	check "$dir" "cargo install from git" installs_with_cargo "$work"
 	grep -q ^fail "$dir/results" || rm -rf --one-file-system "$work"

@@ -115,7 +115,7 @@ impl Direct {
                     permits.ask_now_and_then();
                 }
             }
-            Source::Host(host) => reading.value = reading.value.max(host.floor()),
+            Source::Host(host) => reading.value = host.raise(reading.value),
         }
         Ok(reading)
     }
@@ -136,7 +136,8 @@ impl Direct {
                 permits.ask()?;
                 found = obstacle();
             }
-            _ => {}
+            Source::Cycles(..) => {}
+            Source::Host(_) => Host::check_thread()?,
         }
         let reasons = [
             (Obstacle::NoCounter, Reason::NoCounter),

@@ -29,13 +29,18 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub(crate) fn map(file: &File, vouchers: u32) -> Result<Self, Reason> {
+    /// Reading the counter would raise a signal in a thread that has turned it off.
+    pub(crate) fn check_thread() -> Result<(), Reason> {
         let mut setting: c_int = libc::PR_TSC_ENABLE;
         // SAFETY: The option writes one integer, or fails where the counter cannot be turned off.
         let _ = checked(|| unsafe { libc::prctl(libc::PR_GET_TSC, &raw mut setting) });
-        if setting != libc::PR_TSC_ENABLE {
-            return Err(Reason::CounterOff);
-        }
+        (setting == libc::PR_TSC_ENABLE)
+            .then_some(())
+            .ok_or(Reason::CounterOff)
+    }
+
+    pub(crate) fn map(file: &File, vouchers: u32) -> Result<Self, Reason> {
+        Self::check_thread()?;
         let window = Mapping::of(file.as_raw_fd(), WINDOW, MAX_BYTES);
         Ok(Self {
             window: window.map_err(|_| Reason::NoPage)?,
@@ -43,10 +48,14 @@ impl Host {
         })
     }
 
-    /// No value may be less. The kernel has not seen direct reads, so when it loses the host's time
-    /// it may go on from a little before them.
-    pub(crate) fn floor(&self) -> u64 {
-        let all = self.latest.iter().map(|latest| latest.0.load(Relaxed));
-        all.max().unwrap_or(0)
+    /// Raises one of the kernel's values to the direct reads so far. The kernel has not seen those,
+    /// so when it loses the host's time it may go on from a little before them.
+    pub(crate) fn raise(&self, value: u64) -> u64 {
+        let all = || self.latest.iter().map(|latest| &latest.0);
+        let floor = all().map(|word| word.load(Relaxed)).max().unwrap_or(0);
+        if floor > value {
+            all().for_each(|word| _ = word.fetch_max(floor, Relaxed));
+        }
+        floor.max(value)
     }
 }

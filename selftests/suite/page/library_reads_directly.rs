@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The library reads `kvm_host` with no system call, as the thread sleeps, migrates and forks. It
-//! sees a new line at once, and says when there is none.
+//! sees a new line at once, never goes back, and says when there is none.
 
 use crate::Test;
+use nix::libc;
 use testlib::library::{self, Fallbacks, Mode, Reader, Reason};
 use testlib::{forged::Forged, page, prelude::*};
 
@@ -45,6 +46,29 @@ fn run() -> Result<()> {
     forged.restore();
     roam(&forged, &reader).context("after a new line")?;
     expect_no_calls(&forged, &reader)?;
+
+    Child::fork(|| {
+        // SAFETY: The option takes no pointer.
+        Errno::result(unsafe { libc::prctl(libc::PR_SET_TSC, libc::PR_TSC_SIGSEGV) })?;
+        let deaf = Reader::open(KVM_HOST)?;
+        library::expect_mode(&deaf, Mode::SystemCall(Reason::CounterOff))?;
+        Ok(deaf.read().map(drop)?)
+    })?
+    .join()?;
+
+    // The host's time steps back, but not behind any stamp that the kernel has taken.
+    cpu::pin(cpu::first())?;
+    wait::sleep(ms(200));
+    let mut last = reader.read()?;
+    forged.slot[page::NS] -= 100_000_000;
+    forged.restore();
+    for cpu in cpu::online().into_iter().rev().flat_map(|cpu| [cpu; 3]) {
+        cpu::pin(cpu)?;
+        let now = reader.read()?;
+        ensure!(now >= last, "it went back by {} ns", last - now);
+        last = now;
+    }
+    wait::sleep(ms(200));
 
     let before = reader.read()?;
     forged.set_bound(false)?;
