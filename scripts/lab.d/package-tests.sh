@@ -77,20 +77,29 @@ boot_installed() {
 		root_image() { echo "$work"; }
 		modules_image() { echo "$work/modules"; }
 	}
-	run_vm "$2" --kernel "$3" --flavour amd64 --no-module --no-tools "${@:4}" -- /src/scripts/lab.d/guest/installed
+	run_vm "$2" --kernel "$3" --flavour amd64 --no-module --no-tools "${@:4}" -- /src/scripts/lab.d/guest/installed "$work/by-hand.ko"
 }
 
 # Debian's kernels trust the firmware's certificates for modules, as they do those that shim enrols.
 boot_locked_down() {
-	local work=$1 pflash=if=pflash,format=raw
+	local work=$1 pflash=if=pflash,format=raw stock owner
 	need_packages ovmf python3-virt-firmware
-	openssl x509 -inform der -in "$work/tree/var/lib/dkms/mok.pub" -out "$work/mok.pem"
+	stock=$(stock_kernel "$3" amd64)
+	owner=$(</proc/sys/kernel/random/uuid)
+	# As Documentation/install.md has it.
+	openssl req -new -x509 -newkey rsa:2048 -nodes -days 36500 -subj /CN=pmuclock -keyout "$work/mok.key" \
+		-outform der -out "$work/mok.der"
+	copy_module amd64 "$stock" 1 "$work"
+	"$stock/build/scripts/sign-file" sha256 "$work"/{mok.key,mok.der,pmuclock.ko,by-hand.ko}
+
+	openssl x509 -inform der -in "$work/tree/var/lib/dkms/mok.pub" -out "$work/dkms.pem"
+	openssl x509 -inform der -in "$work/mok.der" -out "$work/by-hand.pem"
 	virt-fw-vars --input /usr/share/OVMF/OVMF_VARS_4M.fd --output "$work/variables" \
-		--add-db "$(</proc/sys/kernel/random/uuid)" "$work/mok.pem"
+		--add-db "$owner" "$work/dkms.pem" --add-db "$owner" "$work/by-hand.pem"
 	boot_installed "$@" --append lockdown=integrity \
 		--qemu -drive --qemu "$pflash,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd" \
 		--qemu -drive --qemu "$pflash,file=$work/variables"
-	grep 'an unsigned copy is refused' "$2/output.log"
+	grep 'Key was rejected by service' "$2/output.log"
 }
 
 purge_debs() {
