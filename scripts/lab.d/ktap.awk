@@ -2,6 +2,7 @@
 #
 # Print "pass NAME", "fail NAME" or "skip NAME" for each test in KTAP. A test that has subtests
 # is left to them, unless it fails where none of them did. A broken plan is a failure.
+# A failure is followed by its first diagnostics, each as "note TEXT".
 
 {
 	sub(/\r$/, "")
@@ -14,6 +15,8 @@ depth == 0 && line ~ /^1\.\.[0-9]+/ {
 	planned += substr(line, 4)
 }
 
+line ~ /^# / && noted++ < 20 { notes = notes "note " substr(line, 3) "\n" }
+
 line ~ /^Bail out!/ { print "fail", line }
 
 line ~ /^(not )?ok [0-9]+/ {
@@ -22,7 +25,9 @@ line ~ /^(not )?ok [0-9]+/ {
 	# Subtests come first, so a result below a deeper one is their parent's.
 	parent = depth < last_depth
 	if (!parent || (result == "fail" && !failed_below))
-		print result, line
+		printf "%s %s\n%s", result, line, result == "fail" ? notes : ""
+	notes = ""
+	noted = 0
 	failed_below = depth > 0 && (failed_below || result == "fail")
 	last_depth = depth
 	if (depth == 0)

@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 #
 # Results. Each part of a run has a directory, whose file `results` has one line for each test:
-# pass, fail or skip, and then the test's name.
+# pass, fail or skip, and then the test's name. Lines that begin with note explain a failure.
 
 # attempt COMMAND...: leave the status in `status`. Testing it directly would turn errexit off.
 attempt() {
@@ -29,6 +29,7 @@ summarise() {
 	awk '
 		{ count[$1]++ }
 		$1 == "fail" { n = split(FILENAME, path, "/"); print "FAILED " path[n - 1] ":" substr($0, 5) }
+		$1 == "note" { print "      " substr($0, 5) }
 		END {
 			printf "%d passed, %d failed, %d skipped\n", count["pass"], count["fail"], count["skip"]
 			exit count["fail"] || !count["pass"]
