@@ -49,7 +49,6 @@ impl Mapping {
     }
 
     /// Gives up the duty to unmap it.
-    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     pub(crate) fn into_address(self) -> usize {
         ManuallyDrop::new(self).address
     }
@@ -57,7 +56,6 @@ impl Mapping {
     /// # Safety
     ///
     /// `address` must be from [`Self::into_address`] on a mapping of `bytes`, and not used again.
-    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     pub(crate) unsafe fn from_address(address: usize, bytes: usize) -> Self {
         Self { address, bytes }
     }

@@ -9,7 +9,7 @@ use nix::{
     sys::signal::{signal, SigHandler, Signal},
 };
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
-use std::{ptr, sync::mpsc, thread};
+use std::{fs, ptr, sync::mpsc, thread};
 use testlib::library::{self, Fallbacks, Mode, Reader, Reason};
 use testlib::prelude::*;
 
@@ -62,6 +62,16 @@ fn in_handlers(clocks: &Clocks, mode: Mode) -> Result<()> {
     library::expect_mode(&clocks.0, mode)
 }
 
+/// How many perf events this process holds, by a mapping or a descriptor.
+fn events() -> Result<usize> {
+    let is_event = |name: &&String| {
+        let target = fs::read_link(format!("/proc/self/fd/{name}"));
+        target.is_ok_and(|target| target.as_os_str() == "anon_inode:[perf_event]")
+    };
+    let mapped = file::read("/proc/self/maps")?.matches("perf_event").count();
+    Ok(mapped + file::names("/proc/self/fd").iter().filter(is_event).count())
+}
+
 fn everywhere(open: impl Fn() -> Result<Reader>, mode: Mode) -> Result<()> {
     let descriptors = || file::names("/proc/self/fd").len();
     let before = descriptors();
@@ -76,8 +86,9 @@ fn everywhere(open: impl Fn() -> Result<Reader>, mode: Mode) -> Result<()> {
     for _ in 0..12 {
         cpu::on_each(&[cpu::last()], |_| check(&clocks, mode))?;
     }
-    ensure!(descriptors() < before + 8, "ended threads hold descriptors");
+    ensure!(events()? < 4, "ended threads hold perf events");
     Child::fork(|| {
+        ensure!(events()? == 0, "a child has its parent's perf events");
         check(&clocks, mode).and_then(|()| Child::fork(|| check(&clocks, mode))?.join())
     })?
     .join()?;

@@ -4,13 +4,13 @@
 
 use crate::direct::{Base, Slots};
 use crate::error::{checked, Error};
-use crate::{host::Host, permit, rseq, Reading, Reason};
+use crate::{host::Host, mapping::Mapping, permit, rseq, Reading, Reason};
 use pmuclock_core::{
     counter::SMALL_ADVANCE,
     line,
     user::{Slot, Voucher, SLOT_BYTES},
 };
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::{arch::asm, mem::offset_of};
 
 pub(crate) fn thread_pointer() -> *const u8 {
@@ -200,13 +200,18 @@ const _: () = assert!(offset_of!(Voucher, offset) == offset_of!(Voucher, sequenc
 const _: () = assert!(offset_of!(Voucher, slope) == offset_of!(Voucher, counter) + 8);
 const _: () = assert!(offset_of!(Voucher, fraction) == offset_of!(Voucher, ns) + 8);
 
-/// A perf event of one thread. While it is open, that thread may read counters.
+/// A perf event of one thread. While it lives, that thread may read counters. Its first page holds
+/// it, since a forked child would inherit a descriptor.
 pub(crate) struct Permit {
-    event: OwnedFd,
-    thread: libc::pid_t,
+    page: Mapping,
+    thread: u64,
 }
 
 impl Permit {
+    const BYTES: usize = 4096;
+    /// No thread's id needs more. With a page's number it fits in a word.
+    const THREAD_BITS: u32 = 22;
+
     pub(crate) fn new() -> Result<Self, Reason> {
         const RDPMC: u64 = 1 << 1;
         const PERF_EVENT_IOC_DISABLE: u32 = 0x2401;
@@ -218,31 +223,38 @@ impl Permit {
         // SAFETY: The request takes no pointer.
         checked(|| unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_DISABLE as _, 0) })
             .map_err(|_| Reason::PerfRefused)?;
+        let page = Mapping::of(event.as_raw_fd(), 0, Self::BYTES).map_err(|_| Reason::NoRoom)?;
         // SAFETY: It has no preconditions.
-        let thread = unsafe { libc::syscall(libc::SYS_gettid) } as libc::pid_t;
-        Ok(Self { event, thread })
+        let thread = unsafe { libc::syscall(libc::SYS_gettid) } as u64;
+        Ok(Self { page, thread })
     }
 
     /// Never zero.
     pub(crate) fn into_word(self) -> u64 {
-        ((self.thread as u64) << 32) | self.event.into_raw_fd() as u64
+        (((self.page.into_address() / Self::BYTES) as u64) << Self::THREAD_BITS) | self.thread
+    }
+
+    fn thread(word: u64) -> u64 {
+        word % (1 << Self::THREAD_BITS)
     }
 
     /// # Safety
     ///
     /// `word` must be from [`Self::into_word`] in this process, and not used again.
     pub(crate) unsafe fn from_word(word: u64) -> Self {
+        let address = (word >> Self::THREAD_BITS) as usize * Self::BYTES;
         Self {
             // SAFETY: By the caller's promise.
-            event: unsafe { OwnedFd::from_raw_fd(word as i32) },
-            thread: (word >> 32) as libc::pid_t,
+            page: unsafe { Mapping::from_address(address, Self::BYTES) },
+            thread: Self::thread(word),
         }
     }
 
     /// Whether the permit that gave `word` serves no thread any more.
     pub(crate) fn is_spent(word: u64) -> bool {
+        let thread = Self::thread(word);
         // SAFETY: Signal zero is never sent.
-        let probe = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), word >> 32, 0) };
+        let probe = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, 0) };
         checked(probe) == Err(Error(libc::ESRCH))
     }
 }
