@@ -47,3 +47,16 @@ pub fn read(id: ClockId) -> Result<u64> {
 pub fn nanoseconds() -> u64 {
     read(ClockId::CLOCK_MONOTONIC_RAW).expect("every kernel has CLOCK_MONOTONIC_RAW")
 }
+
+/// The TSC, or arm64's architected counter.
+pub fn counter() -> u64 {
+    let ticks: u64;
+    // SAFETY: Linux lets any program read this counter.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("lfence", "rdtsc", "shl rdx, 32", "or rax, rdx", out("rax") ticks, out("rdx") _);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks);
+    }
+    ticks
+}

@@ -127,6 +127,7 @@ suite! {
         k4_vcpu_beyond_the_page,
         mappings_are_limited,
         r3_guest_cycles,
+        sync_has_the_hosts_counter,
         r3_mediated_vpmu,
         kvm_comes_and_goes,
     ],

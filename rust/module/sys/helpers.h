@@ -32,6 +32,7 @@
 #include <linux/tracepoint.h>
 #include <linux/vmalloc.h>
 #ifdef CONFIG_ARM64
+#include <clocksource/arm_arch_timer.h>
 #include <linux/perf/arm_pmuv3.h>
 #include <asm/kvm_emulate.h>
 #endif

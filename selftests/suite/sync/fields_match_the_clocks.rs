@@ -8,18 +8,6 @@ use testlib::{clock, prelude::*, sync};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
-fn counter() -> u64 {
-    let ticks: u64;
-    // SAFETY: Linux lets any program read this counter.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("lfence", "rdtsc", "shl rdx, 32", "or rax, rdx", out("rax") ticks, out("rdx") _);
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks);
-    }
-    ticks
-}
-
 fn run() -> Result<()> {
     skew::load()?;
     let (cycles, raw, instance) = (Clock::open(CYCLES)?, Clock::open(RAW)?, Instance::new()?);
@@ -31,7 +19,7 @@ fn run() -> Result<()> {
             mono,
             mono,
             clock::nanoseconds(),
-            counter(),
+            clock::counter(),
         ])
     };
     sync::start(&instance)?;

@@ -69,7 +69,8 @@ impl Page {
             .slots();
         let id = id_of(cpu).ok_or(Refusal::NoSlot)?;
         let index = read::find(slots, cpu, id).ok_or(Refusal::NoSlot)?;
-        let (slot, counter) = page::read_slot(&slots[index], time::tick_khz(), time::ticks)?;
+        let (slot, counter) =
+            page::read_slot(&slots[index], time::tick_khz(), time::ordered_ticks)?;
         if let Err(refusal) = read::time_by(&slot.line?, counter) {
             // That CPU's counter may be far from this one's, so it has the last word.
             let verdict = cpu.run(|here| read::sample(here).map(drop));

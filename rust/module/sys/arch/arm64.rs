@@ -71,11 +71,12 @@ pub(crate) fn full_barrier() {
     core::sync::atomic::fence(core::sync::atomic::Ordering::SeqCst);
 }
 
-/// The virtual counter, in no particular order with the code around it.
+/// The counter that the kernel keeps time by. On a host without VHE the virtual counter would not
+/// do: it has a guest's offset for as long as a vCPU is loaded.
 #[inline(always)]
 pub(crate) fn ticks() -> u64 {
-    // SAFETY: Every CPU has this register.
-    unsafe { mrs!("cntvct_el0") }
+    // SAFETY: The pointer is constant after boot. Its targets are `notrace`, and fit for any context.
+    unsafe { bindings::arch_timer_read_counter.map_or(0, |read| read()) }
 }
 
 /// The rate of [`ticks`], or zero if the firmware did not set it.
@@ -171,9 +172,11 @@ pub(crate) const CLOCKSOURCE: bindings::clocksource_ids = bindings::CSID_ARM_ARC
 /// The virtual counter, no sooner than the instructions before it.
 #[inline(always)]
 pub(crate) fn ordered_ticks() -> u64 {
-    // SAFETY: It is only a barrier.
-    unsafe { asm!("isb", options(nostack, preserves_flags)) };
-    ticks()
+    // SAFETY: The first is only a barrier, and every CPU has the register.
+    unsafe {
+        asm!("isb", options(nostack, preserves_flags));
+        mrs!("cntvct_el0")
+    }
 }
 
 /// The affinity fields of this CPU's MPIDR.

@@ -20,7 +20,8 @@ pub(crate) unsafe extern "C" fn entry<K: Kvm>(
 ) {
     // SAFETY: The caller is loading this timer's vCPU, with interrupts off.
     let (here, raw, offset) = unsafe {
-        if (*timer).timer_id != bindings::TIMER_VTIMER {
+        // A vCPU that runs at an EL2 of its own has the second, and must be told that it is refused.
+        if ![bindings::TIMER_VTIMER, bindings::TIMER_HVTIMER].contains(&(*timer).timer_id) {
             return;
         }
         let raw = bindings::pmuclock_timer_context_to_vcpu(timer);
