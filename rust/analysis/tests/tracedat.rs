@@ -9,7 +9,7 @@ use machine::{open, Machine, Truth};
 use pmuclock_analysis::{
     calls::{Calls, Doubt, Findings},
     summary::Summary,
-    tracedat::{graft::graft, Item, TraceDat},
+    tracedat::{graft::graft, Item, Note, TraceDat},
 };
 use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
@@ -123,13 +123,35 @@ fn a_stopped_counter_is_never_averaged_in() {
 fn a_switched_clock_is_never_averaged_in() {
     let spoil = |machine: &mut Machine| {
         machine.stats = "now ts: 1099.511627\n";
-        machine.run(3000).stamps_time = true;
+        machine.run(3000).stamps_time = Some(0);
         machine.run(3000).finish();
     };
     each(0, spoil, |_, outcome| {
         assert!(outcome.doubts[&Doubt::SwitchedClock] > 100);
         assert!(outcome.findings.switch_located);
     });
+}
+
+/// `global` is a fraction of a second from `local`, and `boot` or `tai` any distance.
+#[test]
+fn a_switch_to_any_clock_of_time_is_found_by_the_note() {
+    for ahead in [173_000_000, 1 << 50] {
+        let spoil = |machine: &mut Machine| {
+            machine.run(3000).stamps_time = Some(ahead);
+            let switched = machine.now + ahead;
+            let ended = machine.run(3000).finish().now + ahead;
+            machine.note(&Note {
+                clock: "pmu_cycles".into(),
+                switched_to: Some("global".into()),
+                switched_stamps: Some(switched..ended + 1),
+                ..Note::default()
+            });
+        };
+        each(0, spoil, |_, outcome| {
+            assert!(outcome.doubts[&Doubt::SwitchedClock] > 100);
+            assert!(outcome.findings.switch_located);
+        });
+    }
 }
 
 #[test]

@@ -21,12 +21,12 @@ use anyhow::Result;
 use layout::{Kind, Layout};
 use rustc_hash::FxHashMap;
 use stack::{Frame, Key, Stack};
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 use steps::{Steps, Stretch};
 
 /// The kernel's own shadow stack holds fewer.
 const MAX_FRAMES: usize = 1024;
-/// After a switch to `local` or `global`, an exit's stamp is within this of its own `rettime`.
+/// An exit whose stamp is within this of its own `rettime` is on `local`, or on a clock near it.
 const SAME_CLOCK_NS: u64 = 50_000_000;
 
 /// What a call and its callees took.
@@ -166,6 +166,8 @@ pub struct Calls<'a> {
     unordered: bool,
     /// Whether the file says that its clock was switched at some point.
     watch_clock: bool,
+    /// Where the stamps after that switch lie, if the recorder could tell.
+    switched_stamps: Option<Range<u64>>,
     /// By CPU number.
     cpus: Vec<Option<Cpu<'a>>>,
     stacks: Vec<Stack>,
@@ -181,10 +183,9 @@ impl<'a> Calls<'a> {
     /// Prepares to find the calls in one of [`TraceDat::event_buffers`].
     pub fn new(trace: &'a TraceDat, buffer: usize) -> Result<Self> {
         let own = &trace.buffers[buffer];
-        let switched_to = trace.note.as_ref().and_then(|n| n.switched_to.as_deref());
+        let switched_stamps = trace.note.as_ref().and_then(|n| n.switched_stamps.clone());
         let mut findings = Findings {
-            // Every return on these is known for one, so to see none is to know that there is none.
-            switch_located: matches!(switched_to, Some("local" | "global" | "perf")),
+            switch_located: switched_stamps.is_some(),
             ..Findings::default()
         };
         let mut cpus = Vec::new();
@@ -210,6 +211,7 @@ impl<'a> Calls<'a> {
             counts_cycles: own.counts_cycles(),
             unordered: own.clock == "pmu_cycles_raw" && own.cpus().count() > 1,
             watch_clock: own.counts_cycles() && trace.clock_was_switched(buffer),
+            switched_stamps,
             cpus,
             stacks: vec![Stack::default()],
             by_task: FxHashMap::default(),
@@ -295,8 +297,13 @@ impl<'a> Calls<'a> {
 
         let goes_back = last.is_some_and(|last| event.stamp < last.stamp);
         let in_nanoseconds = self.watch_clock
-            && matches!(kind, Kind::Exit { returned, .. }
-                if returned.abs_diff(event.stamp) < SAME_CLOCK_NS);
+            && match (&self.switched_stamps, kind) {
+                (Some(stamps), _) => stamps.contains(&event.stamp),
+                (None, Kind::Exit { returned, .. }) => {
+                    returned.abs_diff(event.stamp) < SAME_CLOCK_NS
+                }
+                (None, _) => false,
+            };
         if cpu.switched_clock || in_nanoseconds || (goes_back && self.counts_cycles) {
             cpu.switched_clock = true;
             self.findings.switched_cpus.insert(event.cpu);

@@ -6,7 +6,7 @@
 use super::{Item, TraceDat};
 use crate::origin::Origin;
 use anyhow::{ensure, Context, Result};
-use std::fmt;
+use std::{fmt, ops::Range};
 
 const KEY: &str = "pmuclock-recording: ";
 
@@ -18,6 +18,8 @@ pub struct Note {
     pub flight_recorder: bool,
     /// The clock that something else selected meanwhile.
     pub switched_to: Option<String>,
+    /// Where that clock's stamps lie, if it counts nanoseconds.
+    pub switched_stamps: Option<Range<u64>>,
     /// Whether this is the note of the end.
     pub complete: bool,
 }
@@ -50,11 +52,16 @@ impl Note {
             get(KEY) == Some("1"),
             "it was recorded by a later release of pmuclock: use that one"
         );
+        let range = |text: &str| {
+            let (start, end) = text.split_once(' ')?;
+            Some(start.parse().ok()?..end.parse().ok()?)
+        };
         Ok(Self {
             origin: Origin::parse(text)?,
             clock: get("clock: ").context("its note names no clock")?.into(),
             flight_recorder: get("flight_recorder: ") == Some("true"),
             switched_to: get("switched_to: ").map(Into::into),
+            switched_stamps: get("switched_stamps: ").and_then(range),
             complete: get("complete: ") == Some("true"),
         })
     }
@@ -67,6 +74,9 @@ impl fmt::Display for Note {
         writeln!(f, "flight_recorder: {}", self.flight_recorder)?;
         if let Some(clock) = &self.switched_to {
             writeln!(f, "switched_to: {clock}")?;
+        }
+        if let Some(Range { start, end }) = self.switched_stamps {
+            writeln!(f, "switched_stamps: {start} {end}")?;
         }
         writeln!(f, "complete: {}", self.complete)?;
         self.origin.fmt(f)

@@ -6,8 +6,8 @@
 pub mod file;
 
 use fastrand::Rng;
-use file::{Contents, Ring, ENTRY, EXIT, SWITCH, SYNC};
-use pmuclock_analysis::tracedat::{Context, TraceDat};
+use file::{Contents, Ring, ENTRY, EXIT, MARKER, SWITCH, SYNC};
+use pmuclock_analysis::tracedat::{Context, Note, TraceDat};
 use std::{collections::BTreeMap, io::Write};
 
 pub const CPUS: usize = 3;
@@ -54,12 +54,12 @@ pub struct Machine {
     random: Rng,
     pub cpus: Vec<Cpu>,
     tasks: Vec<Task>,
-    now: u64,
+    pub now: u64,
     pub clock: &'static str,
     pub stats: &'static str,
     pub records_switches: bool,
-    /// Whether stamps are the time instead, as after a switch to `global`.
-    pub stamps_time: bool,
+    /// After a switch to a clock of time, how far that is ahead of `local`.
+    pub stamps_time: Option<u64>,
     pub events: Vec<Ring>,
     pub sync: Vec<Ring>,
     /// By the CPU and the stamp of the exit.
@@ -90,7 +90,7 @@ impl Machine {
             clock: "pmu_cycles",
             stats: "now ts: 1\n",
             records_switches: true,
-            stamps_time: false,
+            stamps_time: None,
             events: vec![Ring::default(); CPUS],
             sync: vec![Ring::default(); CPUS],
             calls: BTreeMap::new(),
@@ -137,14 +137,22 @@ impl Machine {
         (0..CPUS).for_each(|cpu| self.sync(cpu, 0));
     }
 
+    pub fn note(&mut self, note: &Note) {
+        let mut text = format!("{:8}{note}", "").into_bytes();
+        text.resize((text.len() + 1).next_multiple_of(8), 0);
+        let word = |bytes: &[u8]| u64::from_le_bytes(bytes.try_into().unwrap());
+        let (stamp, fields) = (self.stamp(0), Vec::from_iter(text.chunks(8).map(word)));
+        self.sync[0].push(stamp, MARKER, 0, 1, &fields);
+    }
+
     fn stack(&mut self, cpu: usize) -> &mut Vec<Open> {
         &mut self.tasks[self.cpus[cpu].task].stack
     }
 
     fn stamp(&self, cpu: usize) -> u64 {
-        match self.clock {
-            _ if self.stamps_time => self.now,
-            "pmu_cycles_raw" => self.cpus[cpu].raw,
+        match (self.stamps_time, self.clock) {
+            (Some(ahead), _) => self.now + ahead,
+            (None, "pmu_cycles_raw") => self.cpus[cpu].raw,
             _ => self.cpus[cpu].raw + self.cpus[cpu].offset,
         }
     }
@@ -257,7 +265,7 @@ impl Machine {
         }
         self.work(cpu);
         let step = (self.tasks[next].stamp + 1).saturating_sub(self.stamp(cpu));
-        if step > 0 && self.clock == "pmu_cycles" && !self.stamps_time {
+        if step > 0 && self.clock == "pmu_cycles" && self.stamps_time.is_none() {
             self.cpus[cpu].offset += step;
             self.sync(cpu, step);
         }

@@ -8,6 +8,7 @@ mod instance;
 mod profile;
 mod stream;
 mod subject;
+mod switch;
 mod sync;
 mod trace;
 mod trace_cmd;

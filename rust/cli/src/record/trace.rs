@@ -3,7 +3,9 @@
 //! `pmuclock record` without `--perf`: a trace.dat of two private instances, one for the events
 //! and one for the sync records and the note.
 
-use super::{child, graph::Choice, instance::Instance, subject, sync, trace_cmd::TraceCmd, Args};
+use super::{
+    child, graph::Choice, instance::Instance, subject, switch, sync, trace_cmd::TraceCmd, Args,
+};
 use crate::output::Output;
 use anyhow::{bail, Context, Result};
 use pmuclock_analysis::tracedat::{graft::graft, Note, TraceDat};
@@ -11,9 +13,9 @@ use std::{
     fs,
     path::Path,
     process::{Command, ExitCode},
-    sync::mpsc::{self, Receiver, RecvTimeoutError},
+    sync::mpsc,
     thread,
-    time::Duration,
+    time::Instant,
 };
 
 /// Without `--buffer-kb`, each CPU gets the first, unless all would need more than the second.
@@ -63,16 +65,20 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     syncs.write("trace_marker", &note.to_string())?;
     sync::request()?;
 
-    let (code, switched_to) = thread::scope(|scope| {
+    let began = Instant::now();
+    let (code, switch) = thread::scope(|scope| {
         let (stop, stopped) = mpsc::channel();
-        let watcher = scope.spawn(|| watch_clock(&events, args.clock.name(), stopped));
+        let watcher = scope.spawn(|| switch::watch(&events, args.clock.name(), began, stopped));
         let code = subject::follow(args, &events, &cpumask);
         let _ = events.write("tracing_on", "0");
         drop(stop);
         (code, watcher.join().ok().flatten())
     });
     let code = code?;
-    (note.switched_to, note.complete) = (switched_to, true);
+    note.complete = true;
+    if let Some(switch) = switch {
+        (note.switched_to, note.switched_stamps) = (Some(switch.clock), switch.stamps);
+    }
     let noted = sync::request().and_then(|()| syncs.write("trace_marker", &note.to_string()));
     let lost = [&events, &syncs].map(overwritten);
     recorder.finish()?;
@@ -187,26 +193,6 @@ fn extract(args: &Args, events: &Instance, output: &Output) -> Result<()> {
         buffer.clock = args.clock.name().into();
     }
     graft(&output.open()?, &extracted).context("cannot add the flight recorder's events")
-}
-
-/// Stops the tracing if another clock is selected, and gives that clock's name.
-fn watch_clock(events: &Instance, clock: &str, stop: Receiver<()>) -> Option<String> {
-    loop {
-        let last = stop.recv_timeout(Duration::from_millis(250)) != Err(RecvTimeoutError::Timeout);
-        let menu = events.read("trace_clock").ok()?;
-        let chosen = menu.split(['[', ']']).nth(1)?;
-        if chosen != clock {
-            let _ = events.write("tracing_on", "0");
-            eprintln!(
-                "pmuclock: warning: something switched the clock from {clock} to {chosen}, \
-                 so the recording ends there"
-            );
-            return Some(chosen.into());
-        }
-        if last {
-            return None;
-        }
-    }
 }
 
 /// How many events the kernel has overwritten.
