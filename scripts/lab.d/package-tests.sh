@@ -39,8 +39,7 @@ in_tree() {
 list_tree() {
 	(cd "$1" && find . -path ./var/log -prune -o -path ./var/lib/dpkg -prune -o -path ./var/lib/apt -prune \
 		-o -path ./var/cache -prune -o -path ./tmp -prune -o ! -name 'mok.*' ! -name '*-' -print | sort)
-	cat "$1"/etc/group "$1"/var/lib/dpkg/diversions
-	sha256sum <"$1/usr/bin/perf"
+	cat "$1"/etc/group
 }
 
 build_packages() {

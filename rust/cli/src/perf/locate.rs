@@ -13,9 +13,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The second is where the Debian package of our link moves the real perf to.
-const NAMES: [&str; 2] = ["perf", "perf.distrib"];
-
 const MARK: [u8; 16] = *b"pmuclock perf\0\0\0";
 const MARK_LEN: usize = 13;
 
@@ -55,7 +52,7 @@ fn candidates() -> Vec<PathBuf> {
     };
     env::split_paths(&path)
         // An empty entry means the current directory, and a bare name would be searched for again.
-        .flat_map(|dir| NAMES.map(|name| Path::new(".").join(&dir).join(name)))
+        .map(|dir| Path::new(".").join(dir).join("perf"))
         .filter(executable)
         .collect()
 }
