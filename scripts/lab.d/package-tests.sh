@@ -59,7 +59,7 @@ install_debs() {
 		{ cat "$tree"/var/lib/dkms/pmuclock/*/build/make.log && return 1; }
 	modules=("$tree"/usr/lib/modules/*/updates/dkms/pmuclock.ko*)
 	((${#modules[@]} == ${#PACKAGE_SERIES[@]}))
-	make_image --exclude-path=usr/{src,lib/rustlib,lib/modules} --exclude-path=var "$work/image" "$tree"
+	make_image --exclude-path=usr/{src,lib/rustlib} --exclude-path=var "$work/image" "$tree"
 	mkdir "$work/modules"
 	make_image "$work/modules/image" "$tree/usr/lib/modules"
 	cp /usr/bin/busybox "$work"

@@ -93,8 +93,11 @@ pub struct Fallbacks(Event, u64);
 
 impl Fallbacks {
     pub fn watch() -> Result<Self> {
-        let id = Format::of("syscalls/sys_enter_ioctl")?.id()?;
-        Ok(Self(Attr::tracepoint(id).on_thread()?, 0))
+        // The debug kernel has no event for each call.
+        let event = Attr::tracepoint(Format::of("raw_syscalls/sys_enter")?.id()?).on_thread()?;
+        event.set_filter(&format!("id == {}", libc::SYS_ioctl))?;
+        let mut this = Self(event, 0);
+        this.reset().map(|()| this)
     }
 
     /// Counts from zero again, far sooner than a new watch would.

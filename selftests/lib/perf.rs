@@ -10,7 +10,7 @@ use nix::{
 };
 use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
 use std::{
-    ffi::c_void,
+    ffi::{c_void, CString},
     fs::File,
     io::Read,
     os::fd::{AsRawFd, FromRawFd},
@@ -139,6 +139,16 @@ impl Event {
         };
         // SAFETY: neither request takes a pointer.
         Errno::result(unsafe { request(self.0.as_raw_fd(), 0) })?;
+        Ok(())
+    }
+
+    /// Narrows a tracepoint's event.
+    pub fn set_filter(&self, filter: &str) -> Result<()> {
+        let filter = CString::new(filter)?;
+        // SAFETY: the request only reads the string.
+        Errno::result(unsafe {
+            ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut())
+        })?;
         Ok(())
     }
 
