@@ -98,7 +98,7 @@ boot_locked_down() {
 	boot_installed "$@" --append lockdown=integrity \
 		--qemu -drive --qemu "$pflash,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd" \
 		--qemu -drive --qemu "$pflash,file=$work/variables"
-	grep 'Key was rejected by service' "$2/output.log"
+	grep -a 'unsigned module loading is restricted' "$2/console.log"
 }
 
 purge_debs() {
