@@ -92,6 +92,7 @@ suite! {
     profile: [
         stamps_lie_within_the_bound,
         stock_perf_reads_the_output,
+        each_clock_records,
         example_jit_resolves,
         python_jitdump_resolves,
         any_ending_restores_tracing,

@@ -85,6 +85,11 @@ fn check<'a>(report: &'a Value, name: &str) -> &'a Value {
 }
 
 #[test]
+fn mono_raw_becomes_its_id_without_the_module() {
+    Machine::bare().perf_sees("perf record -k mono_raw", "[record][-k][4]");
+}
+
+#[test]
 fn names_become_fixed_descriptors() {
     let machine = Machine::loaded(COUNTING);
     for (line, expected) in [

@@ -25,12 +25,13 @@ pub fn run(mut args: Vec<OsString>) -> Result<ExitCode> {
     let perf = locate::real_perf().context(MISSING)?;
     for value in options::clock_values(&args) {
         let (option, name) = args[value.index].as_bytes().split_at(value.offset);
-        let Some(clock) = Clock::named(name) else {
-            continue;
+        let id = match Clock::named(name) {
+            Some(clock) => clockid(descriptor::hand_over(open(clock)?, clock)?),
+            // ftrace's name for the host's side of `kvm_host`, which perf does not know.
+            None if name == b"mono_raw" => libc::CLOCK_MONOTONIC_RAW,
+            None => continue,
         };
-        let descriptor = descriptor::hand_over(open(clock)?, clock)?;
-        let option = String::from_utf8_lossy(option);
-        args[value.index] = format!("{option}{}", clockid(descriptor)).into();
+        args[value.index] = format!("{}{id}", String::from_utf8_lossy(option)).into();
     }
     let error = Command::new(&perf).args(args).exec();
     Err(error).with_context(|| format!("cannot run {}", perf.display()))
