@@ -15,7 +15,7 @@ fn run() -> Result<()> {
         process::run(record.args(["-o", clock, "--", "seq", "300000"]))?;
         let events = profile::run(&format!("perf evlist -v -i {clock}"))?;
         ensure!(
-            events.contains(&format!("clockid: {id}")),
+            events.contains(&format!(" clockid: {id}")),
             "{clock}: {events}"
         );
         let timeline = profile::run(&format!("pmuclock export --text {clock}"))?;
