@@ -177,11 +177,9 @@ fn sum(counter: &impl Counter, latest: u64) -> Option<(u64, bool)> {
     // overflow awaits its interrupt. Only a read in that period shows that it has passed.
     let mask = counter.mask();
     let overflowed = |value: u64| value & mask <= mask >> 1;
-    let in_doubt = overflowed(hardware)
-        && !overflowed(prev)
-        && latest <= count.wrapping_add(hardware & mask)
-        && counter.may_interrupt_perf();
-    if in_doubt {
+    let in_doubt = overflowed(hardware) && latest <= count.wrapping_add(hardware & mask);
+    // Once perf has seen the overflow it reloads the counter, and drops the cycles in between.
+    if (in_doubt || overflowed(prev)) && counter.may_interrupt_perf() {
         return Some((count, false));
     }
     Some((count.wrapping_add(hardware.wrapping_sub(prev) & mask), true))

@@ -110,6 +110,11 @@ impl Machine {
         }
     }
 
+    /// Whether perf has counted an overflow, and has yet to set the next period.
+    pub fn awaits_reload(&self) -> bool {
+        self.left.get() <= 0 && self.prev.get() & self.mask <= self.period()
+    }
+
     fn ours(&self) -> &Cell<u64> {
         &self.hardware[self.index.get()]
     }

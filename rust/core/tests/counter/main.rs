@@ -99,6 +99,23 @@ fn reads_at_every_step_of_perf_stay_close_to_the_truth() {
     });
 }
 
+/// Had the read counted the cycles that the reload then drops, the next one would see a fall.
+#[test]
+fn a_long_stall_before_a_reload_is_not_taken_for_a_leap() {
+    for width in [40, 48] {
+        let machine = Machine::new(Driver::X86Unpaused, width, 0, 1000);
+        machine.run(2000);
+        machine.perform(Operation::Interrupt, |_| {
+            if machine.awaits_reload() {
+                machine.run(4 * counter::SMALL_ADVANCE);
+                machine.read();
+            }
+        });
+        assert!(machine.lost.get() > counter::SMALL_ADVANCE);
+        machine.read_exactly();
+    }
+}
+
 #[test]
 fn perf_at_any_step_of_a_read_leaves_it_exact() {
     for_each_scene(|scene| {
