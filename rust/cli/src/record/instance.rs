@@ -80,6 +80,13 @@ impl Instance {
         &self.path
     }
 
+    /// Those of `files` that it has. A kernel without the function tracer lacks some.
+    pub fn having(&self, files: [&'static str; 2]) -> impl Iterator<Item = &'static str> + '_ {
+        files
+            .into_iter()
+            .filter(|file| self.path.join(file).exists())
+    }
+
     pub fn read(&self, file: &str) -> Result<String> {
         let path = self.path.join(file);
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))

@@ -27,7 +27,7 @@ pub struct Args {
     /// Record this trace event, named as for trace-cmd
     #[arg(short, long, conflicts_with = "perf")]
     event: Vec<String>,
-    /// Trace this process and its new children, until it or the program ends
+    /// Trace this process and its new children; a program then only sets the duration
     #[arg(short, long, conflicts_with = "perf")]
     pid: Vec<u32>,
     /// Trace the whole system while the program runs [default with neither a program nor --pid]

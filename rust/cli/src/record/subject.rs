@@ -52,7 +52,7 @@ pub fn follow(args: &Args, events: &Instance, cpumask: &str) -> Result<ExitCode>
         _ => {
             let tasks = args.pid.iter().map(|&pid| threads(pid));
             let tasks: String = tasks.collect::<Result<_>>()?;
-            for filter in FILTERS {
+            for filter in events.having(FILTERS) {
                 events.write(filter, &tasks)?;
             }
             events.write("tracing_cpumask", cpumask)?;
@@ -76,7 +76,10 @@ fn admit(command: &mut Command, events: &Instance, cpumask: &str) -> Result<()> 
         let file = File::options().write(true).open(&path);
         file.with_context(|| format!("cannot open {}", path.display()))
     };
-    let filters = [open(FILTERS[0])?, open(FILTERS[1])?];
+    let filters = events
+        .having(FILTERS)
+        .map(open)
+        .collect::<Result<Vec<_>>>()?;
     let (mut mask, cpumask) = (open("tracing_cpumask")?, cpumask.to_owned());
     let enter = move || {
         let mut pid = [b' '; 16];

@@ -170,7 +170,7 @@ fn start(args: &Args, events: &Instance, syncs: &Instance, file: &Path) -> Resul
     // Programs write their markers to the top instance.
     set_option(events, "copy_trace_marker", "1")?;
     // Tracing the readers would give them more to read, without end.
-    for filter in ["set_ftrace_notrace_pid", "set_event_notrace_pid"] {
+    for filter in events.having(["set_ftrace_notrace_pid", "set_event_notrace_pid"]) {
         events.write(filter, &recorder.pids())?;
     }
     Ok(recorder)
