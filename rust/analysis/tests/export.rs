@@ -133,6 +133,20 @@ fn a_profile_gives_samples_scheduling_and_frequency() {
 }
 
 #[test]
+#[ignore = "needs Perfetto's trace processor"]
+fn a_stay_with_unseen_switches_inside_is_left_out() {
+    let mut machine = Machine::new(4);
+    for _ in 0..2000 {
+        machine.run(1);
+        (0..2 * machine::CPUS).for_each(|turn| machine.switch_unseen(turn / 2));
+    }
+    machine.sync_all();
+    // Each CPU's last stay ends with no switch.
+    let stays = "select count(*) <= 3 from slice where category = 'sched'";
+    assert_eq!(query(&[&machine.bytes()], [stays]), [["1"]]);
+}
+
+#[test]
 fn counts_are_never_given_as_time() {
     let error = |machine: &mut Machine| format!("{:#}", perfetto(&[&machine.bytes()]).unwrap_err());
     let mut machine = Machine::new(2);

@@ -2,6 +2,7 @@
 
 //! The reader against trace-cmd, and the calls against a model machine's truth.
 
+#[allow(dead_code)]
 mod machine;
 
 use anyhow::Result;

@@ -79,6 +79,14 @@ impl Axis {
                 .filter_map(|facts| Some((facts, facts.origin.as_ref()?))),
         );
         let epoch = shared_epoch(&known)?;
+        let guest = known.iter().find(|(_, o)| o.kvm_host_epoch.is_some());
+        if let Some((guest, _)) = guest.filter(|_| epoch.is_none() && known.len() < all.len()) {
+            bail!(
+                "{} is a guest's and on its own clock, so shares no timeline with a stock tool's \
+                 file: record it with --clock kvm_host",
+                guest.path.display()
+            );
+        }
         let (mut machines, mut places) = (Vec::<(&str, String)>::new(), Vec::new());
         for facts in all {
             let clock = match &facts.origin {
@@ -300,5 +308,6 @@ mod tests {
         assert_eq!(axis(&["local"], false), "host:local own");
         let places = "host:mono_raw mono_raw, guest1:kvm_host kvm_host";
         assert_eq!(axis(&["mono_raw", "kvm_host"], true), places);
+        assert!(axis(&["mono_raw", "pmu_cycles b 2 1"], true).contains("--clock kvm_host"));
     }
 }

@@ -66,6 +66,15 @@ fn commands(profile: &Profile) -> Result<HashMap<u32, String>> {
         .collect())
 }
 
+#[derive(Default)]
+struct Cpu {
+    /// Whether a task's stay is open.
+    open: bool,
+    latest: u64,
+    /// The stamp of its latest switch.
+    switched: u64,
+}
+
 pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) -> Result<()> {
     let (from, appendix) = (profile.clock()?, profile.appendix()?);
     let mut timeline = None;
@@ -82,12 +91,15 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
         }
     }
     let (commands, events) = (commands(profile)?, profile.event_names()?);
-    // By CPU: whether a slice is open, and the latest time.
-    let mut cpus = BTreeMap::<u32, (bool, u64)>::new();
-    let (mut records, mut lost) = (profile.records()?, 0u64);
+    let mut cpus = BTreeMap::<u32, Cpu>::new();
+    let (mut records, mut cpu_wide) = (profile.records()?, false);
+    let (mut lost, mut disordered) = (0u64, 0u64);
     while let Some(record) = records.read()? {
         match record.kind {
-            kind::SAMPLE | kind::SWITCH | kind::SWITCH_CPU_WIDE => {}
+            kind::SAMPLE | kind::SWITCH => {}
+            kind::SWITCH_CPU_WIDE => cpu_wide = true,
+            // A task's own events end before its last switch.
+            kind::EXIT if !cpu_wide => {}
             kind::LOST => lost += 1,
             kind::FINISHED_ROUND => {
                 (target.progress)(records.fraction());
@@ -106,7 +118,18 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
         };
         let unnamed = if tid == 0 { "idle" } else { "?" };
         let command = commands.get(&tid).map_or(unnamed, String::as_str);
-        let (open, latest) = cpus.entry(cpu).or_default();
+        let Cpu {
+            open,
+            latest,
+            switched,
+        } = cpus.entry(cpu).or_default();
+        if record.kind != kind::SAMPLE {
+            if stamp < *switched {
+                disordered += 1;
+                continue;
+            }
+            *switched = stamp;
+        }
         *latest = time.ns.max(*latest);
         let on_cpu = Entry {
             ns: *latest,
@@ -156,8 +179,14 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
             })?;
         }
     }
-    for (cpu, (_, ns)) in cpus.into_iter().filter(|(_, (open, _))| *open) {
-        target.end_stay(0, cpu, ns)?;
+    for (number, cpu) in cpus.into_iter().filter(|(_, cpu)| cpu.open) {
+        target.end_stay(0, number, cpu.latest)?;
+    }
+    if disordered > 0 {
+        target.outcome.warnings.push(format!(
+            "{disordered} context switches are out of order, and are left out: \
+             record without perf's --overwrite and --per-thread"
+        ));
     }
     if lost > 0 {
         target

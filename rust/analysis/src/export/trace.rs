@@ -4,12 +4,13 @@
 
 use super::{frequency, time_notes, Entry, Lane, Phase, Target, Value};
 use crate::calls::{Call, Calls};
-use crate::sync::Record;
+use crate::sync::{reason, Record};
 use crate::timeline::{self, Clock, Converter, Time};
 use crate::tracedat::{Event, Field, Item, Loss, SyncRecords, TraceDat};
 use anyhow::{Error, Result};
 use std::{
     collections::{btree_map, BTreeMap},
+    iter::{self, Peekable},
     mem,
 };
 
@@ -71,6 +72,8 @@ pub(super) fn export(trace: &TraceDat, target: &mut Target) -> Result<()> {
 
 struct Cpu<'a> {
     converter: Option<Converter<Checked<'a>>>,
+    /// The sync records since its latest `sched_switch`.
+    records: Peekable<Checked<'a>>,
     latest: u64,
     /// The task of its latest event.
     tid: u32,
@@ -112,10 +115,12 @@ impl Reader<'_, '_> {
                     .from
                     .zip(self.target.clock)
                     .filter(|(from, to)| from != to);
-                let records = Checked(self.trace.sync_records(self.buffer, number)?, None);
+                let open = || self.trace.sync_records(self.buffer, number);
+                let records = Checked(open()?, None);
                 let converter = clocks.map(|(from, to)| Converter::new(records, from, to));
                 entry.insert(Cpu {
                     converter,
+                    records: Checked(open()?, None).peekable(),
                     latest: 0,
                     tid: 0,
                     stay: None,
@@ -307,6 +312,13 @@ impl Reader<'_, '_> {
     }
 
     fn switch(&mut self, event: &Event) -> Result<()> {
+        // A recording of one program lacks the switches between other tasks. Its sync records do not.
+        if let (Some(cpu), Some(clock)) = (self.cpus.get_mut(&event.cpu), self.from) {
+            let since = iter::from_fn(|| cpu.records.next_if(|r| clock.at(r) <= event.stamp));
+            if since.filter(|r| r.reason == reason::SWITCH).count() > 1 {
+                cpu.stay = None;
+            }
+        }
         let tid = event.number("next_pid").filter(|&tid| tid != 0);
         let command = event.text("next_comm").unwrap_or_default();
         self.replace_stay(event.cpu, tid.map(|tid| (tid as u32, command)))

@@ -137,6 +137,13 @@ impl Machine {
         (0..CPUS).for_each(|cpu| self.sync(cpu, 0));
     }
 
+    /// A switch that only the sync records show, as under a filter by pid.
+    pub fn switch_unseen(&mut self, cpu: usize) {
+        self.cpus[cpu].offset += 1;
+        self.sync(cpu, 1);
+        self.work(cpu);
+    }
+
     pub fn note(&mut self, note: &Note) {
         let mut text = format!("{:8}{note}", "").into_bytes();
         text.resize((text.len() + 1).next_multiple_of(8), 0);
