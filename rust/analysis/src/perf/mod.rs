@@ -230,11 +230,11 @@ impl Profile {
         ends.fold(table, u64::max)
     }
 
-    pub fn appendix(&self) -> Result<Option<Appendix>> {
+    pub fn appendix(&self) -> Result<Option<Appendix<'_>>> {
         Appendix::read(self)
     }
 
-    pub fn records(&self) -> Result<Records> {
+    pub fn records(&self) -> Result<Records<'_>> {
         for (bit, _) in &self.features {
             match *bit {
                 feature::COMPRESSED => bail!("it is compressed: record without perf's -z"),

@@ -81,7 +81,7 @@ impl Name<'_> {
 }
 
 /// The options among `perf record`'s arguments. An error is a word that would start the workload.
-pub fn list(args: &[OsString]) -> Vec<Result<Name, &OsString>> {
+pub fn list(args: &[OsString]) -> Vec<Result<Name<'_>, &OsString>> {
     let (mut args, mut names) = (args.iter(), Vec::new());
     while let Some(word) = args.next() {
         let valued = match word.as_bytes() {
