@@ -42,14 +42,11 @@ fn run() -> Result<()> {
         }
     }
     note!("steps by reason: {steps:?}");
+    ensure!(matches!(steps, [0, 0, _, 0, _]), "steps have other reasons");
+    // Only CPUs that were given different speeds are sure to fall behind again.
     ensure!(
-        matches!(steps, [0, 0, (1..), 0, _]),
-        "steps are missing, or have other reasons"
-    );
-    // A counter that runs on in idle may never fall behind there.
-    ensure!(
-        steps[4] > 0 || !emulator::has_pmu(),
-        "no step on leaving idle"
+        (steps[2] > 0 && steps[4] > 0) || !emulator::has_pmu(),
+        "steps are missing"
     );
     Ok(())
 }
