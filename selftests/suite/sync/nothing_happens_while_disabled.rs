@@ -7,6 +7,9 @@ use testlib::{prelude::*, sync};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
+/// Each would make a record at least.
+const SLEEPS: u32 = 100;
+
 fn run() -> Result<()> {
     module::load()?;
     let (cpu, instance) = (cpu::first(), Instance::new()?);
@@ -20,15 +23,15 @@ fn run() -> Result<()> {
     let _user = Clock::open(CYCLES)?;
     sync::request()?;
     wait::spin(ms(50));
-    wait::sleep(ms(50));
+    (0..SLEEPS).for_each(|_| wait::sleep(ms(1)));
     ensure!(instance.records(cpu)?.is_empty(), "records while disabled");
     sync::start(&instance)?;
     let next = *sync::records(&instance, cpu)?
         .first()
         .context("no record")?;
-    // One may be under way as the event is disabled.
+    // A few are numbered while the kernel patches the tracepoint in or out.
     ensure!(
-        matches!(next.seq - last.seq, 1 | 2),
+        (1..SLEEPS).contains(&(next.seq - last.seq)),
         "{last:?}, then {next:?}"
     );
     Ok(())
