@@ -142,7 +142,7 @@ suite! {
         k4_window_follows_the_device,
         library_reads_directly,
     ],
-    guest: [k1_round_trips, k3_every_scenario],
+    guest: [k1_round_trips, k3_every_scenario, k3_migration],
     inject: [load_fails_at_each_step, load_fails_at_some_steps, selection_fails_at_each_step, refused_event_is_retried],
     stress: [r2_everything_at_once, reloads_under_traffic],
     soak: [ten_minutes],

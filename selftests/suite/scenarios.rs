@@ -12,7 +12,7 @@ use testlib::{
     clock::nanoseconds,
     forged,
     mapping::Mapping,
-    nested::{agent, stamper::Way, trips::Trips, Guest, Options, BUS},
+    nested::{agent, stamper::Way, trips::Trips, Guest, Options},
     page::{self, Page},
     prelude::*,
     steady::Steady,
@@ -45,10 +45,19 @@ pub struct Stage {
 }
 
 impl Stage {
+    /// Loads the module, and boots the guest.
+    pub fn new(options: Options, trips: u64) -> Result<Self> {
+        module::load()?;
+        let guest = Guest::boot(options)?;
+        let mut stage = Self { guest, trips };
+        status::expect("host.state", "serving")?;
+        stage.watch()?;
+        Ok(stage)
+    }
+
     /// Makes `first` round trips in each way, and then `trips` after each scenario. It ends
     /// with an unplug.
     pub fn play(first: u64, trips: u64, scenarios: &[Scenario]) -> Result<()> {
-        module::load()?;
         // On x86 the second vCPU comes later, into the second socket.
         // With TSC_ADJUST, Linux would undo a write of the TSC.
         let (cpus, qemu) = match cfg!(target_arch = "x86_64") {
@@ -58,14 +67,12 @@ impl Stage {
             ),
             false => ("2", &[][..]),
         };
-        let guest = Guest::boot(Options {
+        let options = Options {
             cpus,
             qemu,
             ..Options::default()
-        })?;
-        let mut stage = Self { guest, trips };
-        status::expect("host.state", "serving")?;
-        stage.watch()?;
+        };
+        let mut stage = Self::new(options, trips)?;
         for way in Way::ALL {
             Trips::new(first, way).expect_inside(&mut stage.guest, "after boot")?;
         }
@@ -119,43 +126,14 @@ impl Stage {
         self.expect_advancing()
     }
 
-    /// `backend` is as `-object` takes it.
-    fn plug(&mut self, id: &str, backend: &str) -> Result<()> {
-        self.guest.monitor(&format!("object_add {backend}"))?;
-        if cfg!(target_arch = "aarch64") {
-            // Let the slot finish powering off.
-            self.guest.call((), |()| {
-                wait::sleep(ms(2000));
-                Ok(())
-            })?;
-        }
-        self.guest.monitor(&format!(
-            "device_add ivshmem-plain,id={id},memdev={id},bus={BUS}"
-        ))?;
-        if cfg!(target_arch = "aarch64") {
-            // A PCIe slot blinks for five seconds before it acts, and may have missed the device.
-            self.guest.call((), |()| {
-                wait::sleep(ms(6000));
-                for slot in file::names("/sys/bus/pci/slots") {
-                    // A slot that is empty, or on already, refuses.
-                    let _ = file::write(format!("/sys/bus/pci/slots/{slot}/power"), "1");
-                }
-                Ok(())
-            })?;
-        }
-        self.guest.await_status("kvm_host.state", "synchronised")
-    }
-
     fn unplug(&mut self, id: &str) -> Result<()> {
         self.guest.monitor(&format!("device_del {id}"))?;
         self.expect_holdover("no-page")
     }
 
-    /// QEMU 10.0 aborts if a second device uses an unplugged one's backend.
     fn discard(&mut self, id: &str) -> Result<()> {
         self.unplug(id)?;
-        let gone = || Ok(self.guest.monitor(&format!("object_del {id}")).is_ok());
-        wait::until("QEMU to drop the device", gone).map(drop)
+        self.guest.drop_backend(id)
     }
 }
 
@@ -361,7 +339,9 @@ fn skew(stage: &mut Stage) -> Result<()> {
     stage.discard("pmuclock")?;
     status::wait_for("host.state", "idle")?;
     let backend = "memory-backend-file,id=skewed,share=on,size=64K";
-    stage.plug("skewed", &format!("{backend},mem-path={}", path.display()))?;
+    let backend = format!("{backend},mem-path={}", path.display());
+    stage.guest.plug("skewed", &backend)?;
+    stage.guest.await_status("kvm_host.state", "synchronised")?;
 
     let trips = Trips::new(stage.trips, Way::Read);
     let exact = trips.expect_inside(&mut stage.guest, "with a copy of the page")?;
@@ -392,11 +372,8 @@ fn replug_and_skew(stage: &mut Stage) -> Result<()> {
     }
     skew(stage)?;
     stage.discard("skewed")?;
-    let arguments = process::output(std::process::Command::new("pmuclock").arg("vm-args"))?;
-    stage.plug(
-        "pmuclock",
-        arguments.split(' ').nth(1).context("no backend")?,
-    )?;
+    stage.guest.plug_page()?;
+    stage.guest.await_status("kvm_host.state", "synchronised")?;
     stage.after("unplugging and plugging")
 }
 
@@ -435,4 +412,29 @@ pub fn two_guests(stage: &mut Stage) -> Result<()> {
     stage.after("a second guest's start")?;
     drop(second);
     status::wait_for("host.pages", "1").map(drop)
+}
+
+/// The other host is this one with its module reloaded, which starts a new epoch.
+pub fn migration(stage: &mut Stage) -> Result<()> {
+    let with_page = format!("{:?}", stage.guest.migrate(|| Ok(())));
+    ensure!(with_page.contains("Migration is disabled"), "{with_page}");
+    let epoch = |guest: &mut Guest| guest.call((), |()| status::get("kvm_host.epoch"));
+    let old = epoch(&mut stage.guest)?;
+
+    stage.discard("pmuclock")?;
+    stage
+        .guest
+        .migrate(|| module::unload().and_then(|()| module::load()))?;
+    stage.expect_holdover("no-page")?;
+    stage.guest.plug_page()?;
+    stage.expect_holdover("other-epoch")?;
+
+    stage
+        .guest
+        .call((), |()| agent::take::<Steady>().map(drop))?;
+    stage.watch()?;
+    let new = epoch(&mut stage.guest)?;
+    ensure!(new != old, "the epoch is still {old}");
+    status::expect("host.epoch", &new)?;
+    stage.after("a migration")
 }

@@ -26,6 +26,19 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = (LEAST_BYTES / BLOCK - 1) as u32)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_VCPUS))]
     vcpus: u32,
+    /// The PCI bus for the device. On q35 and virt, it can be unplugged only from a pcie-root-port
+    #[arg(long, value_name = "ID", value_parser = bus)]
+    bus: Option<String>,
+}
+
+/// QEMU's rule for an id, which also keeps it plain text in a shell, JSON and XML.
+fn bus(id: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    if id.starts_with(|c: char| c.is_ascii_alphabetic()) && id.chars().all(allowed) {
+        Ok(id.into())
+    } else {
+        Err("give the id of a bus or port: a letter, and then letters, digits, '-', '.' or '_'")
+    }
 }
 
 /// A PCI device's memory is a power of two.
@@ -41,10 +54,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         "memory-backend-file,id=pmuclock,mem-path={FILE},size={}K,share=on,readonly=on",
         page_bytes(args.vcpus) >> 10
     );
+    let bus = args.bus.as_deref();
     let text = if args.libvirt {
-        libvirt(&backend)
+        libvirt(&backend, bus)
     } else {
-        format!("-object {backend} -device ivshmem-plain,id=pmuclock,memdev=pmuclock\n")
+        let bus = bus.map(|id| format!(",bus={id}")).unwrap_or_default();
+        format!("-object {backend} -device ivshmem-plain,id=pmuclock,memdev=pmuclock{bus}\n")
     };
     io::stdout().write_all(text.as_bytes())?;
     if let Err(error) = sysroot::readable(FILE) {
@@ -59,9 +74,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 /// libvirt's own `<shmem>` cannot be read-only. The device is in JSON, as libvirt's are, because
 /// QEMU creates all others first, and it would take an address that libvirt has given away.
-fn libvirt(backend: &str) -> String {
-    const DEVICE: &str = r#"{"driver":"ivshmem-plain","id":"pmuclock","memdev":"pmuclock"}"#;
-    let arguments = ["-object", backend, "-device", DEVICE]
+fn libvirt(backend: &str, bus: Option<&str>) -> String {
+    const DEVICE: &str = r#""driver":"ivshmem-plain","id":"pmuclock","memdev":"pmuclock""#;
+    let bus = bus.map(|id| format!(r#","bus":"{id}""#));
+    let device = format!("{{{DEVICE}{}}}", bus.unwrap_or_default());
+    let arguments = ["-object", backend, "-device", &device]
         .map(|argument| format!("  <qemu:arg value='{argument}'/>\n"))
         .concat();
     format!(

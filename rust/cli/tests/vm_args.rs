@@ -59,6 +59,19 @@ fn the_page_has_room_for_every_vcpu() {
 }
 
 #[test]
+fn a_bus_is_named_in_both_forms_and_must_be_an_id() {
+    let root = directory();
+    let (_, text, _) = vm_args(root.path(), &["--bus", "port.1"]);
+    assert!(text.ends_with(",memdev=pmuclock,bus=port.1\n"), "{text}");
+    let (_, xml, _) = vm_args(root.path(), &["--libvirt", "--bus", "pci.7"]);
+    assert!(xml.contains(r#""pmuclock","bus":"pci.7"}'/>"#), "{xml}");
+    for bus in ["", "1", "a b", "a,romfile=x", "a'", "a\""] {
+        let (code, text, _) = vm_args(root.path(), &["--bus", bus]);
+        assert_eq!((code, text.as_str()), (Some(2), ""), "{bus}");
+    }
+}
+
+#[test]
 fn libvirts_validator_accepts_the_xml() {
     let root = directory();
     let is_valid = |xml: &str| {

@@ -7,13 +7,16 @@
 
 pub mod agent;
 mod initramfs;
+mod machine;
 mod mailbox;
 mod monitor;
+mod moving;
 pub mod stamper;
 pub mod trips;
 
-use crate::{file, process, sandbox, wait};
+use crate::{file, process, wait};
 use anyhow::{anyhow, ensure, Context, Result};
+use machine::Machine;
 use mailbox::{Mailbox, Word};
 use monitor::Monitor;
 use nix::{
@@ -22,71 +25,16 @@ use nix::{
 };
 use serde::{de::DeserializeOwned, Serialize};
 use std::{
-    env,
-    fs::File,
     io::Write,
-    path::PathBuf,
-    process::{Child, Command, Stdio},
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    process::{Child, Command},
 };
 
-#[cfg(target_arch = "x86_64")]
-mod arch {
-    pub const QEMU: &str = "qemu-system-x86_64";
-    pub const MACHINE: &str = "-M pc";
-    pub const APPEND: &str = "console=ttyS0 tsc=reliable no_timer_check";
-    pub const BUS: &str = "pci.0";
-}
-
-#[cfg(target_arch = "aarch64")]
-mod arch {
-    pub const QEMU: &str = "qemu-system-aarch64";
-    pub const MACHINE: &str = "-M virt,gic-version=host -device pcie-root-port,id=pcie.1,chassis=1";
-    pub const APPEND: &str = "console=ttyAMA0";
-    pub const BUS: &str = "pcie.1";
-}
-
-/// The program, and the bus that its page is on and can be hot-plugged into.
-pub use arch::{BUS, QEMU};
-
-/// A guest that warns stops, and the rest only saves time.
-const APPEND: &str = "quiet oops=panic panic_on_warn=1 nowatchdog nokaslr mitigations=off \
-    rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1 cryptomgr.notests=1 audit=0 \
-    init_on_alloc=0 lsm=capability";
-
-/// The image that guests boot, which `$PMUCLOCK_KO` must fit too.
-pub fn kernel() -> PathBuf {
-    let running = || {
-        let release = file::read("/proc/sys/kernel/osrelease").unwrap_or_default();
-        format!("/boot/vmlinuz-{release}").into()
-    };
-    env::var_os("PMUCLOCK_GUEST_KERNEL").map_or_else(running, PathBuf::from)
-}
-
-#[derive(Clone, Copy)]
-pub struct Options<'a> {
-    /// As QEMU's `-smp` takes it.
-    pub cpus: &'a str,
-    /// Programs from `PATH` that the guest gets too. [`Guest::sh`] needs `busybox`, a static one.
-    pub programs: &'a [&'a str],
-    /// More arguments for QEMU.
-    pub qemu: &'a [&'a str],
-}
-
-impl Default for Options<'_> {
-    fn default() -> Self {
-        Self {
-            cpus: "1",
-            programs: &[],
-            qemu: &[],
-        }
-    }
-}
+pub use machine::{kernel, Board, Options, QEMU};
 
 /// A running guest with its host's page and the module loaded. It is killed when this is dropped.
 pub struct Guest {
+    machine: Machine,
     qemu: Child,
-    console: PathBuf,
     mailbox: Mailbox,
     monitor: Monitor,
 }
@@ -94,42 +42,13 @@ pub struct Guest {
 impl Guest {
     /// The host must have loaded the module.
     pub fn boot(options: Options) -> Result<Self> {
-        static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let number = NEXT.fetch_add(1, Relaxed);
-        let [initrd, console, mailbox_file] = ["initramfs", "console", "mailbox"]
-            .map(|name| sandbox::path(&format!("guest{number}.{name}")));
-        initramfs::write(&initrd, options.programs)?;
-        let mailbox = Mailbox::create(&mailbox_file)?;
-        let (monitor, socket) = Monitor::new()?;
-        let page = process::output(Command::new("pmuclock").arg("vm-args"))?;
-        let fixed = format!(
-            "{} -accel kvm -cpu host -smp {} -m 512M -nodefaults -display none -serial stdio \
-             -chardev socket,id=monitor,fd={socket} -mon monitor,mode=control \
-             {page} -set device.pmuclock.bus={BUS} -device ivshmem-plain,memdev=mailbox",
-            arch::MACHINE,
-            options.cpus,
-        );
-        let backend = format!(
-            "memory-backend-file,id=mailbox,share=on,size={},mem-path={}",
-            mailbox::BYTES,
-            mailbox_file.display().to_string().replace(',', ",,")
-        );
-        let append = format!("{} {APPEND} {}=1", arch::APPEND, agent::VARIABLE);
-        let log = File::create(&console)?;
-        let qemu = Command::new(QEMU)
-            .args(fixed.split_whitespace())
-            .args(["-object", &backend, "-append", &append])
-            .args(["-kernel".into(), kernel(), "-initrd".into(), initrd])
-            .args(options.qemu)
-            .stdin(Stdio::piped())
-            .stdout(log.try_clone()?)
-            .stderr(log)
-            .spawn()
-            .with_context(|| format!("running {QEMU}"))?;
-        drop(socket);
+        let machine = Machine::new(options)?;
+        let mailbox = Mailbox::create(&machine.mailbox)?;
+        let page = vm_args(machine.bus)?;
+        let (qemu, monitor) = machine.start(&Vec::from_iter(page.split_whitespace()))?;
         let mut guest = Self {
+            machine,
             qemu,
-            console,
             mailbox,
             monitor,
         };
@@ -174,7 +93,7 @@ impl Guest {
     pub fn finish<R: DeserializeOwned>(&mut self) -> Result<R> {
         self.await_answer()?;
         let answer: Result<R, String> = serde_json::from_slice(&self.mailbox.take())?;
-        let console = || file::read(&self.console).unwrap_or_default();
+        let console = || file::read(&self.machine.console).unwrap_or_default();
         answer.map_err(|error| anyhow!("in the guest: {error}\n{}", console().trim_start()))
     }
 
@@ -190,7 +109,7 @@ impl Guest {
 
     fn expect_alive(&mut self) -> Result<()> {
         let ended = self.qemu.try_wait()?.is_some();
-        let console = file::read(&self.console)?;
+        let console = file::read(&self.machine.console)?;
         let alive = !ended && !console.contains("end Kernel panic");
         ensure!(alive, "the guest stopped:\n{console}");
         Ok(())
@@ -229,7 +148,7 @@ impl Guest {
 
     /// All that the guest has printed.
     pub fn console(&self) -> Result<String> {
-        file::read(&self.console)
+        file::read(&self.machine.console)
     }
 
     pub fn pid(&self) -> u32 {
@@ -256,6 +175,10 @@ impl Guest {
         cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
         Ok(sched_setaffinity(self.thread(vcpu)?, &set)?)
     }
+}
+
+fn vm_args(bus: &str) -> Result<String> {
+    process::output(Command::new("pmuclock").args(["vm-args", "--bus", bus]))
 }
 
 impl Drop for Guest {

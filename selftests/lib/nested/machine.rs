@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The QEMU that holds a guest.
+
+use super::{agent, initramfs, mailbox, monitor::Monitor};
+use crate::{file, sandbox};
+use anyhow::{Context, Result};
+use std::{
+    env,
+    fs::File,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    pub const QEMU: &str = "qemu-system-x86_64";
+    pub const EXPRESS: &str = "q35";
+    pub const APPEND: &str = "console=ttyS0 tsc=reliable no_timer_check";
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arch {
+    pub const QEMU: &str = "qemu-system-aarch64";
+    pub const EXPRESS: &str = "virt,gic-version=host";
+    pub const APPEND: &str = "console=ttyAMA0";
+}
+
+pub use arch::QEMU;
+
+/// A guest that warns stops, and the rest only saves time.
+const APPEND: &str = "quiet oops=panic panic_on_warn=1 nowatchdog nokaslr mitigations=off \
+    rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1 cryptomgr.notests=1 audit=0 \
+    init_on_alloc=0 lsm=capability";
+
+/// The image that guests boot, which `$PMUCLOCK_KO` must fit too.
+pub fn kernel() -> PathBuf {
+    let running = || {
+        let release = file::read("/proc/sys/kernel/osrelease").unwrap_or_default();
+        format!("/boot/vmlinuz-{release}").into()
+    };
+    env::var_os("PMUCLOCK_GUEST_KERNEL").map_or_else(running, PathBuf::from)
+}
+
+#[derive(Clone, Copy)]
+pub enum Board {
+    /// x86's `pc`, with the page on its one bus.
+    Pc,
+    /// `q35` or `virt`, with the page behind a root port.
+    Express,
+}
+
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    pub board: Board,
+    /// As QEMU's `-smp` takes it.
+    pub cpus: &'a str,
+    /// Programs from `PATH` that the guest gets too. `Guest::sh` needs `busybox`, a static one.
+    pub programs: &'a [&'a str],
+    /// More arguments for QEMU.
+    pub qemu: &'a [&'a str],
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self {
+            board: match cfg!(target_arch = "x86_64") {
+                true => Board::Pc,
+                false => Board::Express,
+            },
+            cpus: "1",
+            programs: &[],
+            qemu: &[],
+        }
+    }
+}
+
+/// All but the page, so that a migration can start the same machine again.
+pub struct Machine {
+    arguments: Vec<String>,
+    initrd: PathBuf,
+    pub console: PathBuf,
+    pub mailbox: PathBuf,
+    /// Where the page goes.
+    pub bus: &'static str,
+}
+
+impl Machine {
+    pub fn new(options: Options) -> Result<Self> {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let number = NEXT.fetch_add(1, Relaxed);
+        let [initrd, console, mailbox] = ["initramfs", "console", "mailbox"]
+            .map(|name| sandbox::path(&format!("guest{number}.{name}")));
+        initramfs::write(&initrd, options.programs)?;
+        let (board, port, bus) = match options.board {
+            Board::Pc => ("pc", "", "pci.0"),
+            Board::Express => (arch::EXPRESS, "-device pcie-root-port,id=spare", "spare"),
+        };
+        // Only a master may migrate.
+        let fixed = format!(
+            "-M {board} {port} -accel kvm -cpu host -smp {} -m 512M -nodefaults -display none \
+             -serial stdio -device ivshmem-plain,memdev=mailbox,master=on",
+            options.cpus,
+        );
+        let backend = format!(
+            "memory-backend-file,id=mailbox,share=on,size={},mem-path={}",
+            mailbox::BYTES,
+            mailbox.display().to_string().replace(',', ",,")
+        );
+        let append = format!("{} {APPEND} {}=1", arch::APPEND, agent::VARIABLE);
+        let arguments = fixed
+            .split_whitespace()
+            .chain(["-object", &backend, "-append", &append])
+            .chain(options.qemu.iter().copied());
+        Ok(Self {
+            arguments: arguments.map(String::from).collect(),
+            initrd,
+            console,
+            mailbox,
+            bus,
+        })
+    }
+
+    pub fn start(&self, more: &[&str]) -> Result<(Child, Monitor)> {
+        let (monitor, socket) = Monitor::new()?;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(&self.console)?;
+        let qemu = Command::new(QEMU)
+            .args(&self.arguments)
+            .args(more)
+            .args(["-chardev", &format!("socket,id=monitor,fd={socket}")])
+            .args(["-mon", "monitor,mode=control"])
+            .args(["-kernel".into(), kernel()])
+            .args(["-initrd".into(), self.initrd.clone()])
+            .stdin(Stdio::piped())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()
+            .with_context(|| format!("running {QEMU}"))?;
+        Ok((qemu, monitor))
+    }
+}
