@@ -92,6 +92,20 @@ impl Instance {
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
+    /// One field of each CPU's `stats`.
+    pub fn stats<'a>(&self, field: &'a str) -> impl Iterator<Item = String> + 'a {
+        let cpus = fs::read_dir(self.path.join("per_cpu"))
+            .into_iter()
+            .flatten();
+        cpus.filter_map(move |cpu| {
+            let stats = fs::read_to_string(cpu.ok()?.path().join("stats")).ok()?;
+            let value = stats
+                .lines()
+                .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+            Some(value?.trim().to_owned())
+        })
+    }
+
     /// Replaces what `file` holds, as `echo VALUE > FILE` does.
     pub fn write(&self, file: &str, value: &str) -> Result<()> {
         let path = self.path.join(file);

@@ -29,7 +29,10 @@ pub fn watch(events: &Instance, clock: &str, began: Instant, stop: Receiver<()>)
         let chosen = menu.split(['[', ']']).nth(1)?;
         if chosen != clock {
             let _ = events.write("tracing_on", "0");
-            let stats = events.read("per_cpu/cpu0/stats").unwrap_or_default();
+            let now = events
+                .stats("now ts")
+                .next()
+                .and_then(|now| nanoseconds(&now));
             let reach = unswitched.elapsed().as_nanos() as u64 + SKEW_NS;
             eprintln!(
                 "pmuclock: warning: something switched the clock from {clock} to {chosen}, \
@@ -37,7 +40,7 @@ pub fn watch(events: &Instance, clock: &str, began: Instant, stop: Receiver<()>)
             );
             return Some(Switch {
                 clock: chosen.into(),
-                stamps: now(&stats).map(|now| now.saturating_sub(reach)..now + SKEW_NS),
+                stamps: now.map(|now| now.saturating_sub(reach)..now + SKEW_NS),
             });
         }
         if last {
@@ -47,21 +50,17 @@ pub fn watch(events: &Instance, clock: &str, began: Instant, stop: Receiver<()>)
     }
 }
 
-/// A buffer's present stamp. Only a clock of nanoseconds is printed with a decimal point.
-fn now(stats: &str) -> Option<u64> {
-    let now = stats
-        .lines()
-        .find_map(|line| line.strip_prefix("now ts:"))?;
-    let (seconds, micros) = now.trim().split_once('.')?;
+/// Only a clock of nanoseconds is printed with a decimal point.
+fn nanoseconds(stamp: &str) -> Option<u64> {
+    let (seconds, micros) = stamp.split_once('.')?;
     Some(seconds.parse::<u64>().ok()? * 1_000_000_000 + micros.parse::<u64>().ok()? * 1000)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn only_a_time_has_a_present() {
-        let stats = "oldest event ts:     1.000002\nnow ts:    35.000120\n";
-        assert_eq!(super::now(stats), Some(35_000_120_000));
-        assert_eq!(super::now("now ts: 35000120\n"), None);
+    fn only_a_time_has_nanoseconds() {
+        assert_eq!(super::nanoseconds("35.000120"), Some(35_000_120_000));
+        assert_eq!(super::nanoseconds("35000120"), None);
     }
 }

@@ -197,17 +197,6 @@ fn extract(args: &Args, events: &Instance, output: &Output) -> Result<()> {
 
 /// How many events the kernel has overwritten.
 fn overwritten(instance: &Instance) -> u64 {
-    let of_cpu = |cpu: fs::DirEntry| {
-        let stats = fs::read_to_string(cpu.path().join("stats")).ok()?;
-        let overrun = stats
-            .lines()
-            .find_map(|line| line.strip_prefix("overrun: "));
-        overrun?.parse::<u64>().ok()
-    };
-    let cpus = fs::read_dir(instance.path().join("per_cpu"));
-    cpus.into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(of_cpu)
-        .sum()
+    let counts = instance.stats("overrun");
+    counts.filter_map(|count| count.parse::<u64>().ok()).sum()
 }
