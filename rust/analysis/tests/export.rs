@@ -132,6 +132,51 @@ fn a_profile_gives_samples_scheduling_and_frequency() {
     );
 }
 
+/// Where the profile's records of one type start.
+fn records_of(kind: u32) -> Vec<usize> {
+    let word = |at: usize| u64::from_le_bytes(PROFILE[at..at + 8].try_into().unwrap()) as usize;
+    let (start, end) = (word(40), word(40) + word(48));
+    let next = |&at: &usize| Some(at + (word(at) >> 48)).filter(|&next| next < end);
+    let all = std::iter::successors(Some(start), next);
+    all.filter(|&at| word(at) as u32 == kind).collect()
+}
+
+/// How many stays a profile has, and how long they last together.
+fn stays(profile: &[u8]) -> [u64; 2] {
+    let totals = "select count(*), sum(dur) from slice where category = 'sched'";
+    let [rows] = query(&[profile], [totals]);
+    let (count, time) = rows[0].split_once('\t').unwrap();
+    [count, time].map(|number| number.parse().unwrap())
+}
+
+#[test]
+#[ignore = "needs Perfetto's trace processor"]
+fn a_profiles_stay_lasts_until_its_task_exits() {
+    const EXIT: u32 = 4;
+    const UNTHROTTLE: u8 = 6;
+    let mut without = PROFILE.to_vec();
+    for at in records_of(EXIT) {
+        without[at] = UNTHROTTLE;
+    }
+    assert!(stays(PROFILE)[1] > stays(&without)[1]);
+}
+
+#[test]
+#[ignore = "needs Perfetto's trace processor"]
+fn a_profiles_switch_that_goes_back_in_time_is_left_out() {
+    const SWITCH: u32 = 14;
+    const OUT: u8 = 1 << 5;
+    // A switch is a header, the task, the stamp, and then the same for each event of its CPU.
+    let mut arrivals = records_of(SWITCH);
+    arrivals.retain(|at| PROFILE[at + 5] & OUT == 0);
+    let cpu = |at: usize| &PROFILE[at + 24..at + usize::from(PROFILE[at + 6])];
+    let last = *arrivals.last().unwrap();
+    let first = *arrivals.iter().find(|&&at| cpu(at) == cpu(last)).unwrap();
+    let mut disordered = PROFILE.to_vec();
+    disordered.copy_within(first + 16..first + 24, last + 16);
+    assert_eq!(stays(&disordered)[0], stays(PROFILE)[0] - 1);
+}
+
 #[test]
 #[ignore = "needs Perfetto's trace processor"]
 fn a_stay_with_unseen_switches_inside_is_left_out() {
