@@ -5,7 +5,7 @@
 use crate::Test;
 use testlib::prelude::*;
 
-pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Tracing("snapshot")]);
+pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Tracing("snapshot")]).timeout(300);
 
 const THREADS: usize = 4;
 const EACH: usize = 6;

@@ -48,6 +48,9 @@ fn run() -> Result<()> {
     as_nobody(|| expect_error(RAW, Errno::EACCES, "group pmuclock"))?;
     undo::set(PARANOID, "2")?;
     as_nobody(|| expect(Mode::Direct))?;
+    // On arm64, the leave that perf gave that child stays with its CPU until the PMU next restarts.
+    undo::set(library::access_file(), "0")?;
+    undo::set(library::access_file(), "1")?;
     // Only some distributions' kernels have a level that refuses everything.
     undo::set(PARANOID, "3")?;
     as_nobody(|| match Attr::cycles().user_only().on_thread() {

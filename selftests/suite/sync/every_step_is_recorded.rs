@@ -8,7 +8,10 @@ use testlib::{prelude::*, sync};
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
 fn run() -> Result<()> {
+    let hogs = pmu::Hogs::new(&[cpu::last()])?;
     let skew = skew::load()?;
+    // Where the CPUs are equally fast, only one without a counter is sure to keep falling behind.
+    hogs.set_enabled(!emulator::has_pmu())?;
     let instance = Instance::new()?;
     sync::start(&instance)?;
     // A CPU that is busy steps at a switch, and one that is idle on leaving idle.
@@ -43,10 +46,6 @@ fn run() -> Result<()> {
     }
     note!("steps by reason: {steps:?}");
     ensure!(matches!(steps, [0, 0, _, 0, _]), "steps have other reasons");
-    // Only CPUs that were given different speeds are sure to fall behind again.
-    ensure!(
-        (steps[2] > 0 && steps[4] > 0) || !emulator::has_pmu(),
-        "steps are missing"
-    );
+    ensure!(steps[2] > 0 && steps[4] > 0, "steps are missing");
     Ok(())
 }
