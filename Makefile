@@ -21,19 +21,23 @@ MODULE := $(top)/pmuclock.ko
 PROGRAMS := $(CARGO_TARGET_DIR)/release
 export KDIR KSRC DESTDIR PREFIX LIBDIR PERF_SHIM VERSION MODULE PROGRAMS
 
-.PHONY: all pmuclock.ko tools install install-selftests uninstall deb clean help
+.PHONY: all has-cargo pmuclock.ko tools install install-selftests uninstall deb clean help
 
-all: pmuclock.ko tools
+all: has-cargo pmuclock.ko tools
+
+has-cargo:
+	@command -v $(CARGO) >/dev/null || \
+		{ printf 'pmuclock: cargo is not installed\n  remedy: apt install cargo\n' >&2; exit 1; }
 
 pmuclock.ko:
 	@mkdir -p '$(build)/module'
 	@scripts/check-kernel "$$KDIR" '$(build)' >'$(build)/module/toolchain'
 	+@{ read -r tree && read -r rustc && read -r bindgen; } <'$(build)/module/toolchain' && \
 		$(MAKE) -C "$$tree" M='$(CURDIR)' MO='$(build)/module' RUSTC="$$rustc" BINDGEN="$$bindgen" modules
-	cp '$(build)/module/pmuclock.ko' "$$MODULE"
+	@# A module that was signed since its build is newer, and stays.
+	cp -u '$(build)/module/pmuclock.ko' "$$MODULE"
 
-tools:
-	@command -v $(CARGO) >/dev/null || { echo 'pmuclock: cargo is missing: apt install cargo' >&2; exit 1; }
+tools: has-cargo
 	$(CARGO) build --release --locked
 
 install:
@@ -49,12 +53,13 @@ deb:
 	@scripts/make-deb $(VERSION) '$(build)/deb'
 
 clean:
-	rm -rf '$(build)/module' '$(build)/cargo' "$$MODULE"
+	rm -rf '$(build)/module' '$(build)/cargo' '$(build)/deb' "$$MODULE"
 
 help:
 	@echo 'make [KDIR=...]          build the module, the command and the library'
 	@echo 'make pmuclock.ko         the module alone; takes KDIR, ARCH and CROSS_COMPILE'
-	@echo 'make install, uninstall  take DESTDIR, PREFIX and LIBDIR; PERF_SHIM=0 leaves out the perf link'
+	@echo 'make tools               the command, the library and the selftests alone'
+	@echo 'make install, uninstall  take DESTDIR, PREFIX, LIBDIR and PARTS; PERF_SHIM=0 leaves out the perf link'
 	@echo 'make install-selftests   install the selftests and the benchmarks'
 	@echo 'make deb                 build Debian packages, with DKMS, into build/deb'
 	@echo 'make clean               remove what was built, except regenerated kernel metadata'

@@ -15,7 +15,7 @@ fake_headers() {
 refuses() {
 	local out message
 	out=$(mktemp -d)
-	if message=$(make pmuclock.ko O="$out" "${@:2}" 2>&1); then return 1; fi
+	if message=$(make O="$out" "${@:2}" 2>&1); then return 1; fi
 	echo "$message"
 	[[ $message == *pmuclock:*$1*remedy:* && -z $(find "$out" -name '*.o') ]]
 }
@@ -28,6 +28,11 @@ refuses_unfit_kernels() {
 	refuses 'without CONFIG_RUST' KDIR="$headers"
 	sed -i 's/"[0-9]*\.[0-9]*/"6.12/' "$headers/include/generated/utsrelease.h"
 	refuses 'older than 7.2' KDIR="$headers"
+}
+
+refuses_unfit_machines() {
+	refuses 'no space or colon' KDIR="$1/build" O="$(mktemp -d)/a b"
+	refuses 'cargo is not installed' KDIR="$1/build" CARGO=no-such-cargo
 }
 
 refuses_missing_metadata() {
@@ -108,7 +113,7 @@ install_tests() {
 	kernel=$(kernel "$SERIES" "$NATIVE")
 	check "$dir" make locked "$BUILD/module-${kernel##*/}.lock" \
 		make -j"$(nproc)" KDIR="$kernel/build" O="$BUILD/module-${kernel##*/}"
-	for test in refuses_unfit_kernels refuses_missing_metadata finds_the_kernels_rustc \
+	for test in refuses_unfit_kernels refuses_unfit_machines refuses_missing_metadata finds_the_kernels_rustc \
 		installs_and_uninstalls leaves_another_perf_alone links_through_pkg_config; do
 		check "$dir" "${test//_/ }" "$test" "$kernel"
 	done
