@@ -6,10 +6,8 @@
 PACKAGE_SERIES=(7.2 7.3)
 
 build_clean_root() {
-	local dir=$1
-	mmdebstrap --mode=root --variant=apt --skip=cleanup/apt/lists --aptopt='Acquire::Retries "3"' \
-		--dpkgopt='path-exclude=/usr/share/locale/*' --include="${2// /,}" trixie "$dir/tree" /etc/apt/sources.list
-	mkdir "$dir"/tree/{cache,src}
+	bootstrap "$1/tree" apt "${@:2}"
+	mkdir "$1"/tree/{cache,src}
 }
 
 # clean_root: print a Debian with both kernels, and with what the packages depend on, so that
@@ -21,18 +19,7 @@ clean_root() {
 		abi=$(newest "$series" amd64)
 		packages+=(linux-{binary-unsigned,modules,headers}-"$abi-amd64")
 	done
-	cached clean-root "making a clean Debian 13" build_clean_root "${packages[*]}"
-}
-
-# in_tree TREE COMMAND...
-in_tree() {
-	# shellcheck disable=SC2016
-	unshare --mount sh -ec '
-		mount --rbind /dev "$0/dev"
-		mount -t proc proc "$0/proc"
-		mount --bind /etc/resolv.conf "$0/etc/resolv.conf"
-		exec chroot "$0" env -i PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive \
-			http_proxy="${http_proxy-}" "$@"' "$@"
+	cached clean-root "making a clean Debian 13" build_clean_root "${packages[@]}"
 }
 
 # Every file but the package manager's own records, and DKMS's key, which all its modules share.
@@ -106,17 +93,6 @@ purge_debs() {
 	list_tree "$1/tree" | diff "$1/before" -
 }
 
-installs_with_cargo() {
-	need_packages git
-	cp -r /src "$1/repository"
-	cd "$1/repository" || return
-	rm -rf .git
-	git init -q && git add -A && git -c user.name=lab -c user.email=lab@pmuclock.test commit -qm checkout
-	cd /
-	cargo install --locked --git "file://$1/repository" --root "$1/cargo" pmuclock-cli
-	"$1/cargo/bin/pmuclock" --version
-}
-
 # package_tests DIR
 package_tests() {
 	local dir=$1 work=$BUILD/packages series
@@ -135,6 +111,5 @@ package_tests() {
 	done
 	check "$dir" "the signed module works under lockdown" boot_locked_down "$work" "$dir/lockdown" "${PACKAGE_SERIES[-1]}"
 	check "$dir" "removal leaves no trace" purge_debs "$work"
-	check "$dir" "cargo install from git" installs_with_cargo "$work"
 	grep -q ^fail "$dir/results" || rm -rf --one-file-system "$work"
 }

@@ -5,7 +5,7 @@
 
 MATRIX=${PMUCLOCK_MATRIX:-selftests/lab-matrix}
 # The parts that are not in the matrix.
-PARTS='lint|cargo|install|packages|ftrace'
+PARTS='lint|cargo|install|packages|manual|ftrace'
 declare -A suite_of arguments_of
 
 # Fill `names`, in the file's order, and `suite_of` and `arguments_of`.
@@ -35,13 +35,13 @@ run_line() {
 	run_vm "$2" "${@:3}" "${words[@]}"
 }
 
-# test_line NAME DIR: boot a line whose builds are done, and write its results.
-test_line() {
+# test_vm NAME DIR COMMAND...: COMMAND boots a VM whose logs go to DIR. Write its results there.
+test_vm() {
 	local name=$1 dir=$2 status
 	touch "$dir"/{output.log,console.log}
-	attempt labelled "$name" run_line "$name" "$dir" --no-build
+	attempt labelled "$name" "${@:3}"
 	{
-		if [[ ${suite_of[$name]} == bench ]]; then
+		if [[ ${suite_of[$name]-} == bench ]]; then
 			((status)) || echo "pass $name"
 		else
 			awk -f scripts/lab.d/ktap.awk "$dir/output.log"
@@ -66,7 +66,7 @@ test_lines() {
 	done
 	for name in "${ready[@]}"; do
 		((running++ < jobs)) || wait -n || true
-		test_line "$name" "$logs/$name" &
+		test_vm "$name" "$logs/$name" run_line "$name" "$logs/$name" --no-build &
 	done
 	wait
 }
@@ -78,7 +78,7 @@ run_suite() {
 	read_matrix
 	if ((${#chosen[@]} == 0)); then
 		[[ $command == bench ]] || chosen+=(lint cargo install)
-		[[ $command != test-full ]] || chosen+=(packages ftrace)
+		[[ $command != test-full ]] || chosen+=(packages manual ftrace)
 		for name in "${names[@]}"; do
 			case $command:${suite_of[$name]} in
 			test:test | test-full:test | test-full:full | bench:bench) lines+=("$name") ;;
@@ -100,6 +100,7 @@ run_suite() {
 	[[ " ${chosen[*]} " != *' install '* ]] || install_tests "$logs/install"
 	test_lines "$logs" "$jobs" "${lines[@]}"
 	[[ " ${chosen[*]} " != *' packages '* ]] || package_tests "$logs/packages"
+	[[ " ${chosen[*]} " != *' manual '* ]] || manual_tests "$logs/manual"
 	[[ " ${chosen[*]} " != *' ftrace '* ]] || ftrace_selftests "$logs/ftrace"
 	summarise "$logs"
 }
