@@ -45,7 +45,10 @@ impl Guest {
     /// Follows `device_del`. QEMU 10.0 aborts if a second device uses an unplugged one's backend.
     pub fn drop_backend(&mut self, id: &str) -> Result<()> {
         let gone = || Ok(self.monitor(&format!("object_del {id}")).is_ok());
-        wait::until("QEMU to drop the device", gone).map(drop)
+        wait::until("QEMU to drop the device", gone)?;
+        // Until then, a migration would send it to a QEMU that has no such memory.
+        let freed = || Ok(!self.info("ramblock")?.contains(&format!("/{id} ")));
+        wait::until("QEMU to free its memory", freed).map(drop)
     }
 
     /// Moves the guest, through a file, to a QEMU that has no page. `between` runs while there is none.
