@@ -19,7 +19,7 @@ unexport O
 # Paths reach the recipes through the environment, so that the shell takes them as text.
 MODULE := $(top)/pmuclock.ko
 PROGRAMS := $(CARGO_TARGET_DIR)/release
-export KDIR KSRC DESTDIR PREFIX LIBDIR PERF_SHIM VERSION MODULE PROGRAMS
+export KDIR KSRC CRATE CORE_CACHE DESTDIR PREFIX LIBDIR PERF_SHIM VERSION MODULE PROGRAMS
 
 .PHONY: all has-cargo pmuclock.ko tools install install-selftests uninstall deb clean help
 
@@ -30,12 +30,7 @@ has-cargo:
 		{ printf 'pmuclock: cargo is not installed\n  remedy: apt install cargo\n' >&2; exit 1; }
 
 pmuclock.ko:
-	@mkdir -p '$(build)/module'
-	@scripts/check-kernel "$$KDIR" '$(build)' >'$(build)/module/toolchain'
-	+@{ read -r tree && read -r rustc && read -r bindgen; } <'$(build)/module/toolchain' && \
-		$(MAKE) -C "$$tree" M='$(CURDIR)' MO='$(build)/module' RUSTC="$$rustc" BINDGEN="$$bindgen" modules
-	@# A module that was signed since its build is newer, and stays.
-	cp -u '$(build)/module/pmuclock.ko' "$$MODULE"
+	+@scripts/build-module "$$KDIR" '$(build)'
 
 tools: has-cargo
 	$(CARGO) build --release --locked
@@ -53,11 +48,11 @@ deb:
 	@scripts/make-deb $(VERSION) '$(build)/deb'
 
 clean:
-	rm -rf '$(build)/module' '$(build)/cargo' '$(build)/deb' "$$MODULE"
+	rm -rf '$(build)/module' '$(build)/core' '$(build)/cargo' '$(build)/deb' "$$MODULE"
 
 help:
 	@echo 'make [KDIR=...]          build the module, the command and the library'
-	@echo 'make pmuclock.ko         the module alone; takes KDIR, ARCH and CROSS_COMPILE'
+	@echo 'make pmuclock.ko         the module alone; takes KDIR, KSRC, CRATE, RUSTC, ARCH and CROSS_COMPILE'
 	@echo 'make tools               the command, the library and the selftests alone'
 	@echo 'make install, uninstall  take DESTDIR, PREFIX, LIBDIR and PARTS; PERF_SHIM=0 leaves out the perf link'
 	@echo 'make install-selftests   install the selftests and the benchmarks'

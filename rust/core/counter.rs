@@ -27,6 +27,10 @@ pub trait Counter {
     fn prev(&self) -> u64;
     /// Which hardware counter holds cycles that `count` lacks, if any does.
     fn index(&self) -> Option<u32>;
+    /// What the hardware calls that counter, which is how a program reads it.
+    fn number(&self, index: u32) -> u32 {
+        index
+    }
     /// That counter's value, unless it is not ready for use.
     fn hardware(&self, index: u32) -> Option<u64>;
     /// As [`Self::hardware`], but free to give up on a counter that takes longer to read.

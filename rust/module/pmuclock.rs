@@ -8,6 +8,7 @@
 
 mod attach;
 mod clock;
+mod compat;
 mod paravirt;
 mod status;
 mod sys;
@@ -65,7 +66,7 @@ struct PmuClock {
 
 impl kernel::Module for PmuClock {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        let counters = Counters::start(sys::compat::is_set(&module_parameters::exclude_guest))?;
+        let counters = Counters::start(compat::is_set(&module_parameters::exclude_guest))?;
         let ordering = Ordering::new();
         let guest = Guest::start()?;
         let dir = Dir::new(c"pmuclock")?;

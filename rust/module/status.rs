@@ -35,6 +35,7 @@ impl Show for Status {
             if self.0.armed() { "armed" } else { "disarmed" }
         );
         seq_print!(file, "probes.missed: {}\n", self.0.missed());
+        show_kernel(file, &self.0);
         let guests = match counters::inspect(|_, guests| guests) {
             GuestCycles::Included => "included",
             GuestCycles::Excluded => "excluded",
@@ -57,6 +58,22 @@ impl Show for Status {
         show_counters(file);
         show_host(file);
         show_unload(file);
+    }
+}
+
+fn show_kernel(file: &SeqFile, attachment: &Attachment) {
+    if let Some(error) = attachment.untried() {
+        seq_print!(
+            file,
+            "probes.untried: the load could not use /sys/kernel/tracing (error {})\n",
+            -error.to_errno()
+        );
+    }
+    for (feature, why) in attachment.lacks() {
+        seq_print!(file, "lacks.{}: {}\n", feature, why);
+    }
+    if let Some(why) = Direct::obstacle() {
+        seq_print!(file, "lacks.direct_reads: {}\n", why);
     }
 }
 

@@ -10,16 +10,17 @@ else
 	export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=x86_64-linux-gnu-gcc
 fi
 
-gnu_arch() { if [[ $1 == amd64 ]]; then echo x86_64; else echo aarch64; fi; }
-
 # make_module ARCH KERNEL OUT [VARIABLE=VALUE...]
 make_module() {
-	local arch=$1 kernel=$2 out=$3 cross=()
+	local arch=$1 kernel=$2 out=$3 variables
 	shift 3
+	mapfile -t variables <"$kernel/variables"
 	[[ $arch == "$NATIVE" ]] ||
-		cross=("ARCH=${arch/amd64/x86_64}" "CROSS_COMPILE=$(gnu_arch "$arch")-linux-gnu-")
+		variables+=("ARCH=${arch/amd64/x86_64}" "CROSS_COMPILE=$(gnu_arch "$arch")-linux-gnu-")
+	need_compilers "$(<"$kernel/debian")" "$arch"
 	mkdir -p "$out"
-	make -C /src -j"$(nproc)" pmuclock.ko KDIR="$kernel/build" O="$out" "${cross[@]}" "$@"
+	in_release "$(<"$kernel/debian")" make -C /src -j"$(nproc)" pmuclock.ko KDIR="$kernel/build" O="$out" \
+		CORE_CACHE="$CACHE/rust-core" "${variables[@]}" "$@"
 }
 
 # copy_module ARCH KERNEL REBUILD DESTINATION
@@ -32,31 +33,36 @@ copy_module() {
 	cp "$out/pmuclock.ko" "$4"
 }
 
-# build_c_examples ARCH OUT: one with the shared libpmuclock, and one with the static.
-build_c_examples() {
-	local out=$2 cc=("$(gnu_arch "$1")-linux-gnu-gcc" -O2 -Wall -Wextra -Werror -s -I/src/rust/lib/include -L"$2")
+# build_tools RELEASE ARCH OUT: the workspace, and a C example with each of the two libraries.
+build_tools() {
+	local out=$3 target=()
+	local cc=(in_release "$1" "$(gnu_arch "$2")-linux-gnu-gcc" -O2 -Wall -Wextra -Werror -s -I/src/rust/lib/include -L"$3")
+	[[ $2 == "$NATIVE" ]] || target=(--target "$(gnu_arch "$2")-unknown-linux-gnu")
+	need_compilers "$1" "$2"
+	in_release "$1" cargo build --release --locked --workspace "${target[@]}"
 	"${cc[@]}" -o "$out/pmuclock-example-region-c" /src/examples/region.c -lpmuclock -Wl,-rpath,\$ORIGIN
 	"${cc[@]}" -o "$out/pmuclock-example-jit-c" /src/examples/jit.c -static -Wl,--gc-sections -lpmuclock
 }
 
-build_stand_in() { make -C "$2/build" M=/src/selftests/stand-in MO="$1" modules; }
-
-# stand_in KERNEL: print a directory with kvm_intel.ko.
-stand_in() {
-	cached stand-in "building the stand-in for kvm_intel" build_stand_in "$1" "$(digest /src/selftests/stand-in/*)"
+build_fake_kvm() {
+	cp /src/selftests/stand-in/* "$1"
+	in_release "$(<"$2/debian")" make -C "$2/build" M="$1" modules
 }
 
-# copy_tools ARCH REBUILD DESTINATION: the workspace's programs, and the perf link.
+# fake_kvm KERNEL: print a directory with a kvm_intel.ko that has only a parameter.
+fake_kvm() {
+	cached fake-kvm "building the stand-in for kvm_intel" build_fake_kvm "$1" "$(digest /src/selftests/stand-in/*)"
+}
+
+# copy_tools RELEASE ARCH REBUILD DESTINATION: the workspace's programs, and the perf link.
 copy_tools() {
-	local arch=$1 rebuild=$2 bin=$3 out=$CARGO_TARGET_DIR/release target=()
-	if [[ $arch != "$NATIVE" ]]; then
-		target=(--target "$(gnu_arch "$arch")-unknown-linux-gnu")
-		out=$CARGO_TARGET_DIR/${target[1]}/release
-	fi
-	((!rebuild)) || logged "building the programs for $arch" "$BUILD/tools-$arch.log" \
-		cargo build --release --locked --workspace "${target[@]}"
+	local release=$1 arch=$2 rebuild=$3 bin=$4 out
+	local -x CARGO_TARGET_DIR=$CARGO_TARGET_DIR
+	[[ $release != bookworm ]] || CARGO_TARGET_DIR+=-bookworm
+	out=$CARGO_TARGET_DIR/release
+	[[ $arch == "$NATIVE" ]] || out=$CARGO_TARGET_DIR/$(gnu_arch "$arch")-unknown-linux-gnu/release
 	((!rebuild)) ||
-		logged "building the C examples for $arch" "$BUILD/examples-$arch.log" build_c_examples "$arch" "$out"
+		logged "building the programs for $arch" "$CARGO_TARGET_DIR-$arch.log" build_tools "$release" "$arch" "$out"
 	[[ -d $out ]] || die "no programs have been built for $arch: drop --no-build, or add --no-tools"
 	find "$out" -maxdepth 1 -type f -executable -name 'pmuclock*' -exec cp -t "$bin" {} +
 	[[ ! -e $out/libpmuclock.so ]] || cp "$out/libpmuclock.so" "$bin/libpmuclock.so.0"

@@ -4,12 +4,11 @@
 # What a guest boots from. The root and the kernel's modules are read-only disk images, because
 # a 9p mount does not survive suspend to RAM.
 
-# guest_packages ARCH: what every guest has. A native guest has the rest of the lab's root too.
+# guest_packages RELEASE ARCH
 guest_packages() {
 	local qemu='qemu-system-arm'
-	[[ $1 == arm64 ]] || qemu='qemu-system-x86'
-	echo base-files base-passwd libc-bin bash dash busybox-static coreutils cpio diffutils findutils \
-		grep kmod mawk mount procps sed util-linux python3 trace-cmd linux-perf "$qemu"
+	[[ $2 == arm64 ]] || qemu='qemu-system-x86'
+	echo busybox-static cpio kmod mount procps python3 trace-cmd "linux-perf/$1" "$qemu"
 }
 
 make_image() {
@@ -17,38 +16,18 @@ make_image() {
 	mkfs.erofs --quiet -b4096 -x-1 "$@"
 }
 
-build_native_image() {
-	local dir=$1 wanted tree
-	read -ra wanted <<<"$2"
-	need_packages "${wanted[@]}"
-	mkdir -p /usr/lib/modules
-	# A bind mount shows the root without what is mounted on it.
-	tree=$(mktemp -d)
-	mount --bind / "$tree"
-	make_image --exclude-path={var/cache,var/lib/apt,usr/lib/rustlib} "$dir/image" "$tree"
-	umount "$tree"
-	cp /usr/bin/busybox "$dir"
-}
-
-build_foreign_image() {
-	local dir=$1 packages=${2/linux-perf/linux-perf\/trixie-backports} arch=$3 tree=$1/tree
-	mmdebstrap --mode=root --variant=extract --architectures="$arch" --aptopt='Acquire::Retries "3"' \
-		--include="${packages// /,}" trixie "$tree" /etc/apt/sources.list
-	# No maintainer script has run, so do the little of their work that matters.
-	cp "$tree/usr/share/base-passwd/passwd.master" "$tree/etc/passwd"
-	cp "$tree/usr/share/base-passwd/group.master" "$tree/etc/group"
-	ln -s mawk "$tree/usr/bin/awk"
-	mkdir -p "$tree"/{cache,dev,proc,root,run,src,sys,tmp,usr/lib/modules}
-	make_image --exclude-path=usr/share/{doc,locale,man} "$dir/image" "$tree"
+build_root_image() {
+	local dir=$1 tree=$1/tree packages
+	read -ra packages <<<"$4"
+	lay_root "$tree" "$2" "$3" "${packages[@]}"
+	make_image --exclude-path=var/{cache,lib/apt} "$dir/image" "$tree"
 	cp "$tree/usr/bin/busybox" "$dir"
 	rm -r "$tree"
 }
 
-# root_image ARCH: print a directory with `image` and a static `busybox`.
+# root_image RELEASE ARCH: print a directory with `image` and a static `busybox`.
 root_image() {
-	local build=build_foreign_image
-	[[ $1 != "$NATIVE" ]] || build=build_native_image
-	cached "image-$1" "making the $1 guest's root" "$build" "$(guest_packages "$1")" "$1" "$PMUCLOCK_ROOT"
+	cached "image-$1-$2" "unpacking a guest's root from $1 for $2" build_root_image "$1" "$2" "$(guest_packages "$@")"
 }
 
 build_modules_image() {
@@ -67,7 +46,8 @@ build_modules_image() {
 
 # modules_image KERNEL: print a directory with `image` and `drivers`.
 modules_image() {
-	cached "modules-$(<"$1/release")" "packing the modules of $(<"$1/release")" build_modules_image "$1"
+	cached "modules-$(<"$1/release")" "packing the modules of $(<"$1/release")" build_modules_image \
+		"$(dirname "$(readlink -f "$1/release")")"
 }
 
 # make_initramfs TREE ROOT_IMAGE MODULES_IMAGE: write the archive of TREE and what boots it.

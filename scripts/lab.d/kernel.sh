@@ -1,63 +1,111 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The kernels that the lab boots. Each is a directory with `vmlinuz`, `release`, `lib/modules`
-# and `build`, a tree to build modules against.
+# The kernels that the lab boots. Each is a directory with `vmlinuz`, `release`, `lib/modules`,
+# `debian`, which names the release whose compilers suit it, and `build`, a tree to build modules
+# against. `variables` holds what else that build needs on make's command line.
 
-# newest SERIES FLAVOUR: backports drop old versions, so the lab pins a series and no patch level.
+# listed_kernels: the rows of scripts/kernels.
+listed_kernels() { grep -v '^#' /src/scripts/kernels; }
+
+# listed SERIES COLUMN
+listed() { listed_kernels | awk -v series="$1" -v column="$2" '$1 "" == series { print $column }'; }
+
+debian_of() { listed "$1" 2; }
+flavours_of() { listed "$1" 3 | tr , ' '; }
+
+# newest SERIES FLAVOUR: Debian drops old versions, so the lab pins a series and no patch level.
 newest() {
-	apt-cache pkgnames "linux-headers-$1." | sed -nE "s/^linux-headers-([0-9.]+\+deb13)-$2$/\1/p" |
-		sort -V | tail -n 1 | grep . ||
-		die "Debian's backports hold no kernel $1 for $2: set PMUCLOCK_SERIES to one that they do"
+	local root
+	root=$(release_root "$(debian_of "$1")")
+	apt_in "$root" apt-cache pkgnames "linux-headers-$1." |
+		sed -nE "s/^linux-headers-([0-9.]+(\+deb[0-9]+|-[0-9]+))-$2$/\1/p" | sort -V | tail -n 1 | grep . ||
+		die "Debian no longer has Linux $1 for $2: put a series that it has in scripts/kernels"
 }
 
-package_version() { apt-cache show "$1" | sed -n 's/^Version: //p' | sort -V | tail -n 1; }
-
-# unpack DIR PACKAGE...
-unpack() {
-	local dir=$1 downloads deb
-	shift
-	downloads=$(mktemp -d)
-	(cd "$downloads" && apt-get -o APT::Sandbox::User=root download "$@")
-	for deb in "$downloads"/*.deb; do dpkg-deb -x "$deb" "$dir"; done
-	rm -r "$downloads"
+# package_version SERIES: that of its newest packages.
+package_version() {
+	local root abi
+	root=$(release_root "$(debian_of "$1")")
+	abi=$(newest "$1" amd64)
+	apt_in "$root" apt-cache show --no-all-versions "linux-headers-$abi-common" | sed -n 's/^Version: //p'
 }
 
 build_source() {
 	local dir=$1
-	unpack "$dir/deb" "$2"
+	unpack / "$dir/deb" "$2"
 	tar -C "$dir" --strip-components=1 -I 'xz -T0' -xf "$dir"/deb/usr/src/linux-source-*.tar.xz
 	rm -r "$dir/deb"
 }
 
-# kernel_source SERIES
+# kernel_source SERIES: with Debian's patches.
 kernel_source() {
-	local abi
-	abi=$(newest "$1" amd64)
-	cached "source-$1" "unpacking the source of Linux $1" build_source \
-		"linux-source-$1=$(package_version "linux-headers-$abi-common")"
+	local version
+	version=$(package_version "$1")
+	cached "source-$1" "unpacking the source of Linux $1" build_source "linux-source-$1=$version"
 }
 
-# shellcheck disable=SC2034 # flavour only names its argument
+# fetch_source_package DIR SERIES VERSION --tar-only|--diff-only
+fetch_source_package() {
+	local root
+	root=$(release_root "$(debian_of "$2")")
+	(cd "$1" && apt_in "$root" apt-get source --only-source --download-only "$4" "linux=$3")
+}
+
 build_stock_kernel() {
-	local dir=$1 abi=$2 flavour=$3 source=$4 release=$2-$3 arch=${3##*-}
-	unpack "$dir" linux-{base,binary-unsigned,modules,headers}-"$release:$arch" \
-		"linux-headers-$abi-common" "linux-kbuild-$abi"
-	ln -s usr/lib "$dir/lib"
-	ln -s "lib/modules/$release/vmlinuz.unsigned" "$dir/vmlinuz"
+	local dir=$1 series=$2 abi=$3 flavour=$4 release=$3-$4 arch=${4##*-} debian root packages
+	debian=$(debian_of "$series")
+	root=$(release_root "$debian")
+	# Debian divides a kernel among packages differently in each release.
+	mapfile -t packages < <(apt_in "$root" apt-cache depends --recurse --important \
+		"linux-image-$release-unsigned:$arch" "linux-binary-unsigned-$release:$arch" "linux-headers-$release:$arch" |
+		grep -E "^linux-(image-.*-unsigned|binary-unsigned-|(modules|headers|base|kbuild)-[0-9])" |
+		sed -E '/kbuild|common/s/:.*//' | sort -u)
+	unpack "$root" "$dir" "${packages[@]}"
+	[[ -e $dir/lib ]] || ln -s usr/lib "$dir/lib"
+	ln -s "$(cd "$dir" && find . -type f -name 'vmlinuz*')" "$dir/vmlinuz"
+	sed -i "s,/usr/src/,$dir&," "$dir/usr/src/linux-headers-$release/Makefile"
+	ln -s "usr/src/linux-headers-$release" "$dir/build"
 	echo "$release" >"$dir/release"
+	echo "$debian" >"$dir/debian"
+	: >"$dir/variables"
 	depmod -b "$dir" "$release"
-	/src/scripts/rust-metadata "$dir/usr/src/linux-headers-$release" "$source" "$dir/build"
 }
 
-# stock_kernel SERIES FLAVOUR, where a flavour is amd64, arm64 or rt-amd64.
+# stock_kernel SERIES FLAVOUR
 stock_kernel() {
-	local abi source
+	local abi
 	abi=$(newest "$1" "$2")
-	source=$(kernel_source "$1")
-	cached "kernel-$1-$2" "preparing Debian's kernel $abi-$2" build_stock_kernel \
-		"$abi" "$2" "$source" "$(rustc --version)"
+	cached "kernel-$1-$2" "unpacking Debian's kernel $abi-$2" build_stock_kernel "$1" "$abi" "$2"
 }
 
-# kernel SERIES FLAVOUR, where the flavour may also be debug.
-kernel() { if [[ $2 == debug ]]; then debug_kernel "$1"; else stock_kernel "$1" "$2"; fi; }
+# What building in a kernel's source needs.
+KERNEL_TOOLS=(bc bison flex pahole libdw-dev libelf-dev libssl-dev)
+
+build_rust_kernel() {
+	local dir=$1 stock=$2 source=$3 arch=$4
+	need_compilers trixie "$arch"
+	need_packages "${KERNEL_TOOLS[@]}" zstd lz4
+	# This keeps COMPAT_VDSO, and with it arm64's layouts, as Debian built them.
+	[[ $arch != arm64 ]] || need_packages gcc-arm-linux-gnueabihf
+	ln -s "$stock"/{vmlinuz,release,lib,debian,variables} "$dir"
+	/src/scripts/rust-metadata "$stock/build" "$source" "$dir/build"
+}
+
+# rust_kernel SERIES FLAVOUR: the stock kernel, with the metadata of its `kernel` crate.
+rust_kernel() {
+	local stock source
+	stock=$(stock_kernel "$1" "$2")
+	source=$(kernel_source "$1")
+	cached "kernel-$1-$2-rust" "making the Rust metadata of $(<"$stock/release")" build_rust_kernel \
+		"$stock" "$source" "${2##*-}" "$(rustc --version)"
+}
+
+# kernel SERIES FLAVOUR [real]
+kernel() {
+	case $2:${3-} in
+	debug:*) debug_kernel "$1" ;;
+	*:real) rust_kernel "$1" "$2" ;;
+	*) stock_kernel "$1" "$2" ;;
+	esac
+}

@@ -48,6 +48,7 @@ amd64_machine() {
 		# The emulated CPUs share one TSC, but do not say so.
 		append+=(tsc=reliable)
 	fi
+	[[ $binary != /usr/bin/* ]] || need_packages qemu-system-x86 ipxe-qemu
 	if [[ -n ${vm[nested]} ]]; then
 		if [[ ${vm[accel]} == kvm ]] && grep -qw vmx /proc/cpuinfo; then
 			drivers+=(kvm_intel)
@@ -60,6 +61,7 @@ amd64_machine() {
 
 arm64_machine() {
 	local board=virt,gic-version=3 cpu=neoverse-n1
+	need_packages qemu-system-arm ipxe-qemu
 	append+=(console=ttyAMA0)
 	vm[port]=/dev/ttyAMA1
 	[[ ${vm[accel]} != kvm ]] || board=virt,gic-version=host cpu=host

@@ -7,9 +7,10 @@
 build_qemu() {
 	local dir=$1 work=$1/work
 	mkdir "$work"
+	need_packages meson ninja-build pkgconf python3-{venv,setuptools,wheel,pip} libglib2.0-dev zlib1g-dev
 	(
 		cd "$work" || exit
-		apt-get -o APT::Sandbox::User=root source --download-only qemu
+		apt-get source --download-only qemu/trixie
 		dpkg-source --no-copy -x qemu_*.dsc source
 		cd source || exit
 		patch -p1 </src/scripts/qemu-pmu.patch
@@ -33,9 +34,8 @@ build_qemu() {
 patched_qemu() {
 	local version dir
 	# The upstream version alone: a revision of Debian's packaging is not worth a rebuild.
-	version=$(apt-cache showsrc --only-source qemu |
-		sed -nE 's/^Version: ([0-9]+:)?([0-9.]+).*/\2/p' | sort -V | tail -n 1 | grep .) ||
-		die "the lab's root knows no source package of QEMU"
+	version=$(apt-cache show --no-all-versions qemu-system-x86 | sed -nE 's/^Version: ([0-9]+:)?([0-9.]+).*/\2/p')
+	need_packages qemu-system-data seabios ipxe-qemu libglib2.0-0t64
 	dir=$(cached qemu "building QEMU $version with an x86 PMU" build_qemu \
 		"$version" "$(digest /src/scripts/qemu-{pmu,svm}.patch)")
 	printf '%s\n' "$dir/qemu-system-x86_64"

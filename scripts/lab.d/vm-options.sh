@@ -9,14 +9,16 @@ vm_usage() {
 	cat <<-USAGE
 		usage: scripts/lab vm [OPTION...] -- COMMAND...
 
-		  --kernel SERIES    Debian's kernel series, such as 7.2 [$SERIES]
-		  --flavour NAME     amd64, rt-amd64, arm64 or debug [$NATIVE]
+		  --kernel SERIES    a series in scripts/kernels, such as 6.1 [$SERIES]
+		  --flavour NAME     one of that series' flavours, such as rt-amd64, arm64 or debug [$NATIVE]
+		  --crate NAME       the kernel crate to build the module on: stand-in or real [stand-in; real for debug]
 		  --pmu NAME         auto, none, or on x86-64 the emulated amd or intel [auto]
 		  --pmu-rate N       cycles per 1000 ns of an emulated x86-64 PMU [1000]
 		  --icount           emulate, with one instruction to each nanosecond
 		  --emulate          emulate even where KVM would do
 		  --parallel         run emulated CPUs at once, not in turns; unsafe while code is patched
 		  --nested           let the guest run KVM guests
+		  --guest SERIES     the kernel of those guests [the same series]
 		  --cpus N           CPUs, or anything else that QEMU's -smp takes [2; 1 with --icount]
 		  --memory SIZE      [1G; 2G with --nested or the debug kernel]
 		  --append TEXT      more kernel arguments; may be repeated
@@ -44,7 +46,7 @@ parse_vm_options() {
 	local option
 	vm=([kernel]=$SERIES [flavour]=$NATIVE [pmu]=auto [boot]=initramfs [timeout]=300
 		[emulate]=${PMUCLOCK_EMULATE-})
-	for option in pmu-rate icount parallel nested cpus memory build-only no-build no-module no-tools; do vm[$option]=; done
+	for option in crate guest pmu-rate icount parallel nested cpus memory build-only no-build no-module no-tools; do vm[$option]=; done
 	while (($#)) && [[ $1 != -- ]]; do
 		option=$1
 		shift
@@ -53,7 +55,7 @@ parse_vm_options() {
 		--icount | --emulate | --parallel | --nested | --build-only | --no-build | --no-module | --no-tools)
 			vm[${option#--}]=1
 			;;
-		--kernel | --flavour | --pmu | --pmu-rate | --cpus | --memory | --boot | --timeout | --append | --qemu)
+		--kernel | --flavour | --crate | --guest | --pmu | --pmu-rate | --cpus | --memory | --boot | --timeout | --append | --qemu)
 			(($#)) || die "$option needs a value: see scripts/lab vm --help"
 			case $option in
 			--append) more_append+=("$1") ;;
@@ -72,7 +74,17 @@ parse_vm_options() {
 }
 
 check_vm_options() {
-	one_of flavour amd64 rt-amd64 arm64 debug
+	local series flavours
+	mapfile -t series < <(listed_kernels | cut -d' ' -f1)
+	one_of kernel "${series[@]}"
+	read -ra flavours < <(flavours_of "${vm[kernel]}")
+	one_of flavour "${flavours[@]}"
+	[[ -z ${vm[guest]} ]] || one_of guest "${series[@]}"
+	if [[ ${vm[flavour]} == debug ]]; then
+		[[ -z ${vm[crate]} ]] || one_of crate real
+	else
+		[[ -z ${vm[crate]} ]] || one_of crate stand-in real
+	fi
 	if [[ ${vm[flavour]} == arm64 ]]; then
 		vm[arch]=arm64
 		one_of pmu auto none
@@ -81,14 +93,15 @@ check_vm_options() {
 		vm[arch]=amd64
 		one_of pmu auto none amd intel
 	fi
-	if [[ ${vm[arch]} == "$NATIVE" && ${vm[flavour]} != debug ]]; then
+	# virtme-ng boots the lab's own root, which has Debian 13's perf.
+	if [[ ${vm[flavour]} == "$NATIVE" && $(debian_of "${vm[kernel]}") == trixie ]]; then
 		one_of boot initramfs virtme
 	else
 		one_of boot initramfs
 	fi
 	[[ ${vm[pmu]}${vm[nested]} != intel1 ]] ||
 		die "QEMU does not emulate Intel's VMX: use --nested with --pmu amd"
-	[[ ${vm[kernel]} =~ ^[0-9]+\.[0-9]+$ ]] || die "--kernel takes a series such as $SERIES, not '${vm[kernel]}'"
+	[[ -z ${vm[guest]} || -n ${vm[nested]} ]] || die "--guest needs --nested"
 	[[ ${vm[timeout]} =~ ^[1-9][0-9]*$ ]] || die "--timeout takes a number of seconds, not '${vm[timeout]}'"
 	[[ ${vm[pmu-rate]} =~ ^[0-9]*$ ]] || die "--pmu-rate takes a whole number, not '${vm[pmu-rate]}'"
 

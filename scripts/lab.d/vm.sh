@@ -20,21 +20,27 @@ share() {
 	qemu+=(-virtfs "local,mount_tag=$1,path=$2,security_model=none,multidevs=remap${3:+,$3}")
 }
 
+# add_module KERNEL DESTINATION
+add_module() { locked "$BUILD/module-${1##*/}.lock" copy_module "${vm[arch]}" "$1" $((!vm[no-build])) "$2"; }
+
 # make_payload DIRECTORY KERNEL: the guest's /run/lab, a private copy of all that may be rebuilt.
 make_payload() {
-	local dir=$1 kernel=$2 rebuild=$((!vm[no-build])) stock=$2 poser=
+	local dir=$1 kernel=$2 guest=$2 poser=
 	mkdir -p "$dir/bin"
 	cp /src/scripts/lab.d/guest/run "$dir"
-	[[ -n ${vm[no-module]} ]] ||
-		locked "$BUILD/module-${kernel##*/}.lock" copy_module "${vm[arch]}" "$kernel" "$rebuild" "$dir"
-	[[ -n ${vm[no-tools]} ]] ||
-		locked "$BUILD/tools-${vm[arch]}.lock" copy_tools "${vm[arch]}" "$rebuild" "$dir/bin"
-	[[ ${vm[flavour]} != debug ]] || stock=$(stock_kernel "${vm[kernel]}" amd64)
-	[[ -z ${vm[nested]} || ${vm[flavour]}:$NATIVE != amd64:amd64 ]] || poser=$(stand_in "$kernel")
+	[[ -n ${vm[no-module]} ]] || add_module "$kernel" "$dir/pmuclock.ko"
+	[[ -n ${vm[no-tools]} ]] || locked "$BUILD/tools-${vm[arch]}.lock" \
+		copy_tools "$(<"$kernel/debian")" "${vm[arch]}" $((!vm[no-build])) "$dir/bin"
+	if [[ -n ${vm[guest]} ]]; then
+		guest=$(stock_kernel "${vm[guest]}" "${vm[arch]}")
+		add_module "$guest" "$dir/guest.ko"
+	fi
+	[[ -z ${vm[nested]} || ${vm[flavour]}:$NATIVE != amd64:amd64 ]] || poser=$(fake_kvm "$kernel")
 	{
 		declare -p command drivers
-		printf '%s=%q\n' port "${vm[port]}" token "${vm[token]}" 'export PMUCLOCK_GUEST_KERNEL' "$stock/vmlinuz"
+		printf '%s=%q\n' port "${vm[port]}" token "${vm[token]}" 'export PMUCLOCK_GUEST_KERNEL' "$guest/vmlinuz"
 		[[ -n ${vm[no-module]} ]] || echo 'export PMUCLOCK_KO=/run/lab/pmuclock.ko'
+		[[ -z ${vm[guest]} ]] || echo 'export PMUCLOCK_GUEST_KO=/run/lab/guest.ko'
 		[[ -z $poser ]] || echo "export PMUCLOCK_STAND_IN=$poser/kvm_intel.ko"
 		[[ ${vm[accel]} == kvm ]] || echo 'export PMUCLOCK_EMULATED=1'
 		[[ -z ${vm[icount]} ]] || echo 'export PMUCLOCK_ICOUNT=1'
@@ -48,7 +54,7 @@ make_payload() {
 # boot_initramfs SCRATCH KERNEL
 boot_initramfs() {
 	local scratch=$1 kernel=$2 root modules image
-	root=$(root_image "${vm[arch]}")
+	root=$(root_image "$(<"$kernel/debian")" "${vm[arch]}")
 	modules=$(modules_image "$kernel")
 	make_initramfs "$scratch/tree" "$root" "$modules" >"$scratch/initramfs"
 	for image in "$root" "$modules"; do
@@ -65,7 +71,7 @@ boot_initramfs() {
 boot_virtme() {
 	local scratch=$1 kernel=$2 words
 	read -ra words <<<"${append[*]}"
-	mkdir -p /usr/lib/modules
+	need_packages virtme-ng udev iproute2 file trace-cmd linux-perf
 	# virtme-ng's initramfs obeys the first init=.
 	words+=(init=/src/scripts/lab.d/guest/virtme-init)
 	share usr /usr readonly=on
@@ -126,7 +132,7 @@ run_vm() {
 	local append=(loglevel=7 printk.time=1 printk.devkmsg=on panic=-1 oops=panic)
 	parse_vm_options "${@:2}"
 	vm[token]=lab-done-$SRANDOM
-	kernel=$(kernel "${vm[kernel]}" "${vm[flavour]}")
+	kernel=$(kernel "${vm[kernel]}" "${vm[flavour]}" "${vm[crate]}")
 	machine
 	mkdir -p "$logs/out"
 	share out "$logs/out"

@@ -23,13 +23,25 @@ pub fn image() -> Result<&'static [u8]> {
     Ok(IMAGE.get_or_init(|| image))
 }
 
+/// The module for guests: `$PMUCLOCK_GUEST_KO` if they run another kernel, and otherwise the same.
+pub fn guest_image() -> Result<Vec<u8>> {
+    match env::var_os("PMUCLOCK_GUEST_KO") {
+        Some(path) => fs::read(path).context("cannot read $PMUCLOCK_GUEST_KO"),
+        None => image().map(Vec::from),
+    }
+}
+
 /// The sandbox unloads it, if the test does not.
 pub fn load() -> Result<()> {
     load_with(c"")
 }
 
 pub fn load_with(parameters: &CStr) -> Result<()> {
-    init_module(image()?, parameters).context("loading the module")
+    load_image(image()?, parameters)
+}
+
+pub fn load_image(image: &[u8], parameters: &CStr) -> Result<()> {
+    init_module(image, parameters).context("loading the module")
 }
 
 pub fn unload() -> Result<()> {

@@ -13,7 +13,7 @@ use crate::clock::Clock;
 use crate::sys::ftrace::Ftrace;
 use crate::sys::module::{ModuleRef, ModuleSlot};
 use crate::sys::source::Entry;
-use crate::sys::task::{self, Finish, TaskWork};
+use crate::sys::task;
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
@@ -44,7 +44,8 @@ pub(super) struct Selection {
     /// Whether any buffer has taken the clock.
     applied: AtomicBool,
     buffers: [AtomicUsize; 2],
-    work: TaskWork<Self>,
+    /// Whether the write has waited for the scheduler hooks.
+    prepared: AtomicBool,
 }
 
 static SELECTIONS: [Selection; MAX_SELECTIONS] = [const {
@@ -57,7 +58,7 @@ static SELECTIONS: [Selection; MAX_SELECTIONS] = [const {
         task: AtomicUsize::new(0),
         applied: AtomicBool::new(false),
         buffers: [const { AtomicUsize::new(0) }; 2],
-        work: TaskWork::new(),
+        prepared: AtomicBool::new(false),
     }
 }; MAX_SELECTIONS];
 
@@ -71,9 +72,15 @@ impl Selection {
         this.clock.store(clock as usize, SeqCst);
         this.instance.store(instance, SeqCst);
         this.applied.store(false, SeqCst);
+        this.prepared.store(false, SeqCst);
         this.task.store(task::current_id(), SeqCst);
         this.hold(User::Selection);
         Some(this)
+    }
+
+    fn of_this_task() -> Option<&'static Self> {
+        let task = task::current_id();
+        SELECTIONS.iter().find(|s| s.task.load(SeqCst) == task)
     }
 
     fn clock(&self) -> Clock {
@@ -102,15 +109,6 @@ impl Selection {
     }
 }
 
-/// The keeper began attaching the scheduler hooks when the write did. The write waits for that.
-impl Finish for Selection {
-    fn finish(&'static self) {
-        // If memory is short, the keeper tries again.
-        let _ = Ordering::follow_users();
-        self.let_go(User::Selection);
-    }
-}
-
 fn replace(word: &AtomicUsize, old: usize, new: usize) -> bool {
     word.load(SeqCst) == old && word.compare_exchange(old, new, SeqCst, SeqCst).is_ok()
 }
@@ -129,16 +127,13 @@ impl Ftrace for Hooks {
     fn selected(selection: Self::Selection) -> bool {
         selection.task.store(0, SeqCst);
         let applied = selection.applied.load(SeqCst);
-        if !selection.work.queue(selection) {
-            selection.let_go(User::Selection);
-        }
+        selection.let_go(User::Selection);
         applied
     }
 
     fn set_clock(buffer: usize) -> Option<&'static Entry> {
         Self::free(buffer);
-        let task = task::current_id();
-        let selection = SELECTIONS.iter().find(|s| s.task.load(SeqCst) == task)?;
+        let selection = Selection::of_this_task()?;
         let free = selection
             .buffers
             .iter()
@@ -166,6 +161,16 @@ impl Ftrace for Hooks {
         SELECTIONS
             .iter()
             .any(|s| s.has(buffer) && s.clock() != Clock::KvmHost)
+    }
+
+    fn must_prepare(buffer: usize) -> bool {
+        Selection::of_this_task().is_some_and(|s| s.has(buffer) && !s.prepared.swap(true, SeqCst))
+    }
+
+    /// No record may be stamped before the scheduler hooks keep the clock in order.
+    fn prepare() {
+        // If memory is short, the keeper tries again.
+        let _ = Ordering::follow_users();
     }
 
     fn show(instance: usize, text: &mut [u8], length: usize) -> usize {

@@ -53,6 +53,7 @@ impl<'a> Menu<'a> {
     }
 }
 
+#[cfg(CONFIG_KUNIT = "y")]
 #[kernel::macros::kunit_tests(pmuclock_menu)]
 mod tests {
     use super::Menu;

@@ -11,33 +11,114 @@ mod devices;
 mod ftrace;
 mod menu;
 mod perf;
+mod rehearsal;
 
 pub(crate) use devices::Devices;
 
-use crate::sys;
+use crate::sys::ftrace::{Names, Probes, Witness, SHOW};
+use crate::sys::{self, kprobe::Useless};
 use kernel::prelude::*;
+use rehearsal::Rehearsed;
 
+type Hooks = Rehearsed<ftrace::Hooks>;
+
+/// The probes, in groups that work without each other. A group that is of no use is left out.
 pub(crate) struct Attachment {
-    ftrace: sys::ftrace::Probes,
-    perf: sys::perf::Probes,
+    names: Result<Names, Useless>,
+    ftrace: Result<Probes, Useless>,
+    witness: Result<Witness, Useless>,
+    perf: Result<sys::perf::Probes, Useless>,
+    /// What kept the load from trying ftrace's probes.
+    untried: Option<Error>,
+}
+
+/// Makes a group that needs another.
+fn after<A, B>(
+    first: &Result<A, Useless>,
+    make: impl FnOnce(&A) -> Result<B, Useless>,
+) -> Result<B, Useless> {
+    first.as_ref().map_err(|&why| why).and_then(make)
 }
 
 impl Attachment {
     pub(crate) fn new() -> Result<Self> {
-        let ftrace = sys::ftrace::Probes::new::<ftrace::Hooks>()?;
-        let perf = sys::perf::Probes::new::<perf::Hooks>()?;
-        if !(ftrace.armed() && ftrace.see_a_free()? && perf.see_an_event()?) {
-            pr_err!("not loading: kprobes do not fire (write 1 to /sys/kernel/debug/kprobes/enabled and, on Linux 7.2, to /proc/sys/kernel/ftrace_enabled)\n");
+        let witness = Witness::new::<Hooks>();
+        let ftrace = after(&witness, Probes::new::<Hooks>);
+        let mut this = Self {
+            names: after(&ftrace, Names::new::<Hooks>),
+            ftrace,
+            witness,
+            perf: sys::perf::Probes::new::<perf::Hooks>(),
+            untried: None,
+        };
+        let short = |(_, why)| matches!(why, Useless::Refused(_, error) if error == ENOMEM);
+        if this.lacks().any(short) {
+            return Err(ENOMEM);
+        }
+        if !this.armed() {
+            pr_err!("not loading: kprobes do not fire (write 1 to /sys/kernel/debug/kprobes/enabled)\n");
             return Err(ENODEV);
         }
-        Ok(Self { ftrace, perf })
+        this.check()?;
+        for (feature, why) in this.lacks() {
+            pr_notice!("without {}: {}\n", feature, why);
+        }
+        Ok(this)
     }
 
+    /// Uses every probe, and drops the groups in which one does not fire.
+    fn check(&mut self) -> Result {
+        if let Some(why) = self.perf.as_ref().map_or(Ok(None), |perf| perf.check())? {
+            self.perf = Err(why);
+        }
+        if self.ftrace.is_ok() {
+            match rehearsal::run() {
+                Ok(None) => {}
+                Ok(Some(function)) if function == SHOW => {
+                    if self.names.is_ok() {
+                        self.names = Err(Useless::Silent(function));
+                    }
+                }
+                Ok(Some(function)) => {
+                    self.names = Err(Useless::Silent(function));
+                    self.ftrace = Err(Useless::Silent(function));
+                }
+                Err(error) if error == ENOMEM => return Err(error),
+                Err(error) => self.untried = Some(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// The features that this kernel does not allow, by their names in the status.
+    pub(crate) fn lacks(&self) -> impl Iterator<Item = (&'static str, Useless)> {
+        let names = self.names.as_ref().err().filter(|_| self.ftrace.is_ok());
+        [
+            ("ftrace", self.ftrace.as_ref().err().copied()),
+            ("ftrace_names", names.copied()),
+            ("perf", self.perf.as_ref().err().copied()),
+        ]
+        .into_iter()
+        .filter_map(|(feature, why)| Some((feature, why?)))
+    }
+
+    pub(crate) fn untried(&self) -> Option<Error> {
+        self.untried
+    }
+
+    /// Without the witness there is no sign that they are not.
     pub(crate) fn armed(&self) -> bool {
-        self.ftrace.armed()
+        self.witness.as_ref().map_or(true, Witness::armed)
     }
 
     pub(crate) fn missed(&self) -> usize {
-        self.ftrace.missed().saturating_add(self.perf.missed())
+        [
+            self.names.as_ref().map_or(0, Names::missed),
+            self.ftrace.as_ref().map_or(0, Probes::missed),
+            self.witness.as_ref().map_or(0, Witness::missed),
+            self.perf.as_ref().map_or(0, sys::perf::Probes::missed),
+        ]
+        .into_iter()
+        .fold(0, usize::saturating_add)
     }
 }

@@ -32,7 +32,7 @@ use crate::sys::source::Source;
 use crate::sys::user_hooks::{self, Changes, Hooks};
 use crate::sys::user_page::{Memory, Page, SLOTS, VOUCHERS};
 use core::sync::atomic::{
-    fence,
+    fence, AtomicBool,
     Ordering::{Relaxed, SeqCst},
 };
 use kernel::prelude::*;
@@ -52,6 +52,9 @@ impl Live {
 }
 
 static LIVE: Global<Live> = Global::new(Lock::Direct, Live::NONE);
+
+/// Whether the kernel refused the hooks when they were last asked for.
+static REFUSED: AtomicBool = AtomicBool::new(false);
 
 /// Owns the pages and the hooks.
 pub(crate) struct Direct;
@@ -73,13 +76,21 @@ impl Direct {
         SLOTS.exists() || VOUCHERS.exists()
     }
 
+    /// Why programs cannot read the cycle clocks directly on this kernel.
+    pub(crate) fn obstacle() -> Option<&'static str> {
+        let refused = "ftrace refused a hook: a function is inlined, or kernel.ftrace_enabled was 0";
+        user_hooks::obstacle().or(REFUSED.load(Relaxed).then_some(refused))
+    }
+
     fn start_cycles() -> Result<Arc<Memory>> {
         Ordering::follow_users()?;
         let mut live = LIVE.lock();
         let (page, _) = match &mut live.cycles {
             Some(live) => live,
             none => {
-                let hooks = Hooks::attach::<Self>().map_err(|error| match error {
+                let hooks = Hooks::attach::<Self>();
+                REFUSED.store(hooks.as_ref().is_err_and(|&error| error != ENOMEM), Relaxed);
+                let hooks = hooks.map_err(|error| match error {
                     error if error == ENOMEM => error,
                     _ => super::counters::eopnotsupp(),
                 })?;

@@ -61,7 +61,7 @@ impl CpuId {
         }
 
         let mut info = Call::<F, R>(Some(f), None);
-        #[allow(clippy::useless_conversion, reason = "7.2 takes an int")]
+        #[allow(clippy::useless_conversion, reason = "older kernels take an int")]
         // SAFETY: `info` outlives the call, which waits.
         to_result(unsafe {
             bindings::smp_call_function_single(

@@ -5,15 +5,21 @@
 //! `kernel/trace/`'s structures are private, so instances and buffers are mere identities here.
 
 use super::bindings;
-use super::kprobe::{Around, OnEntry, Probe, Regs};
+use super::kprobe::{Around, Detour, OnEntry, Probe, Regs, Useless};
 use super::source::Entry;
 use core::ffi::CStr;
 use core::marker::PhantomData;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use core::{ptr, slice};
 use kernel::prelude::*;
 
-/// The hooks. They run in the calling task, but may not sleep or lock.
+pub(crate) const SELECT: &CStr = c"tracing_set_clock";
+pub(crate) const SET_CLOCK: &CStr = c"ring_buffer_set_clock";
+pub(crate) const NORMALIZE: &CStr = c"ring_buffer_normalize_time_stamp";
+pub(crate) const ENABLE: &CStr = c"ring_buffer_record_enable";
+pub(crate) const FREE: &CStr = c"ring_buffer_free";
+pub(crate) const SHOW: &CStr = c"tracing_clock_show";
+
+/// The hooks. They run in the calling task, and only `prepare` may sleep or lock.
 pub(crate) trait Ftrace {
     /// What `select` tells `selected`.
     type Selection;
@@ -33,6 +39,12 @@ pub(crate) trait Ftrace {
     /// hide those stamped before this CPU's present.
     fn shows_all(buffer: usize) -> bool;
 
+    /// `buffer` is about to record again. `true` has `prepare` run first. Answer so only between
+    /// `select` and `selected` in the same task, and only once for each `select`.
+    fn must_prepare(buffer: usize) -> bool;
+    /// Runs under `trace_types_lock`, while the buffer is empty and records nothing.
+    fn prepare();
+
     /// The first `length` bytes of `text` are an instance's `trace_clock`. Returns the new length.
     fn show(instance: usize, text: &mut [u8], length: usize) -> usize;
 }
@@ -41,7 +53,7 @@ struct SetClock<F>(PhantomData<F>);
 
 /// `int tracing_set_clock(struct trace_array *tr, const char *clockstr)`
 impl<F: Ftrace> Around for SetClock<F> {
-    const FUNCTION: &'static CStr = c"tracing_set_clock";
+    const FUNCTION: &'static CStr = SELECT;
     type Call = F::Selection;
 
     unsafe fn enter(regs: &mut Regs) -> Option<Self::Call> {
@@ -63,7 +75,7 @@ struct SetBufferClock<F>(PhantomData<F>);
 
 /// `void ring_buffer_set_clock(struct trace_buffer *buffer, u64 (*clock)(void))`
 impl<F: Ftrace> OnEntry for SetBufferClock<F> {
-    const FUNCTION: &'static CStr = c"ring_buffer_set_clock";
+    const FUNCTION: &'static CStr = SET_CLOCK;
 
     unsafe fn enter(regs: &mut Regs) {
         if let Some(entry) = F::set_clock(regs.argument::<()>(0).addr()) {
@@ -72,16 +84,13 @@ impl<F: Ftrace> OnEntry for SetBufferClock<F> {
     }
 }
 
-static FREE_FIRED: AtomicBool = AtomicBool::new(false);
-
 struct Free<F>(PhantomData<F>);
 
 /// `void ring_buffer_free(struct trace_buffer *buffer)`
 impl<F: Ftrace> OnEntry for Free<F> {
-    const FUNCTION: &'static CStr = c"ring_buffer_free";
+    const FUNCTION: &'static CStr = FREE;
 
     unsafe fn enter(regs: &mut Regs) {
-        FREE_FIRED.store(true, Relaxed);
         F::free(regs.argument::<()>(0).addr());
     }
 }
@@ -90,7 +99,7 @@ struct Normalize<F>(PhantomData<F>);
 
 /// `void ring_buffer_normalize_time_stamp(struct trace_buffer *buffer, int cpu, u64 *ts)`
 impl<F: Ftrace> OnEntry for Normalize<F> {
-    const FUNCTION: &'static CStr = c"ring_buffer_normalize_time_stamp";
+    const FUNCTION: &'static CStr = NORMALIZE;
 
     unsafe fn enter(regs: &mut Regs) {
         // Emptying a buffer takes its `time_start` from here, with interrupts on. The irqsoff and
@@ -103,11 +112,31 @@ impl<F: Ftrace> OnEntry for Normalize<F> {
     }
 }
 
+struct Enable<F>(PhantomData<F>);
+
+/// `void ring_buffer_record_enable(struct trace_buffer *buffer)`
+impl<F: Ftrace> Detour for Enable<F> {
+    const FUNCTION: &'static CStr = ENABLE;
+
+    unsafe fn enter(regs: &mut Regs) -> Option<usize> {
+        unsafe extern "C" fn prepare_and_enable<F: Ftrace>(buffer: *mut bindings::trace_buffer) {
+            F::prepare();
+            // SAFETY: It is the call that this function took the place of.
+            unsafe { bindings::ring_buffer_record_enable(buffer) };
+        }
+
+        // `tracing_set_clock` comes here from emptying the buffer, in which it has just slept. An
+        // interrupt in the same task would come from `tracing_start`, with interrupts off.
+        let detour = !regs.irqs_disabled() && F::must_prepare(regs.argument::<()>(0).addr());
+        detour.then_some((prepare_and_enable::<F> as *const ()).expose_provenance())
+    }
+}
+
 struct Show<F>(PhantomData<F>);
 
 /// `int tracing_clock_show(struct seq_file *m, void *v)`
 impl<F: Ftrace> Around for Show<F> {
-    const FUNCTION: &'static CStr = c"tracing_clock_show";
+    const FUNCTION: &'static CStr = SHOW;
     type Call = *mut bindings::seq_file;
 
     unsafe fn enter(regs: &mut Regs) -> Option<Self::Call> {
@@ -128,18 +157,12 @@ impl<F: Ftrace> Around for Show<F> {
     }
 }
 
-/// The hooks, in place.
-pub(crate) struct Probes([Probe; 5]);
+/// The hook that tells whether kprobes fire, which is also `shows_all`.
+pub(crate) struct Witness(Probe);
 
-impl Probes {
-    pub(crate) fn new<F: Ftrace>() -> Result<Self> {
-        Ok(Self([
-            Probe::on_entry::<Free<F>>()?,
-            Probe::on_entry::<SetBufferClock<F>>()?,
-            Probe::on_entry::<Normalize<F>>()?,
-            Probe::around::<SetClock<F>>()?,
-            Probe::around::<Show<F>>()?,
-        ]))
+impl Witness {
+    pub(crate) fn new<F: Ftrace>() -> Result<Self, Useless> {
+        Probe::on_entry::<Normalize<F>>().map(Self)
     }
 
     /// Whether kprobes fire at this moment. Registering one succeeds even while they do not.
@@ -150,16 +173,22 @@ impl Probes {
         stamp == 0
     }
 
-    /// Frees a buffer of its own, and tells whether the hook saw that.
-    pub(crate) fn see_a_free(&self) -> Result<bool> {
-        // SAFETY: It has no preconditions.
-        let buffer = unsafe { bindings::pmuclock_ring_buffer_alloc() };
-        if buffer.is_null() {
-            return Err(ENOMEM);
-        }
-        // SAFETY: The buffer is ours.
-        unsafe { bindings::ring_buffer_free(buffer) };
-        Ok(FREE_FIRED.load(Relaxed))
+    pub(crate) fn missed(&self) -> usize {
+        self.0.missed()
+    }
+}
+
+/// The other hooks that selecting a clock takes.
+pub(crate) struct Probes([Probe; 4]);
+
+impl Probes {
+    pub(crate) fn new<F: Ftrace>(_: &Witness) -> Result<Self, Useless> {
+        Ok(Self([
+            Probe::on_entry::<Free<F>>()?,
+            Probe::on_entry::<SetBufferClock<F>>()?,
+            Probe::detour::<Enable<F>>()?,
+            Probe::around::<SetClock<F>>()?,
+        ]))
     }
 
     pub(crate) fn missed(&self) -> usize {
@@ -167,5 +196,18 @@ impl Probes {
             .iter()
             .map(Probe::missed)
             .fold(0, usize::saturating_add)
+    }
+}
+
+/// The hook `show`.
+pub(crate) struct Names(Probe);
+
+impl Names {
+    pub(crate) fn new<F: Ftrace>(_: &Probes) -> Result<Self, Useless> {
+        Probe::around::<Show<F>>().map(Self)
+    }
+
+    pub(crate) fn missed(&self) -> usize {
+        self.0.missed()
     }
 }

@@ -26,17 +26,16 @@ pub(super) struct FunctionHook {
 // SAFETY: Any thread may unregister it.
 unsafe impl Send for FunctionHook {}
 
-/// Link-time optimisation may have inlined a function into the very callers that matter.
-#[cfg(any(not(CONFIG_DYNAMIC_FTRACE_WITH_ARGS), CONFIG_LTO))]
+#[cfg(not(any(CONFIG_DYNAMIC_FTRACE_WITH_ARGS, CONFIG_DYNAMIC_FTRACE_WITH_REGS)))]
 impl FunctionHook {
     pub(super) fn new<H: OnEntry>(_: &[&CStr]) -> Result<Self> {
         Err(ENODEV)
     }
 }
 
-#[cfg(all(CONFIG_DYNAMIC_FTRACE_WITH_ARGS, not(CONFIG_LTO)))]
+#[cfg(any(CONFIG_DYNAMIC_FTRACE_WITH_ARGS, CONFIG_DYNAMIC_FTRACE_WITH_REGS))]
 impl FunctionHook {
-    /// Hooks all of `functions`, or none.
+    /// Hooks all of `functions`, which are patterns as for `set_ftrace_filter`, or none.
     pub(super) fn new<H: OnEntry>(functions: &[&CStr]) -> Result<Self> {
         use kernel::error::to_result;
 
@@ -46,7 +45,7 @@ impl FunctionHook {
             _: *mut bindings::ftrace_ops,
             regs: *mut bindings::ftrace_regs,
         ) {
-            // SAFETY: In this configuration, ftrace always passes the arguments.
+            // SAFETY: With the flags below, ftrace passes the arguments.
             H::enter(unsafe { bindings::pmuclock_ftrace_regs_first_argument(regs) });
         }
 
@@ -54,9 +53,13 @@ impl FunctionHook {
         if functions.is_empty() {
             return Err(EINVAL);
         }
+        let registers = match cfg!(CONFIG_DYNAMIC_FTRACE_WITH_ARGS) {
+            true => 0,
+            false => bindings::FTRACE_OPS_FL_SAVE_REGS,
+        };
         let ops = bindings::ftrace_ops {
             func: Some(enter::<H>),
-            flags: bindings::FTRACE_OPS_FL_PERMANENT as c_ulong,
+            flags: (bindings::FTRACE_OPS_FL_PERMANENT | registers) as c_ulong,
             ..Default::default()
         };
         let mut this = Self {
@@ -80,7 +83,7 @@ impl FunctionHook {
     }
 }
 
-#[cfg(all(CONFIG_DYNAMIC_FTRACE_WITH_ARGS, not(CONFIG_LTO)))]
+#[cfg(any(CONFIG_DYNAMIC_FTRACE_WITH_ARGS, CONFIG_DYNAMIC_FTRACE_WITH_REGS))]
 impl Drop for FunctionHook {
     fn drop(&mut self) {
         // SAFETY: By the invariant. Ftrace waits for the calls of operations that a module owns.

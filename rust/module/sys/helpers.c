@@ -78,7 +78,7 @@ void pmuclock_rseq_sched_switch_event(void)
 	rseq_sched_switch_event(current);
 }
 
-#ifdef CONFIG_DYNAMIC_FTRACE_WITH_ARGS
+#if defined(CONFIG_DYNAMIC_FTRACE_WITH_ARGS) || defined(CONFIG_DYNAMIC_FTRACE_WITH_REGS)
 unsigned long pmuclock_ftrace_regs_first_argument(struct ftrace_regs *regs)
 {
 	return ftrace_regs_get_argument(regs, 0);
@@ -90,7 +90,7 @@ bool pmuclock_current_has_user_event(void)
 #ifdef CONFIG_X86_64
 	return current->mm && atomic_read(&current->mm->context.perf_rdpmc_allowed);
 #else
-	struct perf_event_context *ctx = rcu_dereference_sched(current->perf_event_ctxp);
+	struct perf_event_context *ctx = rcu_dereference_sched(compat_perf_context(current));
 
 	return ctx && READ_ONCE(ctx->nr_user);
 #endif
@@ -145,9 +145,29 @@ int pmuclock_unregister_pm_notifier(struct notifier_block *block)
 	return unregister_pm_notifier(block);
 }
 
-struct trace_buffer *pmuclock_ring_buffer_alloc(void)
+struct trace_array *pmuclock_bare_trace_array(const char *name)
 {
-	return ring_buffer_alloc(1, 0);
+	return compat_bare_trace_array(name);
+}
+
+long pmuclock_work_on_cpu(long (*function)(void *), void *argument)
+{
+	return work_on_cpu(raw_smp_processor_id(), function, argument);
+}
+
+struct class *pmuclock_class_create(const char *name)
+{
+	return compat_class_create(name);
+}
+
+struct posix_clock *pmuclock_clock_of(pmuclock_clock_file *file)
+{
+	return compat_clock_of(file);
+}
+
+bool pmuclock_is_cpu_counter(struct clocksource *source)
+{
+	return compat_is_cpu_counter(source);
 }
 
 bool pmuclock_cpu_online(unsigned int cpu)
@@ -225,10 +245,20 @@ bool pmuclock_regs_irqs_disabled(struct pt_regs *regs)
 	return regs_irqs_disabled(regs);
 }
 
+void pmuclock_instruction_pointer_set(struct pt_regs *regs, unsigned long address)
+{
+	instruction_pointer_set(regs, address);
+}
+
 #ifdef CONFIG_ARM64
 struct kvm_vcpu *pmuclock_timer_context_to_vcpu(struct arch_timer_context *timer)
 {
 	return timer_context_to_vcpu(timer);
+}
+
+unsigned int pmuclock_arch_timer_ctx_index(struct arch_timer_context *timer)
+{
+	return arch_timer_ctx_index(timer);
 }
 
 u64 pmuclock_timer_get_offset(struct arch_timer_context *timer)
@@ -236,14 +266,19 @@ u64 pmuclock_timer_get_offset(struct arch_timer_context *timer)
 	return timer_get_offset(timer);
 }
 
-u64 pmuclock_kvm_vcpu_get_mpidr_aff(struct kvm_vcpu *vcpu)
+u64 pmuclock_vcpu_mpidr(struct kvm_vcpu *vcpu)
 {
-	return kvm_vcpu_get_mpidr_aff(vcpu);
+	return ctxt_sys_reg(&vcpu->arch.ctxt, MPIDR_EL1) & MPIDR_HWID_BITMASK;
 }
 
 bool pmuclock_vcpu_has_nv(struct kvm_vcpu *vcpu)
 {
 	return vcpu_has_nv(vcpu);
+}
+
+bool pmuclock_kvm_vm_is_protected(struct kvm *kvm)
+{
+	return kvm_vm_is_protected(kvm);
 }
 #endif
 
@@ -251,6 +286,11 @@ bool pmuclock_vcpu_has_nv(struct kvm_vcpu *vcpu)
 bool pmuclock_has_svm(void)
 {
 	return boot_cpu_has(X86_FEATURE_SVM);
+}
+
+bool pmuclock_guest_tsc_protected(struct kvm_vcpu *vcpu)
+{
+	return vcpu->arch.guest_tsc_protected;
 }
 
 u32 pmuclock_cpu_physical_id(void)

@@ -8,14 +8,17 @@
 
 #include <linux/cc_platform.h>
 #include <linux/cpu.h>
+#include <linux/delay.h>
 #include <linux/file.h>
 #include <linux/ftrace.h>
 #include <linux/io.h>
 #include <linux/irq_work.h>
 #include <linux/kprobes.h>
 #include <linux/kvm_host.h>
+#include <linux/magic.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/namei.h>
 #include <linux/pci.h>
 #include <linux/perf_event.h>
 #include <linux/posix-clock.h>
@@ -27,15 +30,14 @@
 #include <linux/rseq.h>
 #include <linux/seq_file.h>
 #include <linux/suspend.h>
-#include <linux/task_work.h>
 #include <linux/timekeeper_internal.h>
 #include <linux/tracepoint.h>
 #include <linux/vmalloc.h>
 #ifdef CONFIG_ARM64
 #include <clocksource/arm_arch_timer.h>
-#include <linux/perf/arm_pmuv3.h>
-#include <asm/kvm_emulate.h>
 #endif
+
+#include "../compat/compat.h"
 
 #if !defined(CONFIG_KRETPROBES) || !defined(CONFIG_PERF_EVENTS) || !defined(CONFIG_TRACING)
 #error "pmuclock needs a kernel with CONFIG_KPROBES, CONFIG_PERF_EVENTS and CONFIG_TRACING"
@@ -91,7 +93,11 @@ void pmuclock_tracepoint_synchronize_unregister(void);
 void pmuclock_init_completion(struct completion *completion);
 int pmuclock_register_pm_notifier(struct notifier_block *block);
 int pmuclock_unregister_pm_notifier(struct notifier_block *block);
-struct trace_buffer *pmuclock_ring_buffer_alloc(void);
+struct trace_array *pmuclock_bare_trace_array(const char *name);
+long pmuclock_work_on_cpu(long (*function)(void *), void *argument);
+struct class *pmuclock_class_create(const char *name);
+struct posix_clock *pmuclock_clock_of(pmuclock_clock_file *file);
+bool pmuclock_is_cpu_counter(struct clocksource *source);
 
 bool pmuclock_cpu_online(unsigned int cpu);
 unsigned int pmuclock_raw_smp_processor_id(void);
@@ -109,16 +115,20 @@ unsigned long pmuclock_regs_argument(struct pt_regs *regs, unsigned int n);
 unsigned long pmuclock_regs_return_value(struct pt_regs *regs);
 void pmuclock_regs_set_return_value(struct pt_regs *regs, unsigned long value);
 bool pmuclock_regs_irqs_disabled(struct pt_regs *regs);
+void pmuclock_instruction_pointer_set(struct pt_regs *regs, unsigned long address);
 
 #ifdef CONFIG_ARM64
 struct kvm_vcpu *pmuclock_timer_context_to_vcpu(struct arch_timer_context *timer);
+unsigned int pmuclock_arch_timer_ctx_index(struct arch_timer_context *timer);
 u64 pmuclock_timer_get_offset(struct arch_timer_context *timer);
-u64 pmuclock_kvm_vcpu_get_mpidr_aff(struct kvm_vcpu *vcpu);
+u64 pmuclock_vcpu_mpidr(struct kvm_vcpu *vcpu);
 bool pmuclock_vcpu_has_nv(struct kvm_vcpu *vcpu);
+bool pmuclock_kvm_vm_is_protected(struct kvm *kvm);
 #endif
 
 #ifdef CONFIG_X86_64
 bool pmuclock_has_svm(void);
+bool pmuclock_guest_tsc_protected(struct kvm_vcpu *vcpu);
 u32 pmuclock_cpu_physical_id(void);
 bool pmuclock_xen_pv(void);
 bool pmuclock_pte_none(pte_t *pte);

@@ -29,10 +29,11 @@ impl Keeper {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        // SAFETY: C initialised both. A disabled work item cannot be queued again.
+        // SAFETY: C initialised both. The unload has begun, so no kick is to come, and cancelling
+        // also stops a work item that queues itself.
         unsafe {
             bindings::irq_work_sync(&raw mut bindings::pmuclock_keeper_kick);
-            bindings::disable_delayed_work_sync(&raw mut bindings::pmuclock_keeper_work);
+            bindings::cancel_delayed_work_sync(&raw mut bindings::pmuclock_keeper_work);
         }
         *ROUND.lock() = None;
     }

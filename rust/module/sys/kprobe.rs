@@ -9,6 +9,7 @@ use core::ffi::CStr;
 use core::mem::MaybeUninit;
 use core::ptr;
 use kernel::error::to_result;
+use kernel::fmt;
 use kernel::prelude::*;
 use kernel::types::Opaque;
 
@@ -79,6 +80,47 @@ pub(super) trait Around {
     unsafe fn leave(call: Self::Call, regs: &mut Regs);
 }
 
+/// A hook that can have another function called in the place of the one that it watches. That
+/// function runs as the caller's own callee, so it may sleep if the caller may.
+pub(super) trait Detour {
+    const FUNCTION: &'static CStr;
+
+    /// The address of a function with the signature of [`Self::FUNCTION`], or `None` to let the
+    /// call be.
+    ///
+    /// # Safety
+    ///
+    /// `regs` must be those on entry to [`Self::FUNCTION`].
+    unsafe fn enter(regs: &mut Regs) -> Option<usize>;
+}
+
+/// Why a probe is of no use.
+#[derive(Clone, Copy)]
+pub(crate) enum Useless {
+    /// The kernel would not place it.
+    Refused(&'static CStr, Error),
+    /// The kernel did what it watches for, and it did not fire.
+    Silent(&'static CStr),
+}
+
+impl fmt::Display for Useless {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Refused(function, _) | Self::Silent(function)) = self;
+        let function = function.to_str().unwrap_or_default();
+        match self {
+            Self::Refused(_, error) => write!(
+                f,
+                "the kernel has no function {function} that can be probed (error {})",
+                -error.to_errno()
+            ),
+            Self::Silent(_) => write!(
+                f,
+                "the probe on {function} did not fire at the load, so the kernel has it inlined or split, or kernel.ftrace_enabled was 0"
+            ),
+        }
+    }
+}
+
 /// How many tasks may be inside one watched function. Any more go unwatched.
 const MAX_CALLS: c_int = 256;
 
@@ -96,7 +138,7 @@ unsafe impl Send for Probe {}
 unsafe impl Sync for Probe {}
 
 impl Probe {
-    pub(super) fn on_entry<H: OnEntry>() -> Result<Self> {
+    pub(super) fn on_entry<H: OnEntry>() -> Result<Self, Useless> {
         unsafe extern "C" fn enter<H: OnEntry>(
             _: *mut bindings::kprobe,
             regs: *mut bindings::pt_regs,
@@ -111,7 +153,30 @@ impl Probe {
         Self::register(H::FUNCTION, raw, false)
     }
 
-    pub(super) fn around<H: Around>() -> Result<Self> {
+    pub(super) fn detour<H: Detour>() -> Result<Self, Useless> {
+        unsafe extern "C" fn enter<H: Detour>(
+            _: *mut bindings::kprobe,
+            regs: *mut bindings::pt_regs,
+        ) -> c_int {
+            // SAFETY: The probe is on the function's entry, and the registers are ours meanwhile.
+            let Some(address) = (unsafe { H::enter(&mut *regs.cast()) }) else {
+                return 0;
+            };
+            // SAFETY: The function has done nothing yet, and the other one takes the same
+            // arguments. A result of 1 has the kernel resume there.
+            unsafe { bindings::pmuclock_instruction_pointer_set(regs, address) };
+            1
+        }
+        /// A probe with one of these is never optimised into a jump, which would ignore the address.
+        extern "C" fn after(_: *mut bindings::kprobe, _: *mut bindings::pt_regs, _: c_ulong) {}
+
+        let mut raw = bindings::kretprobe::default();
+        raw.kp.pre_handler = Some(enter::<H>);
+        raw.kp.post_handler = Some(after);
+        Self::register(H::FUNCTION, raw, false)
+    }
+
+    pub(super) fn around<H: Around>() -> Result<Self, Useless> {
         /// The bytes that follow an instance, which are `data_size` long and aligned for a word.
         fn data<H: Around>(
             instance: *mut bindings::kretprobe_instance,
@@ -154,9 +219,10 @@ impl Probe {
         function: &'static CStr,
         mut raw: bindings::kretprobe,
         around: bool,
-    ) -> Result<Self> {
+    ) -> Result<Self, Useless> {
+        let refused = |error| Useless::Refused(function, error);
         raw.kp.symbol_name = function.as_ptr().cast();
-        let raw = KBox::new(Opaque::new(raw), GFP_KERNEL)?;
+        let raw = KBox::new(Opaque::new(raw), GFP_KERNEL).map_err(|_| refused(ENOMEM))?;
         // SAFETY: The structure stays where it is until `drop` has unregistered it.
         to_result(unsafe {
             if around {
@@ -165,10 +231,7 @@ impl Probe {
                 bindings::register_kprobe(&raw mut (*raw.get()).kp)
             }
         })
-        .inspect_err(|error| {
-            let function = function.to_str().unwrap_or_default();
-            pr_err!("not loading: cannot probe {function}: {error:?} (if memory is not short, this kernel is unsupported)\n")
-        })?;
+        .map_err(refused)?;
         Ok(Self { raw, around })
     }
 

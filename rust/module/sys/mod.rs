@@ -10,11 +10,9 @@
 mod arch;
 mod bindings;
 mod function_hook;
-mod kprobe;
 mod tracepoint;
 mod window;
 
-pub(crate) mod compat;
 pub(crate) mod cpu;
 pub(crate) mod ftrace;
 pub(crate) mod global;
@@ -22,6 +20,7 @@ pub(crate) mod guest_page;
 pub(crate) mod hotplug;
 pub(crate) mod ivshmem;
 pub(crate) mod keeper;
+pub(crate) mod kprobe;
 pub(crate) mod kvm;
 pub(crate) mod mapped_file;
 pub(crate) mod mediated_pmu;
@@ -41,5 +40,6 @@ pub(crate) mod sync_event;
 pub(crate) mod task;
 pub(crate) mod time;
 pub(crate) mod timekeeper;
+pub(crate) mod trace_instance;
 pub(crate) mod user_hooks;
 pub(crate) mod user_page;

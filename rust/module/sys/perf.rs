@@ -7,7 +7,7 @@
 //! event with one of them and no parent is exactly an event that holds the module.
 
 use super::cpu::Pinned;
-use super::kprobe::{Around, OnEntry, Probe, Regs};
+use super::kprobe::{Around, OnEntry, Probe, Regs, Useless};
 use super::module::ModuleRef;
 use super::posix_clock;
 use super::source::Entry;
@@ -30,6 +30,9 @@ pub(crate) trait Perf {
     fn closed(minor: usize);
 }
 
+const ALLOC: &CStr = c"perf_event_alloc";
+const FREE: &CStr = c"security_perf_event_free";
+
 /// Whether each hook has yet to fire for the first time.
 static UNSEEN: [AtomicBool; 2] = [const { AtomicBool::new(true) }; 2];
 
@@ -43,7 +46,7 @@ struct Alloc<P>(PhantomData<P>);
 
 /// `struct perf_event *perf_event_alloc(struct perf_event_attr *attr, ...)`
 impl<P: Perf> Around for Alloc<P> {
-    const FUNCTION: &'static CStr = c"perf_event_alloc";
+    const FUNCTION: &'static CStr = ALLOC;
     type Call = *mut bindings::perf_event_attr;
 
     unsafe fn enter(regs: &mut Regs) -> Option<Self::Call> {
@@ -82,9 +85,9 @@ impl<P: Perf> Around for Alloc<P> {
 
 struct Free<P>(PhantomData<P>);
 
-/// `void security_perf_event_free(struct perf_event *event)`, which `__free_event` calls once.
+/// `void security_perf_event_free(struct perf_event *event)`, which freeing an event calls once.
 impl<P: Perf> OnEntry for Free<P> {
-    const FUNCTION: &'static CStr = c"security_perf_event_free";
+    const FUNCTION: &'static CStr = FREE;
 
     unsafe fn enter(regs: &mut Regs) {
         seen(&UNSEEN[1]);
@@ -107,15 +110,15 @@ impl<P: Perf> OnEntry for Free<P> {
 pub(crate) struct Probes([Probe; 2]);
 
 impl Probes {
-    pub(crate) fn new<P: Perf>() -> Result<Self> {
+    pub(crate) fn new<P: Perf>() -> Result<Self, Useless> {
         Ok(Self([
             Probe::on_entry::<Free<P>>()?,
             Probe::around::<Alloc<P>>()?,
         ]))
     }
 
-    /// Makes and frees an event of its own, and tells whether both hooks saw that.
-    pub(crate) fn see_an_event(&self) -> Result<bool> {
+    /// Makes and frees an event of its own, and tells of a hook that did not see that.
+    pub(crate) fn check(&self) -> Result<Option<Useless>> {
         let attr = bindings::perf_event_attr {
             type_: bindings::PERF_TYPE_SOFTWARE,
             config: bindings::PERF_COUNT_SW_DUMMY.into(),
@@ -126,7 +129,9 @@ impl Probes {
         let event = pmu::create_disabled(attr, cpu as c_int)?;
         // SAFETY: The event is ours.
         unsafe { bindings::perf_event_release_kernel(event.as_ptr()) };
-        Ok(!UNSEEN.iter().any(|hook| hook.load(Relaxed)))
+        let mut hooks = UNSEEN.iter().zip([ALLOC, FREE]);
+        let silent = hooks.find(|(unseen, _)| unseen.load(Relaxed));
+        Ok(silent.map(|(_, function)| Useless::Silent(function)))
     }
 
     pub(crate) fn missed(&self) -> usize {

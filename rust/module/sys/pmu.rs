@@ -155,6 +155,11 @@ impl Counter for Local<'_> {
     }
 
     #[inline(always)]
+    fn number(&self, index: u32) -> u32 {
+        arch::hardware_number(index)
+    }
+
+    #[inline(always)]
     fn hardware(&self, index: u32) -> Option<u64> {
         // SAFETY: `pmuclock_core` passes what `index` returned, so by the invariant.
         unsafe { arch::read_counter(index) }
@@ -372,17 +377,18 @@ impl Event {
         CPUS.on(self.cpu).event.load(Relaxed) == self.raw.as_ptr()
     }
 
-    /// The counter that it is on, as perf numbers them.
+    /// The counter that it is on, as the newest kernel's perf numbers them.
     pub(crate) fn index(&self) -> i32 {
         // SAFETY: By the invariant. It is a hardware event.
-        unsafe {
+        let index = unsafe {
             (&raw const (*self.raw.as_ptr())
                 .hw
                 .__bindgen_anon_1
                 .__bindgen_anon_1
                 .idx)
                 .read_volatile()
-        }
+        };
+        u32::try_from(index).map_or(index, |index| arch::hardware_number(index) as i32)
     }
 }
 

@@ -55,7 +55,7 @@ impl Class {
         // SAFETY: The name is static.
         to_result(unsafe { bindings::alloc_chrdev_region(&mut first, 0, MINORS, name) })?;
         // SAFETY: The name is static.
-        let class = from_err_ptr(unsafe { bindings::class_create(name) })
+        let class = from_err_ptr(unsafe { bindings::pmuclock_class_create(name) })
             .and_then(|class| NonNull::new(class).ok_or(ENOMEM))
             // SAFETY: The region was allocated above.
             .inspect_err(|_| unsafe { bindings::unregister_chrdev_region(first, MINORS) })?;
@@ -174,14 +174,14 @@ unsafe fn minor(clock: *mut bindings::posix_clock) -> usize {
 }
 
 unsafe extern "C" fn open<C: PosixClock>(
-    context: *mut bindings::posix_clock_context,
+    context: *mut bindings::pmuclock_clock_file,
     _: bindings::fmode_t,
 ) -> c_int {
     let Some(module) = ModuleRef::get() else {
         return ENODEV.to_errno();
     };
     // SAFETY: The context names our clock.
-    match C::open(unsafe { minor((*context).clk) }) {
+    match C::open(unsafe { minor(bindings::pmuclock_clock_of(context)) }) {
         Ok(()) => {
             mem::forget(module);
             0
@@ -190,9 +190,9 @@ unsafe extern "C" fn open<C: PosixClock>(
     }
 }
 
-unsafe extern "C" fn release<C: PosixClock>(context: *mut bindings::posix_clock_context) -> c_int {
+unsafe extern "C" fn release<C: PosixClock>(context: *mut bindings::pmuclock_clock_file) -> c_int {
     // SAFETY: The context names our clock, and `open` forgot a reference for this file.
-    let (minor, _module) = unsafe { (minor((*context).clk), ModuleRef::reclaim()) };
+    let (minor, _module) = unsafe { (minor(bindings::pmuclock_clock_of(context)), ModuleRef::reclaim()) };
     C::release(minor);
     0
 }
@@ -220,7 +220,7 @@ unsafe extern "C" fn gettime<C: PosixClock>(
 }
 
 unsafe extern "C" fn ioctl<C: PosixClock>(
-    context: *mut bindings::posix_clock_context,
+    context: *mut bindings::pmuclock_clock_file,
     request: c_uint,
     address: c_ulong,
 ) -> c_long {
@@ -229,7 +229,7 @@ unsafe extern "C" fn ioctl<C: PosixClock>(
             return Err(ENOTTY);
         }
         // SAFETY: The context names our clock.
-        let reading = C::read_with_cpu(unsafe { minor((*context).clk) })?;
+        let reading = C::read_with_cpu(unsafe { minor(bindings::pmuclock_clock_of(context)) })?;
         // SAFETY: It is integers, with no padding.
         let bytes: [u8; 16] = unsafe { mem::transmute(reading) };
         UserSlice::new(UserPtr::from_addr(address), bytes.len())

@@ -23,11 +23,11 @@ impl Task {
     /// Whether another CPU is moving it, or has moved it, away from `cpu`.
     #[inline(always)]
     pub(crate) fn is_leaving(&self, cpu: CpuId) -> bool {
-        const TASK_ON_RQ_MIGRATING: u8 = 2;
+        const TASK_ON_RQ_MIGRATING: i64 = 2;
         // SAFETY: The tracepoint's caller keeps the task alive.
         let on_rq = unsafe { (&raw const (*self.0).on_rq).read_volatile() };
         fence(Acquire);
-        on_rq == TASK_ON_RQ_MIGRATING || self.cpu() != cpu
+        i64::from(on_rq) == TASK_ON_RQ_MIGRATING || self.cpu() != cpu
     }
 }
 
@@ -87,7 +87,7 @@ unsafe extern "C" fn idle_ends<S: Scheduler>(_: *mut c_void, state: c_uint, _: c
     }
 }
 
-unsafe extern "C" fn timer<S: Scheduler>(_: *mut c_void, _: *mut bindings::hrtimer, _: i64) {
+unsafe extern "C" fn timer<S: Scheduler>(_: *mut c_void, _: *mut bindings::hrtimer, _: bindings::pmuclock_hrtimer_now) {
     // Soft timers, which the tick is not, run with interrupts on.
     // SAFETY: It has no preconditions.
     if unsafe { bindings::pmuclock_irqs_disabled() } {

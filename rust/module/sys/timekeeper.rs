@@ -3,7 +3,7 @@
 //! Following the line that `CLOCK_MONOTONIC_RAW` is in the CPU's counter.
 
 use super::notifier::{Link, Notifier, Registration};
-use super::{arch, bindings};
+use super::bindings;
 use crate::pmuclock_core::line::Line;
 use core::marker::PhantomData;
 use kernel::prelude::*;
@@ -23,11 +23,14 @@ unsafe impl<T: Timekeeper> Notifier for Chain<T> {
 
     unsafe fn notify(_: c_ulong, data: *mut c_void) {
         let keeper = data.cast::<bindings::timekeeper>();
-        // SAFETY: The chain passes the timekeeper, under its lock.
-        let (source, raw) = unsafe { ((*keeper).cs_id, (*keeper).tkr_raw) };
+        // SAFETY: The chain passes the timekeeper under its lock, which keeps its clocksource.
+        let (raw, is_counter) = unsafe {
+            let raw = (*keeper).tkr_raw;
+            (raw, bindings::pmuclock_is_cpu_counter(raw.clock))
+        };
         let base = raw.base as u64;
         let line = Line::from_timekeeper(raw.cycle_last, raw.mult, raw.shift, raw.xtime_nsec, base);
-        T::updated(line.filter(|_| source == arch::CLOCKSOURCE));
+        T::updated(line.filter(|_| is_counter));
     }
 }
 

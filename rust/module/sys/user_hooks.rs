@@ -51,6 +51,15 @@ impl<C: Changes> OnEntry for AccessChanges<C> {
     }
 }
 
+struct SwitchedIn<C>(PhantomData<C>);
+
+impl<C: Changes> OnEntry for SwitchedIn<C> {
+    #[inline(always)]
+    fn enter(_: usize) {
+        Pinned::with_irqs_off(C::switched_in);
+    }
+}
+
 /// Has the kernel abandon any restartable sequence that the running task is in, as `membarrier`
 /// does. Interrupts must be off, and this must not be an NMI.
 pub(crate) fn restart_sequence(_: &Pinned) {
@@ -102,46 +111,85 @@ extern "C" fn scheduled<C: Changes>(_: *mut c_void, switched: bool) {
     }
 }
 
-extern "C" fn timer<C: Changes>(_: *mut c_void, _: *mut bindings::hrtimer, _: i64) {
+extern "C" fn timer<C: Changes>(_: *mut c_void, _: *mut bindings::hrtimer, _: bindings::pmuclock_hrtimer_now) {
     Pinned::with_irqs_off(C::timer);
+}
+
+/// Why this kernel cannot have the hooks, if that is known without trying.
+pub(crate) fn obstacle() -> Option<&'static str> {
+    // SAFETY: It has no preconditions.
+    if unsafe { bindings::pmuclock_uses_pseudo_nmi() } {
+        Some("the kernel uses pseudo-NMIs, from which a program's read cannot be restarted")
+    } else if cfg!(CONFIG_LTO) {
+        Some("link-time optimisation may have inlined the functions that must be hooked")
+    } else if cfg!(not(any(
+        CONFIG_DYNAMIC_FTRACE_WITH_ARGS,
+        CONFIG_DYNAMIC_FTRACE_WITH_REGS
+    ))) {
+        Some("the kernel's function tracer cannot pass arguments to a hook")
+    } else {
+        None
+    }
 }
 
 /// The hooks, which have all returned by the time that this has been dropped.
 pub(crate) struct Hooks {
-    _probes: KVec<Probe>,
-    _functions: [FunctionHook; 2],
+    probes: KVec<Probe>,
+    functions: KVec<FunctionHook>,
     _wait: Synchronize,
 }
 
 impl Hooks {
     pub(crate) fn attach<C: Changes>() -> Result<Self> {
-        // A sequence cannot be abandoned from an NMI.
-        // SAFETY: It has no preconditions.
-        if unsafe { bindings::pmuclock_uses_pseudo_nmi() } {
+        if obstacle().is_some() {
             return Err(ENODEV);
         }
         let mut this = Self {
-            _probes: KVec::new(),
-            _functions: [
-                FunctionHook::new::<CounterChanged<C>>(&[c"perf_event_update_userpage"])?,
-                FunctionHook::new::<AccessChanges<C>>(&arch::USER_ACCESS_WRITERS)?,
-            ],
+            probes: KVec::new(),
+            functions: KVec::new(),
             _wait: Synchronize,
         };
-        let hooks: [(&CStr, *mut c_void); 5] = [
+        this.hook::<CounterChanged<C>>(&[[c"perf_event_update_userpage"]])?;
+        this.hook::<AccessChanges<C>>(arch::USER_ACCESS_WRITERS)?;
+        let hooks: [(&CStr, *mut c_void); 4] = [
             (c"sched_switch", switch::<C> as *mut c_void),
             (c"sched_waking", wake::<C> as *mut c_void),
             (c"sched_wakeup_new", wake::<C> as *mut c_void),
-            (c"sched_exit_tp", scheduled::<C> as *mut c_void),
             (c"hrtimer_expire_entry", timer::<C> as *mut c_void),
         ];
         for (name, function) in hooks {
-            let tracepoint = tracepoint::find(name).ok_or(ENOENT)?;
-            // SAFETY: The tracepoint is the kernel's own and the function has its signature. The
-            // function uses statics only, and `_wait` is dropped after `_probes`.
-            let probe = unsafe { Probe::new(tracepoint, function, BEFORE_RECORDERS) }?;
-            this._probes.push(probe, GFP_KERNEL)?;
+            // SAFETY: The function has the tracepoint's signature, which layout.c checks.
+            unsafe { this.probe(name, function) }?;
+        }
+        if bindings::PMUCLOCK_HAVE_SCHED_EXIT_TP != 0 {
+            // SAFETY: The function has the tracepoint's signature, which that constant tells.
+            unsafe { this.probe(c"sched_exit_tp", scheduled::<C> as *mut c_void) }?;
+        } else {
+            // Every task begins its turn here. The compiler may have added a suffix to the name.
+            this.hook::<SwitchedIn<C>>(&[[c"finish_task_switch*"]])?;
         }
         Ok(this)
+    }
+
+    /// Hooks the first of these sets of functions that the kernel has.
+    fn hook<H: OnEntry>(&mut self, choices: &[impl AsRef<[&'static CStr]>]) -> Result {
+        for functions in choices {
+            match FunctionHook::new::<H>(functions.as_ref()) {
+                Err(error) if error == EINVAL => {}
+                hook => return Ok(self.functions.push(hook?, GFP_KERNEL)?),
+            }
+        }
+        Err(ENOENT)
+    }
+
+    /// # Safety
+    ///
+    /// `function` must have the tracepoint's signature, and use statics only.
+    unsafe fn probe(&mut self, name: &CStr, function: *mut c_void) -> Result {
+        let tracepoint = tracepoint::find(name).ok_or(ENOENT)?;
+        // SAFETY: By the caller's promise. The tracepoint is the kernel's own, and `_wait` is
+        // dropped after `probes`.
+        let probe = unsafe { Probe::new(tracepoint, function, BEFORE_RECORDERS) }?;
+        Ok(self.probes.push(probe, GFP_KERNEL)?)
     }
 }

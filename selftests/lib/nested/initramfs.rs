@@ -78,6 +78,6 @@ pub fn write(path: &Path, programs: &[&str]) -> Result<()> {
     for (name, source) in files {
         archive.add(&name, &fs::read(source)?)?;
     }
-    archive.add(Path::new("/pmuclock.ko"), module::image()?)?;
+    archive.add(Path::new("/pmuclock.ko"), &module::guest_image()?)?;
     archive.entry(Path::new("TRAILER!!!"), 0, &[])
 }

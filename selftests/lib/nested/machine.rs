@@ -34,7 +34,7 @@ const APPEND: &str = "quiet oops=panic panic_on_warn=1 nowatchdog nokaslr mitiga
     rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1 cryptomgr.notests=1 audit=0 \
     init_on_alloc=0 lsm=capability";
 
-/// The image that guests boot, which `$PMUCLOCK_KO` must fit too.
+/// The image that guests boot, which [`crate::module::guest_image`] must fit.
 pub fn kernel() -> PathBuf {
     let running = || {
         let release = file::read("/proc/sys/kernel/osrelease").unwrap_or_default();

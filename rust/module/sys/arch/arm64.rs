@@ -11,6 +11,9 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// The counters' width, if it is always the same. A 32-bit event is never chained.
 pub(crate) const FIXED_MASK: Option<u64> = Some(u32::MAX as u64);
 
+/// The hardware's number for the dedicated cycle counter.
+const CYCLE_COUNTER: u32 = 31;
+
 /// Reads a system register, which must exist.
 macro_rules! mrs {
     ($($register:expr),+) => {{
@@ -104,6 +107,15 @@ pub(crate) unsafe fn counter_index(hw: *const bindings::hw_perf_event) -> *const
     unsafe { &raw const (*hw).__bindgen_anon_1.__bindgen_anon_1.idx }
 }
 
+/// What the hardware calls the counter of this index.
+#[inline(always)]
+pub(crate) fn hardware_number(index: u32) -> u32 {
+    match index {
+        bindings::PMUCLOCK_CYCLE_INDEX => CYCLE_COUNTER,
+        _ => index.wrapping_sub(bindings::PMUCLOCK_FIRST_INDEX),
+    }
+}
+
 /// `armpmu_start` marks an event as running before it loads the counter, and enables the counter
 /// after. Until then the counter holds its last owner's value.
 ///
@@ -111,10 +123,10 @@ pub(crate) unsafe fn counter_index(hw: *const bindings::hw_perf_event) -> *const
 ///
 /// The CPU must have PMUv3.
 #[inline(always)]
-unsafe fn enabled(index: u32) -> bool {
+unsafe fn enabled(number: u32) -> bool {
     // SAFETY: By the caller's promise.
     let enabled = unsafe { mrs!("pmcntenset_el0") };
-    enabled.wrapping_shr(index) & 1 != 0
+    enabled.wrapping_shr(number) & 1 != 0
 }
 
 /// Reads a hardware counter, if it is the dedicated cycle counter.
@@ -126,7 +138,7 @@ unsafe fn enabled(index: u32) -> bool {
 pub(crate) unsafe fn read_usual_counter(index: u32) -> Option<u64> {
     // SAFETY: By the caller's promise the CPU has PMUv3, and with it the cycle counter.
     unsafe {
-        (index == bindings::ARMV8_PMU_CYCLE_IDX && enabled(index)).then(|| mrs!("pmccntr_el0"))
+        (index == bindings::PMUCLOCK_CYCLE_INDEX && enabled(CYCLE_COUNTER)).then(|| mrs!("pmccntr_el0"))
     }
 }
 
@@ -141,8 +153,8 @@ pub(crate) unsafe fn read_counter(index: u32) -> Option<u64> {
     // The indirect registers would clobber a selection that this read interrupted.
     macro_rules! general {
         ($($n:literal)+) => {
-            match index {
-                $($n => enabled(index).then(|| mrs!("pmevcntr", $n, "_el0")),)+
+            match hardware_number(index) {
+                $($n => enabled($n).then(|| mrs!("pmevcntr", $n, "_el0")),)+
                 _ => read_usual_counter(index),
             }
         };
@@ -166,9 +178,6 @@ pub(crate) fn set_second_argument(regs: &mut bindings::pt_regs, value: usize) {
     unsafe { regs.__bindgen_anon_1.user_regs.regs[1] = value as u64 };
 }
 
-/// The clocksource that is [`ticks`].
-pub(crate) const CLOCKSOURCE: bindings::clocksource_ids = bindings::CSID_ARM_ARCH_COUNTER;
-
 /// The virtual counter, no sooner than the instructions before it.
 #[inline(always)]
 pub(crate) fn ordered_ticks() -> u64 {
@@ -189,8 +198,8 @@ pub(crate) fn hardware_id() -> u64 {
 }
 
 /// Only these can clear PMUSERENR_EL0 under a program. Both have interrupts off.
-pub(crate) const USER_ACCESS_WRITERS: [&CStr; 2] =
-    [c"armv8pmu_start", c"armv8pmu_disable_user_access_ipi"];
+pub(crate) const USER_ACCESS_WRITERS: &[[&CStr; 2]] =
+    &[[c"armv8pmu_start", c"armv8pmu_disable_user_access_ipi"]];
 
 /// Whether the running task may read counters.
 ///

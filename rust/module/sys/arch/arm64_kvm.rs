@@ -21,7 +21,8 @@ pub(crate) unsafe extern "C" fn entry<K: Kvm>(
     // SAFETY: The caller is loading this timer's vCPU, with interrupts off.
     let (here, raw, offset) = unsafe {
         // A vCPU that runs at an EL2 of its own has the second, and must be told that it is refused.
-        if ![bindings::TIMER_VTIMER, bindings::TIMER_HVTIMER].contains(&(*timer).timer_id) {
+        let virtual_timers = [bindings::PMUCLOCK_TIMER_EL1, bindings::PMUCLOCK_TIMER_EL2];
+        if !virtual_timers.contains(&bindings::pmuclock_arch_timer_ctx_index(timer)) {
             return;
         }
         let raw = bindings::pmuclock_timer_context_to_vcpu(timer);
@@ -45,7 +46,7 @@ pub(crate) fn ratio_bits() -> u32 {
 /// The caller must be running the vCPU.
 pub(crate) unsafe fn id(vcpu: *mut bindings::kvm_vcpu) -> u64 {
     // SAFETY: By the caller's promise.
-    unsafe { bindings::pmuclock_kvm_vcpu_get_mpidr_aff(vcpu) }
+    unsafe { bindings::pmuclock_vcpu_mpidr(vcpu) }
 }
 
 /// A guest that has an EL2 of its own reads another counter there.
@@ -55,5 +56,5 @@ pub(crate) unsafe fn id(vcpu: *mut bindings::kvm_vcpu) -> u64 {
 /// The caller must be running the vCPU.
 pub(crate) unsafe fn is_transparent(vcpu: *mut bindings::kvm_vcpu) -> bool {
     // SAFETY: By the caller's promise.
-    unsafe { !bindings::pmuclock_vcpu_has_nv(vcpu) && !(*(*vcpu).kvm).arch.pkvm.is_protected }
+    unsafe { !bindings::pmuclock_vcpu_has_nv(vcpu) && !bindings::pmuclock_kvm_vm_is_protected((*vcpu).kvm) }
 }

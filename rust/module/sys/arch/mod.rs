@@ -12,6 +12,7 @@ pub(super) mod kvm;
 
 pub(crate) use this::*;
 
+#[cfg(CONFIG_KUNIT = "y")]
 #[kernel::macros::kunit_tests(pmuclock_arch)]
 mod tests {
     use super::*;

@@ -52,8 +52,9 @@ pub(crate) fn advance_local<const BITS: u32>(word: &AtomicU64, new: u64) -> bool
 pub(crate) fn preemption_is_off() -> bool {
     // SAFETY: In the kernel, GS is the base of this CPU's variables. One instruction cannot migrate.
     unsafe {
-        asm!("test dword ptr gs:[rip + {count}], {mask}", "jz {no}",
-            count = sym bindings::__preempt_count, mask = const bindings::PMUCLOCK_ATOMIC_MASK,
+        asm!("test dword ptr gs:[rip + {symbol} + {offset}], {mask}", "jz {no}",
+            symbol = sym bindings::pmuclock_preempt_symbol, offset = const bindings::PMUCLOCK_PREEMPT_OFFSET,
+            mask = const bindings::PMUCLOCK_ATOMIC_MASK,
             no = label { return false }, options(nostack, readonly))
     };
     true
@@ -98,6 +99,12 @@ pub(crate) unsafe fn counter_index(hw: *const bindings::hw_perf_event) -> *const
     unsafe { &raw const (*hw).__bindgen_anon_1.__bindgen_anon_1.event_base_rdpmc }
 }
 
+/// What the hardware calls the counter of this index.
+#[inline(always)]
+pub(crate) fn hardware_number(index: u32) -> u32 {
+    index
+}
+
 /// Reads a hardware counter.
 ///
 /// # Safety
@@ -128,9 +135,6 @@ pub(crate) fn set_second_argument(regs: &mut bindings::pt_regs, value: usize) {
     regs.si = value;
 }
 
-/// The clocksource that is [`ticks`].
-pub(crate) const CLOCKSOURCE: bindings::clocksource_ids = bindings::CSID_X86_TSC;
-
 /// The TSC, no sooner than the instructions before it. The kernel makes LFENCE wait on AMD too.
 #[inline(always)]
 pub(crate) fn ordered_ticks() -> u64 {
@@ -148,7 +152,12 @@ pub(crate) fn hardware_id() -> u64 {
 
 /// Apart from a context switch and `exec`, only these can clear CR4.PCE under a program. The second
 /// does when it runs halfway through a write to `rdpmc` in sysfs. Both have interrupts off.
-pub(crate) const USER_ACCESS_WRITERS: [&CStr; 2] = [c"cr4_update_pce", c"unuse_temporary_mm"];
+///
+/// Where the second is inlined, the function that it calls will do, at a cost to every switch.
+pub(crate) const USER_ACCESS_WRITERS: &[[&CStr; 2]] = &[
+    [c"cr4_update_pce", c"unuse_temporary_mm"],
+    [c"cr4_update_pce", c"switch_mm_irqs_off"],
+];
 
 /// Whether the running task may execute RDPMC.
 ///

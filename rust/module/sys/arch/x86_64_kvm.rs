@@ -8,7 +8,8 @@ use crate::sys::kvm::{Kvm, Vcpu};
 use core::ffi::CStr;
 use kernel::prelude::*;
 
-/// Fires at every entry, after KVM has made its adjustments to the TSC.
+/// Fires at every entry, after KVM has made its adjustments to the TSC. No installed header declares
+/// it. Its first argument has always been the vCPU, and only newer kernels pass the second.
 pub(crate) const TRACEPOINT: &CStr = c"kvm_entry";
 
 /// # Safety
@@ -54,5 +55,5 @@ pub(crate) unsafe fn id(vcpu: *mut bindings::kvm_vcpu) -> u64 {
 /// The caller must be running the vCPU.
 pub(crate) unsafe fn is_transparent(vcpu: *mut bindings::kvm_vcpu) -> bool {
     // SAFETY: By the caller's promise.
-    unsafe { !(*vcpu).arch.guest_tsc_protected && !(*vcpu).arch.guest_state_protected }
+    unsafe { !bindings::pmuclock_guest_tsc_protected(vcpu) && !(*vcpu).arch.guest_state_protected }
 }

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What differs between the kernel versions that the module builds for.
+//! What differs between the kernels that the module builds for.
+//!
+//! `probes.c` asks a kernel's headers what they have, and `compat.h` fills in what they lack.
+//! `kernel/` stands in for the `kernel` crate where a kernel does not provide it. This file has the
+//! differences between versions of that crate.
 
 use core::borrow::Borrow;
 use kernel::module_param::ModuleParamAccess;
