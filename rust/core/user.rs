@@ -135,7 +135,9 @@ impl Slot {
             };
             let (count, prev) = (counter.count(), counter.prev());
             let raw = counter.latest().max(count);
-            let number = counter.index().map_or(0, |index| counter.number(index).wrapping_add(1));
+            let number = counter
+                .index()
+                .map_or(0, |index| counter.number(index).wrapping_add(1));
             self.counter.store(number, Relaxed);
             self.hardware
                 .store(prev.wrapping_add(raw.wrapping_sub(count)), Relaxed);

@@ -7,7 +7,7 @@
 release_root() {
 	if [[ $1 == bookworm ]]; then
 		cached root-bookworm "unpacking Debian 12" build_root bookworm \
-			'build-essential kmod libelf1 rustc-web cargo-web rust-web-src bindgen'
+			'build-essential kmod libelf1 rustc-web cargo-web rust-web-src bindgen libclang1'
 	else
 		echo /
 	fi

@@ -18,6 +18,10 @@ read_matrix() {
 			die "$MATRIX: '$suite $name' should be test, full or bench, and then a name"
 		[[ ! -v suite_of[$name] && ! $name =~ ^($PARTS)$ ]] ||
 			die "$MATRIX: the name '$name' is taken: choose another"
+		if [[ $arguments =~ ^(.*)@([[:alnum:]._-]+)$ ]]; then
+			[[ -v arguments_of[${BASH_REMATCH[2]}] ]] || die "$MATRIX: '$name' refers to a line that is not above it"
+			arguments=${BASH_REMATCH[1]}${arguments_of[${BASH_REMATCH[2]}]}
+		fi
 		xargs true <<<"$arguments" || die "$MATRIX: correct the quoting of '$name'"
 		names+=("$name")
 		suite_of[$name]=$suite

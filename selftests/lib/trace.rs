@@ -44,13 +44,17 @@ impl Recorder {
         Ok(Self(child, stderr))
     }
 
-    /// A file of the instance that holds its events.
+    /// A file of the instance that holds its events, or of the top-level buffer if it has that.
     pub fn path(&self, name: &str) -> String {
-        format!(
-            "{}/instances/pmuclock-{}-events/{name}",
+        let instance = format!(
+            "{}/instances/pmuclock-{}-events",
             tracefs::ROOT,
             self.0.id()
-        )
+        );
+        match crate::file::exists(&instance) {
+            true => format!("{instance}/{name}"),
+            false => format!("{}/{name}", tracefs::ROOT),
+        }
     }
 
     /// Gives what else it said.

@@ -37,10 +37,12 @@ suite! {
         memory_is_a_page_per_cpu,
         killed_users_let_go,
         disarmed_kprobes_fail_closed,
+        useless_probe_costs_its_feature,
     ],
     device: [unprivileged_user_gains_nothing, clock_cannot_be_set],
     ftrace: [
         selection_is_per_instance,
+        selection_waits_for_ordering,
         bad_names_are_refused,
         stamps_print_as_counts,
         cat_hides_no_cpu,

@@ -238,7 +238,7 @@ fn status_shows_both_sides_of_kvm() {
 #[test]
 fn status_gives_a_remedy_for_each_thing_missing() {
     let machine = Machine::bare();
-    machine.write("proc/sys/kernel/osrelease", "6.12.0\n");
+    machine.write("proc/sys/kernel/osrelease", "5.15.0\n");
     machine.write("sys/bus/event_source/devices/software/type", "1");
     let report = machine.json("PATH=nowhere");
     assert_eq!(report["loaded"], false);
@@ -258,16 +258,20 @@ fn status_finds_the_kernels_options() {
     let kernel = || check(&machine.json(""), "kernel").clone();
     machine.write("proc/sys/kernel/osrelease", "7.3.0\n");
     assert_eq!(kernel()["ok"], Value::Null);
-    machine.write(
-        "proc/kallsyms",
-        "0 T rust_fmt_argument\n0 T register_kprobe\n",
-    );
+    machine.write("proc/kallsyms", "0 T register_kprobe\n");
     assert_eq!(kernel()["ok"], true);
-    machine.write(
-        "boot/config-7.3.0",
-        "CONFIG_RUST_IS_AVAILABLE=y\nCONFIG_KPROBES=y\n",
-    );
-    assert_eq!(kernel()["detail"], "7.3.0 lacks CONFIG_RUST");
+    machine.write("boot/config-7.3.0", "CONFIG_KPROBES_ON_FTRACE=y\n");
+    assert_eq!(kernel()["detail"], "7.3.0 lacks CONFIG_KPROBES");
+}
+
+#[test]
+fn a_feature_that_the_kernel_lacks_is_explained() {
+    let machine = Machine::loaded("format: 1\nprobes: armed\nlacks.perf: it is split\n");
+    let report = machine.json("");
+    let lack = check(&report, "perf-clocks");
+    assert_eq!(lack["ok"], false);
+    assert_eq!(lack["detail"], "perf cannot use the clocks: it is split");
+    machine.fails("pmuclock perf record -k pmu_cycles", "it is split");
 }
 
 #[test]

@@ -56,7 +56,9 @@ impl Attachment {
             return Err(ENOMEM);
         }
         if !this.armed() {
-            pr_err!("not loading: kprobes do not fire (write 1 to /sys/kernel/debug/kprobes/enabled)\n");
+            pr_err!(
+                "not loading: kprobes do not fire (write 1 to /sys/kernel/debug/kprobes/enabled)\n"
+            );
             return Err(ENODEV);
         }
         this.check()?;

@@ -78,7 +78,8 @@ impl Direct {
 
     /// Why programs cannot read the cycle clocks directly on this kernel.
     pub(crate) fn obstacle() -> Option<&'static str> {
-        let refused = "ftrace refused a hook: a function is inlined, or kernel.ftrace_enabled was 0";
+        let refused =
+            "ftrace refused a hook: a function is inlined, or kernel.ftrace_enabled was 0";
         user_hooks::obstacle().or(REFUSED.load(Relaxed).then_some(refused))
     }
 

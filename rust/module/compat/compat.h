@@ -41,7 +41,7 @@ enum { PMUCLOCK_HAVE_SCHED_EXIT_TP = __is_defined(HAVE_SCHED_EXIT_TP) };
 #define regs_irqs_disabled(regs) (!interrupts_enabled(regs))
 #endif
 
-#ifndef ftrace_regs_get_argument
+#ifndef HAVE_FTRACE_REGS_GET_ARGUMENT
 #define ftrace_regs_get_argument(fregs, n) regs_get_kernel_argument(&(fregs)->regs, n)
 #endif
 

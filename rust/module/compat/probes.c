@@ -10,6 +10,7 @@
  */
 
 #include <linux/clocksource.h>
+#include <linux/ftrace.h>
 #include <linux/kvm_host.h>
 #include <linux/mm.h>
 #include <linux/perf_event.h>
@@ -37,6 +38,8 @@ EXISTS(rseq_sched_switch_event)
 EXISTS(vm_flags_set)
 #line 1 "HAVE_REGS_IRQS_DISABLED"
 EXISTS(regs_irqs_disabled(NULL))
+#line 1 "HAVE_FTRACE_REGS_GET_ARGUMENT"
+EXISTS(ftrace_regs_get_argument((struct ftrace_regs *)NULL, 0))
 #line 1 "HAVE_POSIX_CLOCK_CONTEXT"
 FIELD(posix_clock_context, clk)
 #line 1 "HAVE_TRACE_ARRAY_SYSTEMS"

@@ -192,7 +192,12 @@ unsafe extern "C" fn open<C: PosixClock>(
 
 unsafe extern "C" fn release<C: PosixClock>(context: *mut bindings::pmuclock_clock_file) -> c_int {
     // SAFETY: The context names our clock, and `open` forgot a reference for this file.
-    let (minor, _module) = unsafe { (minor(bindings::pmuclock_clock_of(context)), ModuleRef::reclaim()) };
+    let (minor, _module) = unsafe {
+        (
+            minor(bindings::pmuclock_clock_of(context)),
+            ModuleRef::reclaim(),
+        )
+    };
     C::release(minor);
     0
 }

@@ -87,7 +87,11 @@ unsafe extern "C" fn idle_ends<S: Scheduler>(_: *mut c_void, state: c_uint, _: c
     }
 }
 
-unsafe extern "C" fn timer<S: Scheduler>(_: *mut c_void, _: *mut bindings::hrtimer, _: bindings::pmuclock_hrtimer_now) {
+unsafe extern "C" fn timer<S: Scheduler>(
+    _: *mut c_void,
+    _: *mut bindings::hrtimer,
+    _: bindings::pmuclock_hrtimer_now,
+) {
     // Soft timers, which the tick is not, run with interrupts on.
     // SAFETY: It has no preconditions.
     if unsafe { bindings::pmuclock_irqs_disabled() } {

@@ -2,8 +2,8 @@
 
 //! Following the line that `CLOCK_MONOTONIC_RAW` is in the CPU's counter.
 
-use super::notifier::{Link, Notifier, Registration};
 use super::bindings;
+use super::notifier::{Link, Notifier, Registration};
 use crate::pmuclock_core::line::Line;
 use core::marker::PhantomData;
 use kernel::prelude::*;

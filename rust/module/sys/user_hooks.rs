@@ -111,7 +111,11 @@ extern "C" fn scheduled<C: Changes>(_: *mut c_void, switched: bool) {
     }
 }
 
-extern "C" fn timer<C: Changes>(_: *mut c_void, _: *mut bindings::hrtimer, _: bindings::pmuclock_hrtimer_now) {
+extern "C" fn timer<C: Changes>(
+    _: *mut c_void,
+    _: *mut bindings::hrtimer,
+    _: bindings::pmuclock_hrtimer_now,
+) {
     Pinned::with_irqs_off(C::timer);
 }
 

@@ -11,9 +11,15 @@ use testlib::{
     tracefs::ROOT,
 };
 
-pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(900).disruptive();
+pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(1800).disruptive();
 
-const SETTINGS: [&str; 10] = [
+const SETTINGS: [&str; 16] = [
+    "buffer_size_kb",
+    "tracing_cpumask",
+    "set_event_pid",
+    "set_event_notrace_pid",
+    "set_ftrace_notrace_pid",
+    "options/funcgraph-irqs",
     "set_graph_function",
     "current_tracer",
     "tracing_on",
@@ -39,11 +45,55 @@ fn run() -> Result<()> {
     module::load()?;
     let choice = format!("{ROOT}/set_graph_function");
     undo::set(&format!("{ROOT}/tracing_on"), "1")?;
-    undo::set(&format!("{ROOT}/events/module/module_request/enable"), "1")?;
-    file::write(format!("{ROOT}/trace_marker"), "theirs")?;
+    file::write(format!("{ROOT}/buffer_size_kb"), "200")?;
     file::write(&choice, "vfs_write\n")?;
-    let result = endings();
-    file::write(&choice, "").and(result)
+    let result = beside_others();
+    file::write(&choice, "").and(result)?;
+    module::unload()
+}
+
+fn beside_others() -> Result<()> {
+    let event = format!("{ROOT}/events/module/module_request/enable");
+    undo::set(&event, "1")?;
+    file::write(format!("{ROOT}/trace_marker"), "theirs")?;
+    if Instance::new()?
+        .read("available_tracers")?
+        .contains("function_graph")
+    {
+        endings()?;
+    } else {
+        // Only the top-level buffer would do, and it is theirs.
+        let before = state()?;
+        refused(
+            "pmuclock record -g read_zero -- true",
+            &["top-level", "set_event"],
+        )?;
+        ensure!(state()? == before, "the refusal changed something");
+    }
+    if file::exists(format!("{ROOT}/options/copy_trace_marker")) {
+        return Ok(());
+    }
+    // Once they have left, this kernel has the recording borrow their buffer.
+    file::write(&event, "0")?;
+    trace::files().iter().try_for_each(std::fs::remove_file)?;
+    let mut record = std::process::Command::new("pmuclock");
+    let output = record
+        .args("record -e sched_process_exit -- true".split(' '))
+        .output()?;
+    let said = String::from_utf8(output.stderr)?;
+    ensure!(output.status.success(), "{said}");
+    ensure!(
+        said.contains("lack programs' markers") && said.contains("holds events"),
+        "{said}"
+    );
+    ensure!(
+        file::read(format!("{ROOT}/trace"))?.contains("theirs"),
+        "their event is gone"
+    );
+    file::write(format!("{ROOT}/trace"), "")?;
+    trace::files().iter().try_for_each(std::fs::remove_file)?;
+    undo::set(&format!("{ROOT}/options/overwrite"), "0")?;
+    endings()
 }
 
 fn endings() -> Result<()> {
@@ -84,6 +134,5 @@ fn endings() -> Result<()> {
             Ok(state()? == before && trace::files().len() == 2)
         })
     };
-    tidy().or_else(|_| tidy()).or_else(|_| tidy())?;
-    module::unload()
+    tidy().or_else(|_| tidy()).or_else(|_| tidy()).map(drop)
 }

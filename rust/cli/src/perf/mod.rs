@@ -40,6 +40,14 @@ pub fn run(mut args: Vec<OsString>) -> Result<ExitCode> {
 /// Opens the clock's device, and warns if its stamps will not be all that they should.
 fn open(clock: Clock) -> Result<File> {
     let status = Status::read();
+    if let Ok(Some(status)) = &status {
+        if let Some(why) = status.get("lacks.perf") {
+            let name = clock.name;
+            return Err(anyhow!(
+                "perf cannot use {name} on this kernel, though ftrace may: {why}"
+            ));
+        }
+    }
     let device = clock.open();
     let device = match (device, &status) {
         (Ok(device), _) => device,

@@ -8,7 +8,6 @@ use anyhow::{bail, ensure, Context, Result};
 use std::{
     fs::{self, File},
     io::Write,
-    os::fd::AsRawFd,
     path::Path,
     process::Child,
 };
@@ -37,16 +36,14 @@ impl Choice {
     pub fn set(functions: &[String]) -> Result<Self> {
         let top = sysroot::path(TRACEFS);
         let path = top.join(FILE);
-        let lock = File::open(&path).with_context(|| {
+        let lock = instance::lock(&path).with_context(|| {
             format!(
                 "cannot open {} (the kernel needs CONFIG_FUNCTION_GRAPH_TRACER)",
                 path.display()
             )
         })?;
-        // SAFETY: It takes no pointer.
-        if unsafe { libc::flock(lock.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } != 0 {
-            bail!("another pmuclock record is tracing functions: wait for it to end");
-        }
+        let lock =
+            lock.context("another pmuclock record is tracing functions: wait for it to end")?;
         let old = names(&path)?;
         if !(old.is_empty() && functions.is_empty()) {
             check_unused(&top)?;
@@ -61,7 +58,7 @@ impl Choice {
             }
         }
 
-        let mut choice = Self(instance::janitor(JANITOR, &path, lock.into())?);
+        let mut choice = Self(instance::janitor(JANITOR, &path, &[], lock.into())?);
         let input = choice
             .0
             .stdin

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Private tracefs instances, which are removed however this process ends.
+//! The buffers that a recording uses, which are given up however this process ends.
 
 use crate::sysroot;
 use anyhow::{anyhow, Context, Result};
 use std::{
-    fs::{self, OpenOptions},
+    fs::{self, File, OpenOptions},
     io::{self, Write},
-    os::unix::process::CommandExt,
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::{self, Child, Command, Stdio},
 };
@@ -30,10 +33,11 @@ done
 "#;
 
 /// Starts a script that tidies `path` once this process has closed its input, or has died.
-pub fn janitor(script: &str, path: &Path, output: Stdio) -> Result<Child> {
+pub fn janitor(script: &str, path: &Path, more: &[&String], output: Stdio) -> Result<Child> {
     Command::new("/bin/sh")
         .args(["-c", script, "pmuclock-janitor"])
         .arg(path)
+        .args(more)
         .env("PATH", "/usr/bin:/bin")
         .stdin(Stdio::piped())
         .stdout(output)
@@ -43,8 +47,42 @@ pub fn janitor(script: &str, path: &Path, output: Stdio) -> Result<Child> {
         .context("cannot run /bin/sh")
 }
 
+/// Opens `path` and locks it, unless another recording has.
+pub fn lock(path: &Path) -> io::Result<Option<File>> {
+    let file = File::open(path)?;
+    // SAFETY: It takes no pointer.
+    let locked = unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } == 0;
+    Ok(locked.then_some(file))
+}
+
+/// The clock that the text of a `trace_clock` shows as selected.
+pub fn chosen(menu: &str) -> Option<&str> {
+    menu.split(['[', ']']).nth(1)
+}
+
+/// One field of the `stats` of each CPU of the buffer in `directory`.
+pub fn stats<'a>(directory: &Path, field: &'a str) -> impl Iterator<Item = String> + 'a {
+    let cpus = fs::read_dir(directory.join("per_cpu"))
+        .into_iter()
+        .flatten();
+    cpus.filter_map(move |cpu| {
+        let stats = fs::read_to_string(cpu.ok()?.path().join("stats")).ok()?;
+        let value = stats
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        Some(value?.trim().to_owned())
+    })
+}
+
+/// The name of this process's instance for a purpose.
+pub fn name_for(role: &str) -> String {
+    format!("pmuclock-{}-{role}", process::id())
+}
+
+/// A private instance, or the borrowed top-level buffer.
 pub struct Instance {
-    name: String,
+    /// The top-level buffer has none.
+    name: Option<String>,
     path: PathBuf,
     janitor: Child,
 }
@@ -52,7 +90,7 @@ pub struct Instance {
 impl Instance {
     /// Makes the instance `pmuclock-PID-ROLE`.
     pub fn create(role: &str) -> Result<Self> {
-        let name = format!("pmuclock-{}-{role}", process::id());
+        let name = name_for(role);
         let path = sysroot::path(TRACEFS).join("instances").join(&name);
         fs::create_dir(&path).map_err(|error| {
             let remedy = match error.kind() {
@@ -63,17 +101,36 @@ impl Instance {
             };
             anyhow!("cannot create {}: {error} ({remedy})", path.display())
         })?;
-        let janitor = janitor(JANITOR, &path, Stdio::null());
+        let janitor = janitor(JANITOR, &path, &[], Stdio::null());
         let janitor = janitor.inspect_err(|_| drop(fs::remove_dir(&path)))?;
         Ok(Self {
-            name,
+            name: Some(name),
             path,
             janitor,
         })
     }
 
-    pub fn name(&self) -> &str {
-        &self.name
+    /// The top-level buffer, which `janitor` will put back as it was.
+    pub fn top(path: PathBuf, janitor: Child) -> Self {
+        Self {
+            name: None,
+            path,
+            janitor,
+        }
+    }
+
+    /// The arguments that name it to trace-cmd. The top-level buffer's options must come first.
+    pub fn option(&self) -> impl Iterator<Item = &str> {
+        self.name.iter().flat_map(|name| ["-B", name])
+    }
+
+    /// An output for trace-cmd. The top-level buffer is not put back while that is open, since it
+    /// would be emptied under its reader.
+    pub fn lease(&self) -> Result<Stdio> {
+        Ok(match (&self.name, &self.janitor.stdin) {
+            (None, Some(input)) => input.as_fd().try_clone_to_owned()?.into(),
+            _ => Stdio::null(),
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -92,20 +149,6 @@ impl Instance {
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// One field of each CPU's `stats`.
-    pub fn stats<'a>(&self, field: &'a str) -> impl Iterator<Item = String> + 'a {
-        let cpus = fs::read_dir(self.path.join("per_cpu"))
-            .into_iter()
-            .flatten();
-        cpus.filter_map(move |cpu| {
-            let stats = fs::read_to_string(cpu.ok()?.path().join("stats")).ok()?;
-            let value = stats
-                .lines()
-                .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-            Some(value?.trim().to_owned())
-        })
-    }
-
     /// Replaces what `file` holds, as `echo VALUE > FILE` does.
     pub fn write(&self, file: &str, value: &str) -> Result<()> {
         let path = self.path.join(file);
@@ -117,13 +160,14 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.path);
+        if self.name.is_some() {
+            let _ = fs::remove_dir(&self.path);
+        }
         // This closes its input first.
         let _ = self.janitor.wait();
-        if self.path.exists() {
+        if let Some(name) = self.name.as_ref().filter(|_| self.path.exists()) {
             eprintln!(
-                "pmuclock: warning: the tracefs instance {} is still in use: rmdir {}",
-                self.name(),
+                "pmuclock: warning: the tracefs instance {name} is still in use: rmdir {}",
                 self.path().display()
             );
         }

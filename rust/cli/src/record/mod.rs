@@ -10,6 +10,7 @@ mod stream;
 mod subject;
 mod switch;
 mod sync;
+mod top;
 mod trace;
 mod trace_cmd;
 

@@ -2,7 +2,7 @@
 
 //! Notices when something else selects another clock for a recording's instance.
 
-use super::instance::Instance;
+use super::instance::{self, Instance};
 use std::{
     ops::Range,
     sync::mpsc::{Receiver, RecvTimeoutError},
@@ -26,11 +26,10 @@ pub fn watch(events: &Instance, clock: &str, began: Instant, stop: Receiver<()>)
         let last = stop.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout);
         let looked = Instant::now();
         let menu = events.read("trace_clock").ok()?;
-        let chosen = menu.split(['[', ']']).nth(1)?;
+        let chosen = instance::chosen(&menu)?;
         if chosen != clock {
             let _ = events.write("tracing_on", "0");
-            let now = events
-                .stats("now ts")
+            let now = instance::stats(events.path(), "now ts")
                 .next()
                 .and_then(|now| nanoseconds(&now));
             let reach = unswitched.elapsed().as_nanos() as u64 + SKEW_NS;

@@ -1,13 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `pmuclock record` without `--perf`: a trace.dat of two private instances, one for the events
+//! `pmuclock record` without `--perf`: a trace.dat of two buffers, one for the events
 //! and one for the sync records and the note.
 
 use super::{
-    child, graph::Choice, instance::Instance, subject, switch, sync, trace_cmd::TraceCmd, Args,
+    child,
+    graph::Choice,
+    instance::{self, Instance},
+    subject, switch, sync, top,
+    trace_cmd::TraceCmd,
+    Args,
 };
 use crate::output::Output;
-use anyhow::{bail, Context, Result};
+use anyhow::{anyhow, bail, Context, Result};
 use pmuclock_analysis::tracedat::{graft::graft, Note, TraceDat};
 use std::{
     fs,
@@ -53,7 +58,7 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     let _choice = traces_functions(args)
         .then(|| Choice::set(&args.graph))
         .transpose()?;
-    let events = Instance::create("events")?;
+    let events = buffer_for_events(args, &syncs)?;
     let cpumask = prepare(args, &events, &syncs)?;
     let recorder = start(args, &events, &syncs, output.partial())?;
     let mut note = Note {
@@ -109,6 +114,27 @@ fn traces_functions(args: &Args) -> bool {
     !args.graph.is_empty() || args.event.is_empty()
 }
 
+/// A private instance if that can do all that is asked, judging by `probe`, which is one.
+fn buffer_for_events(args: &Args, probe: &Instance) -> Result<Instance> {
+    let tracers = probe.read("available_tracers")?;
+    let has_tracer = !traces_functions(args) || tracers.contains("function_graph");
+    if has_tracer && probe.path().join("options/copy_trace_marker").exists() {
+        return Instance::create("events");
+    }
+    match top::borrow(OPTIONS.into_iter().map(|(option, _)| option)) {
+        Err(why) if has_tracer => {
+            eprintln!(
+                "pmuclock: warning: the recording will lack programs' markers, which this kernel \
+                 gives only to ftrace's top-level buffer, and {why:#}"
+            );
+            Instance::create("events")
+        }
+        top => top.map_err(|why| {
+            anyhow!("this kernel traces functions only in ftrace's top-level buffer, and {why:#}")
+        }),
+    }
+}
+
 /// Leaves `events` with no CPU to record on, since trace-cmd starts it before there is a subject.
 /// Gives the mask that it had.
 fn prepare(args: &Args, events: &Instance, syncs: &Instance) -> Result<String> {
@@ -142,7 +168,7 @@ fn set_option(instance: &Instance, option: &str, value: &str) -> Result<()> {
 fn start(args: &Args, events: &Instance, syncs: &Instance, file: &Path) -> Result<TraceCmd> {
     let clock = args.clock.name();
     let enable = |command: &mut Command| {
-        command.args(["-B", events.name(), "-C", clock]);
+        command.args(events.option()).args(["-C", clock]);
         if traces_functions(args) {
             command.args(["-p", "function_graph"]);
         }
@@ -151,7 +177,7 @@ fn start(args: &Args, events: &Instance, syncs: &Instance, file: &Path) -> Resul
         }
     };
     let mut record = TraceCmd::command("record");
-    record.arg("-o").arg(file);
+    record.arg("-o").arg(file).stdout(events.lease()?);
     if args.flight_recorder {
         let mut start = TraceCmd::command("start");
         enable(&mut start);
@@ -161,7 +187,9 @@ fn start(args: &Args, events: &Instance, syncs: &Instance, file: &Path) -> Resul
     } else {
         enable(&mut record);
     }
-    record.args(["-B", syncs.name(), "-C", clock, "-e", "pmuclock:sync"]);
+    record
+        .args(syncs.option())
+        .args(["-C", clock, "-e", "pmuclock:sync"]);
     let recorder = TraceCmd::stream(record)?;
     for (option, value) in OPTIONS {
         set_option(events, option, value)?;
@@ -182,14 +210,12 @@ fn extract(args: &Args, events: &Instance, output: &Output) -> Result<()> {
     aside.push(".events");
     let aside = Output::create_private(aside.as_ref())?;
     let mut extract = TraceCmd::command("extract");
-    extract
-        .arg("-o")
-        .arg(aside.partial())
-        .args(["-B", events.name()]);
+    extract.arg("-o").arg(aside.partial()).args(events.option());
     TraceCmd::run(extract)?;
     let mut extracted = TraceDat::open(aside.partial())?;
     // trace-cmd extract cannot be told the clock.
     for buffer in &mut extracted.buffers {
+        buffer.name = instance::name_for("events");
         buffer.clock = args.clock.name().into();
     }
     graft(&output.open()?, &extracted).context("cannot add the flight recorder's events")
@@ -197,6 +223,6 @@ fn extract(args: &Args, events: &Instance, output: &Output) -> Result<()> {
 
 /// How many events the kernel has overwritten.
 fn overwritten(instance: &Instance) -> u64 {
-    let counts = instance.stats("overrun");
+    let counts = instance::stats(instance.path(), "overrun");
     counts.filter_map(|count| count.parse::<u64>().ok()).sum()
 }

@@ -31,7 +31,7 @@ impl TraceCmd {
 
     pub fn command(subcommand: &str) -> Command {
         let mut command = Command::new("trace-cmd");
-        command.arg(subcommand);
+        command.arg(subcommand).stdout(Stdio::null());
         command
     }
 
@@ -77,7 +77,7 @@ impl TraceCmd {
         };
         // SAFETY: The closure makes one system call, which is safe between fork and exec.
         unsafe { command.pre_exec(private) };
-        command.stdout(Stdio::null()).stderr(log.try_clone()?);
+        command.stderr(log.try_clone()?);
         let child = command.process_group(0).spawn();
         Ok(Self {
             child: child.context("cannot run trace-cmd (install the package trace-cmd)")?,

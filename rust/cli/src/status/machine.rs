@@ -9,7 +9,7 @@ use std::{
     io::{BufRead, BufReader},
 };
 
-const OLDEST_KERNEL: (u32, u32) = (7, 2);
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
 enum Verdict {
     Good(String),
@@ -33,6 +33,7 @@ pub fn checks(status: Option<&Status>) -> Vec<Check> {
             ("module", not_loaded()),
         ],
     };
+    verdicts.extend(status.into_iter().flat_map(lacks));
     verdicts.extend(
         status
             .and_then(host_page)
@@ -44,6 +45,7 @@ pub fn checks(status: Option<&Status>) -> Vec<Check> {
         ("perf", perf()),
         ("perf-link", link()),
     ]);
+    verdicts.extend(recording().map(|verdict| ("record", verdict)));
     let check = |(name, verdict)| {
         let (ok, detail, remedy) = match verdict {
             Good(detail) => (Some(true), detail, None),
@@ -66,26 +68,21 @@ fn not_loaded() -> Verdict {
 }
 
 fn kernel() -> Verdict {
-    const REMEDY: &str = "boot Linux 7.2 or later with CONFIG_RUST and CONFIG_KPROBES, \
-                          such as Debian 13's backports kernel";
+    const REMEDY: &str =
+        "boot Linux 6.1 or later with CONFIG_KPROBES, as distributions' kernels have";
     let Ok(release) = sysroot::read("/proc/sys/kernel/osrelease") else {
         return Unknown("/proc is not mounted".into());
     };
     if version(&release).is_some_and(|version| version < OLDEST_KERNEL) {
         return Bad(format!("{release} is too old"), REMEDY);
     }
-    let options = [
-        ("CONFIG_RUST", " rust_fmt_argument"),
-        ("CONFIG_KPROBES", " register_kprobe"),
-    ];
-    for (option, symbol) in options {
-        match configured(&release, option).or_else(|| has_symbol(symbol)) {
-            Some(true) => {}
-            Some(false) => return Bad(format!("{release} lacks {option}"), REMEDY),
-            None => return Unknown(format!("{release} does not show whether it has {option}")),
-        }
+    match configured(&release, "CONFIG_KPROBES").or_else(|| has_symbol(" register_kprobe")) {
+        Some(true) => Good(format!("{release}, with kprobes")),
+        Some(false) => Bad(format!("{release} lacks CONFIG_KPROBES"), REMEDY),
+        None => Unknown(format!(
+            "{release} does not show whether it has CONFIG_KPROBES"
+        )),
     }
-    Good(format!("{release}, with Rust and kprobes"))
 }
 
 fn version(release: &str) -> Option<(u32, u32)> {
@@ -137,6 +134,10 @@ fn pmu() -> Verdict {
 
 fn probes(status: &Status) -> Verdict {
     match (status.get("probes"), status.get("probes.missed")) {
+        (Some("armed"), _) if status.get("probes.untried").is_some() => Unknown(format!(
+            "armed, but ftrace's were not tried: {}",
+            status.get("probes.untried").unwrap_or_default()
+        )),
         (Some("armed"), None | Some("0")) => Good("armed".into()),
         (Some("armed"), Some(missed)) => Good(format!("armed; {missed} calls missed since load")),
         (Some("disarmed"), _) => Bad(
@@ -145,6 +146,52 @@ fn probes(status: &Status) -> Verdict {
         ),
         (other, _) => Unknown(other.unwrap_or("not reported").into()),
     }
+}
+
+/// The features that this kernel does not allow, and what becomes of their users.
+fn lacks(status: &Status) -> impl Iterator<Item = (&'static str, Verdict)> + '_ {
+    const OTHER_KERNEL: &str = "boot another build of the kernel, and please report this one";
+    [
+        (
+            "ftrace",
+            "ftrace-clocks",
+            "ftrace cannot select the clocks",
+            OTHER_KERNEL,
+        ),
+        (
+            "ftrace_names",
+            "ftrace-names",
+            "trace_clock takes the clocks' names but shows others",
+            OTHER_KERNEL,
+        ),
+        (
+            "perf",
+            "perf-clocks",
+            "perf cannot use the clocks",
+            OTHER_KERNEL,
+        ),
+        (
+            "direct_reads",
+            "direct-reads",
+            "the library reads cycles with a system call",
+            "none is needed, unless a read is too slow: the values are the same",
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(feature, name, effect, remedy)| {
+        let why = status.get(&format!("lacks.{feature}"))?;
+        Some((name, Bad(format!("{effect}: {why}"), remedy)))
+    })
+}
+
+/// How `pmuclock record` makes do on this kernel, if it must and the caller may see that.
+fn recording() -> Option<Verdict> {
+    let options = sysroot::path("/sys/kernel/tracing/options");
+    (options.join("markers").exists() && !options.join("copy_trace_marker").exists()).then(|| {
+        let detail = "borrows ftrace's top-level buffer, because this kernel gives an instance no \
+                      markers (before 6.17) and no function_graph (before 6.10)";
+        Good(detail.into())
+    })
 }
 
 /// Asks for access rather than opening, which would count as a user of the clock.
@@ -246,7 +293,7 @@ mod tests {
     #[test]
     fn versions_compare_as_numbers() {
         assert_eq!(version("7.3.8+deb13-amd64"), Some((7, 3)));
-        assert!(version("7.10-rc1").unwrap() > OLDEST_KERNEL);
+        assert!(version("6.10-rc1").unwrap() > OLDEST_KERNEL);
         assert_eq!(version("custom"), None);
     }
 }

@@ -18,7 +18,9 @@ unsafe impl GlobalAlloc for Kvmalloc {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let size = match layout.align() {
             align if align <= align_of::<u64>() => layout.size(),
-            align if align <= crate::page::PAGE_SIZE => layout.pad_to_align().size().next_power_of_two(),
+            align if align <= crate::page::PAGE_SIZE => {
+                layout.pad_to_align().size().next_power_of_two()
+            }
             _ => return core::ptr::null_mut(),
         };
         // SAFETY: It takes any size.

@@ -138,7 +138,8 @@ unsafe fn enabled(number: u32) -> bool {
 pub(crate) unsafe fn read_usual_counter(index: u32) -> Option<u64> {
     // SAFETY: By the caller's promise the CPU has PMUv3, and with it the cycle counter.
     unsafe {
-        (index == bindings::PMUCLOCK_CYCLE_INDEX && enabled(CYCLE_COUNTER)).then(|| mrs!("pmccntr_el0"))
+        (index == bindings::PMUCLOCK_CYCLE_INDEX && enabled(CYCLE_COUNTER))
+            .then(|| mrs!("pmccntr_el0"))
     }
 }
 

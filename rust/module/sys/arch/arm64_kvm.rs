@@ -56,5 +56,8 @@ pub(crate) unsafe fn id(vcpu: *mut bindings::kvm_vcpu) -> u64 {
 /// The caller must be running the vCPU.
 pub(crate) unsafe fn is_transparent(vcpu: *mut bindings::kvm_vcpu) -> bool {
     // SAFETY: By the caller's promise.
-    unsafe { !bindings::pmuclock_vcpu_has_nv(vcpu) && !bindings::pmuclock_kvm_vm_is_protected((*vcpu).kvm) }
+    unsafe {
+        !bindings::pmuclock_vcpu_has_nv(vcpu)
+            && !bindings::pmuclock_kvm_vm_is_protected((*vcpu).kvm)
+    }
 }
