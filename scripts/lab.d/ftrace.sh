@@ -17,6 +17,7 @@ ftrace_run() {
 ftrace_selftests() {
 	local dir=$1 suite=$1/suite source state status
 	local -A job
+	need_compilers trixie arm64
 	source=$(kernel_source "$SERIES")
 	mkdir -p "$dir"
 	cp -r "$source/tools/testing/selftests/ftrace" "$suite"

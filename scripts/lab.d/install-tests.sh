@@ -1,60 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# What a user meets before any VM: the build's checks, `make install` and `make uninstall`.
-
-# fake_headers KERNEL: print a directory with as much of its headers as the checks read.
-fake_headers() {
-	local dir
-	dir=$(mktemp -d)
-	(cd "$1/build" && cp --parents .config .kernelvariables include/generated/utsrelease.h rust/libkernel.rmeta "$dir")
-	echo "$dir"
-}
-
-# refuses PATTERN MAKE-ARGUMENT...: the build stops before it compiles, with a cause and a remedy.
-refuses() {
-	local out message
-	out=$(mktemp -d)
-	if message=$(make O="$out" "${@:2}" 2>&1); then return 1; fi
-	echo "$message"
-	[[ $message == *pmuclock:*$1*remedy:* && -z $(find "$out" -name '*.o') ]]
-}
-
-refuses_unfit_kernels() {
-	local headers
-	refuses 'no kernel headers' KDIR=/nowhere
-	headers=$(fake_headers "$1")
-	sed -i /^CONFIG_RUST=/d "$headers/.config"
-	refuses 'without CONFIG_RUST' KDIR="$headers"
-	sed -i 's/"[0-9]*\.[0-9]*/"6.12/' "$headers/include/generated/utsrelease.h"
-	refuses 'older than 7.2' KDIR="$headers"
-}
-
-refuses_unfit_machines() {
-	refuses 'no space or colon' KDIR="$1/build" O="$(mktemp -d)/a b"
-	refuses 'cargo is not installed' KDIR="$1/build" CARGO=no-such-cargo
-}
-
-refuses_missing_metadata() {
-	local headers
-	headers=$(fake_headers "$1")
-	rm "$headers/rust/libkernel.rmeta"
-	refuses 'its source is not at hand' KDIR="$headers"
-	rm "$headers/.kernelvariables"
-	refuses 'no Rust metadata' KDIR="$headers"
-}
-
-finds_the_kernels_rustc() {
-	local headers other
-	headers=$(fake_headers "$1")
-	other=$(mktemp -d)
-	printf '#!/bin/sh\necho rustc 1.0.0\n' >"$other/rustc"
-	chmod +x "$other/rustc"
-	PATH=$other:$PATH scripts/check-kernel "$headers" "$other" | grep -x /usr/bin/rustc
-	refuses 'no such rustc' KDIR="$headers" RUSTC="$other/rustc"
-	sed -i '/^CONFIG_RUSTC_VERSION_TEXT=/s/rustc [0-9.]*/rustc 1.2.3/' "$headers/.config"
-	refuses "built with 'rustc 1.2.3" KDIR="$headers"
-}
+# `make install` and `make uninstall`.
 
 # staged KERNEL TARGET DESTDIR [VARIABLE=VALUE...]
 staged() { make -s "$2" O="$BUILD/module-${1##*/}" DESTDIR="$3" "${@:4}"; }
@@ -110,11 +57,11 @@ links_through_pkg_config() {
 # install_tests DIR
 install_tests() {
 	local dir=$1 kernel test
-	kernel=$(kernel "$SERIES" "$NATIVE")
+	need_packages linux-perf pkgconf udev
+	kernel=$(kernel 6.12 "$NATIVE")
 	check "$dir" make locked "$BUILD/module-${kernel##*/}.lock" \
-		make -j"$(nproc)" KDIR="$kernel/build" O="$BUILD/module-${kernel##*/}"
-	for test in refuses_unfit_kernels refuses_unfit_machines refuses_missing_metadata finds_the_kernels_rustc \
-		installs_and_uninstalls leaves_another_perf_alone links_through_pkg_config; do
+		make -j"$(nproc)" KDIR="$kernel/build" O="$BUILD/module-${kernel##*/}" CORE_CACHE="$CACHE/rust-core"
+	for test in installs_and_uninstalls leaves_another_perf_alone links_through_pkg_config; do
 		check "$dir" "${test//_/ }" "$test" "$kernel"
 	done
 }

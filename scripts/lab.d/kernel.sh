@@ -33,16 +33,17 @@ package_version() {
 
 build_source() {
 	local dir=$1
-	unpack / "$dir/deb" "$2"
+	unpack "$3" "$dir/deb" "$2"
 	tar -C "$dir" --strip-components=1 -I 'xz -T0' -xf "$dir"/deb/usr/src/linux-source-*.tar.xz
 	rm -r "$dir/deb"
 }
 
 # kernel_source SERIES: with Debian's patches.
 kernel_source() {
-	local version
+	local root version
+	root=$(release_root "$(debian_of "$1")")
 	version=$(package_version "$1")
-	cached "source-$1" "unpacking the source of Linux $1" build_source "linux-source-$1=$version"
+	cached "source-$1" "unpacking the source of Linux $1" build_source "linux-source-$1=$version" "$root"
 }
 
 # fetch_source_package DIR SERIES VERSION --tar-only|--diff-only
@@ -83,13 +84,14 @@ stock_kernel() {
 KERNEL_TOOLS=(bc bison flex pahole libdw-dev libelf-dev libssl-dev)
 
 build_rust_kernel() {
-	local dir=$1 stock=$2 source=$3 arch=$4
+	local dir=$1 stock=$2 source=$3 arch=$4 toolchain
 	need_compilers trixie "$arch"
 	need_packages "${KERNEL_TOOLS[@]}" zstd lz4
 	# This keeps COMPAT_VDSO, and with it arm64's layouts, as Debian built them.
 	[[ $arch != arm64 ]] || need_packages gcc-arm-linux-gnueabihf
 	ln -s "$stock"/{vmlinuz,release,lib,debian,variables} "$dir"
-	/src/scripts/rust-metadata "$stock/build" "$source" "$dir/build"
+	toolchain=$(KSRC=$source /src/scripts/check-kernel "$stock/build" "$dir")
+	ln -s "${toolchain%%$'\n'*}" "$dir/build"
 }
 
 # rust_kernel SERIES FLAVOUR: the stock kernel, with the metadata of its `kernel` crate.

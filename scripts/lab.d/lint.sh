@@ -20,25 +20,42 @@ lint_module() {
 	locked "$out.lock" make_module "$1" "$2" "$out" CLIPPY=1 KRUSTFLAGS=-Dwarnings
 }
 
+# The README's table has a row for each line of scripts/kernels, and no other.
+lint_kernel_table() {
+	diff <(sed -nE '/^\| Linux \| found in /,/^$/{/^\| [0-9]/p}' README.md) <(listed_kernels |
+		awk '{ row = "| " $1 " |"; flavours = $3; gsub(/,/, ", ", flavours); $1 = $2 = $3 = ""; sub(/ +/, " ")
+			print row $0 " | " flavours " |" }')
+}
+
+# What the manual has users of Debian 12 install is what the lab builds with there.
+lint_bookworm_packages() { grep -F "$BOOKWORM_PACKAGES" Documentation/install.md; }
+
 # lint DIR
 lint() {
 	local dir=$1 arch kernel
+	need_packages shellcheck rustfmt rust-clippy
 	check "$dir" shellcheck lint_shell
+	check "$dir" "the README lists the lab's kernels" lint_kernel_table
+	check "$dir" "the manual lists Debian 12's packages" lint_bookworm_packages
 	check "$dir" "rustfmt on the workspace" cargo fmt --all --check
 	# cargo fmt misses the module, and the tests, which a macro declares.
 	check "$dir" "rustfmt on the module and the tests" rustfmt --edition 2021 --check \
-		rust/module/pmuclock.rs selftests/suite/*/*.rs
+		rust/module/{pmuclock,compat/kernel/lib}.rs selftests/suite/*/*.rs
 	for arch in amd64 arm64; do
+		need_compilers trixie "$arch"
 		check "$dir" "clippy on the workspace for $arch" lint_workspace "$arch"
-		kernel=$(kernel "$SERIES" "$arch")
-		check "$dir" "clippy on the module for $arch" lint_module "$arch" "$kernel"
+		kernel=$(stock_kernel 6.12 "$arch")
+		check "$dir" "clippy on the module and the stand-in for $arch" lint_module "$arch" "$kernel"
 	done
+	kernel=$(rust_kernel 7.3 amd64)
+	check "$dir" "clippy on the module with the kernel's own rules" lint_module amd64 "$kernel"
 }
 
 # cargo_test DIR
 cargo_test() {
 	local dir=$1 status processor
 	mkdir -p "$dir"
+	need_packages libvirt-clients libxml2-utils
 	processor=$(trace_processor)
 	attempt logged "cargo test" "$dir/output.log" env PMUCLOCK_TRACE_PROCESSOR="$processor" \
 		cargo test --locked --workspace --no-fail-fast -- --include-ignored

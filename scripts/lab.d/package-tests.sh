@@ -3,21 +3,23 @@
 #
 # The Debian packages, from `make deb` to their removal from a clean Debian 13.
 
-PACKAGE_SERIES=(7.2 7.3)
+PACKAGE_SERIES=(6.12 7.3)
 
 build_clean_root() {
-	bootstrap "$1/tree" apt "${@:2}"
-	mkdir "$1"/tree/{cache,src}
+	local modules
+	lay_root "$1/tree" trixie-backports amd64 "${@:2}"
+	for modules in "$1"/tree/usr/lib/modules/*; do depmod -b "$1/tree" "${modules##*/}"; done
+	touch "$1"/tree/etc/{shadow,gshadow}
 }
 
 # clean_root: print a Debian with both kernels, and with what the packages depend on, so that
 # whatever else differs after their removal is their own doing.
 clean_root() {
-	local series abi packages=(busybox-static kmod mount linux-perf/trixie-backports dkms openssl systemd-standalone-sysusers
-		passwd bc bindgen bison flex libdw-dev libelf-dev libssl-dev pahole rust-src rustc xz-utils)
+	local series abi packages=(apt busybox-static kmod mount linux-perf dkms openssl systemd-standalone-sysusers
+		passwd bindgen libclang1 rust-src rustc)
 	for series in "${PACKAGE_SERIES[@]}"; do
 		abi=$(newest "$series" amd64)
-		packages+=(linux-{binary-unsigned,modules,headers}-"$abi-amd64")
+		packages+=(linux-{image,headers}-"$abi-amd64")
 	done
 	cached clean-root "making a clean Debian 13" build_clean_root "${packages[@]}"
 }
@@ -25,7 +27,7 @@ clean_root() {
 # Every file but the package manager's own records, and DKMS's key, which all its modules share.
 list_tree() {
 	(cd "$1" && find . -path ./var/log -prune -o -path ./var/lib/dpkg -prune -o -path ./var/lib/apt -prune \
-		-o -path ./var/cache -prune -o -path ./tmp -prune -o ! -name 'mok.*' ! -name '*-' -print | sort)
+		-o -path './var/cache/[!p]*' -prune -o -path ./tmp -prune -o ! -name 'mok.*' ! -name '*-' -print | sort)
 	cat "$1"/etc/group
 }
 
@@ -52,6 +54,20 @@ install_debs() {
 	cp /usr/bin/busybox "$work"
 }
 
+# The hooks are run as a kernel's headers run them, and their failure would leave those unconfigured.
+survives_a_failed_build() {
+	local tree=$1/tree release hooks
+	release=$(<"$(stock_kernel "${PACKAGE_SERIES[0]}" amd64)/release")
+	hooks=(in_tree "$tree" run-parts --exit-on-error --arg="$release" /etc/kernel/header_postinst.d)
+	in_tree "$tree" sh -c "dkms remove \$(dkms status pmuclock | sed -n '1s/,.*//p') -k $release"
+	mv "$tree"/usr/bin/bindgen{,.aside}
+	"${hooks[@]}" 2>&1 | tee "$1/said"
+	grep 'installed without the pmuclock module' "$1/said"
+	mv "$tree"/usr/bin/bindgen{.aside,}
+	"${hooks[@]}"
+	ls "$tree/usr/lib/modules/$release"/updates/dkms/pmuclock.ko*
+}
+
 # boot_installed WORK LOGS SERIES OPTION...: run the README's three lines on the installed system.
 boot_installed() {
 	local work=$1 stock
@@ -69,13 +85,13 @@ boot_installed() {
 # Debian's kernels trust the firmware's certificates for modules, as they do those that shim enrols.
 boot_locked_down() {
 	local work=$1 pflash=if=pflash,format=raw stock owner
-	need_packages ovmf python3-virt-firmware
+	need_packages openssl ovmf python3-virt-firmware
 	stock=$(stock_kernel "$3" amd64)
 	owner=$(</proc/sys/kernel/random/uuid)
 	# As Documentation/install.md has it.
 	openssl req -new -x509 -newkey rsa:2048 -nodes -days 36500 -subj /CN=pmuclock -keyout "$work/mok.key" \
 		-outform der -out "$work/mok.der"
-	copy_module amd64 "$stock" 1 "$work"
+	copy_module amd64 "$stock" 1 "$work/pmuclock.ko"
 	"$stock/build/scripts/sign-file" sha256 "$work"/{mok.key,mok.der,pmuclock.ko,by-hand.ko}
 
 	openssl x509 -inform der -in "$work/tree/var/lib/dkms/mok.pub" -out "$work/dkms.pem"
@@ -106,6 +122,7 @@ package_tests() {
 	check "$dir" "make deb" build_packages "$work"
 	check "$dir" lintian lint_packages "$work"
 	check "$dir" "DKMS builds for each kernel" install_debs "$work"
+	check "$dir" "a failed build fails no kernel's installation" survives_a_failed_build "$work"
 	for series in "${PACKAGE_SERIES[@]}"; do
 		check "$dir" "the installed packages work on $series" boot_installed "$work" "$dir/$series" "$series"
 	done

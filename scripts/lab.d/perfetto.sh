@@ -15,7 +15,7 @@ build_trace_processor() {
 
 # trace_processor: print its directory.
 trace_processor() {
-	need_packages nodejs
+	need_packages nodejs python3-pip
 	cached trace-processor "fetching Perfetto's trace processor" build_trace_processor \
 		1.1.1 92b27f3be8d956bb04c3c773916a8861a1e4ec0f8001ea736ace168c4f5aeb2c
 }

@@ -3,11 +3,12 @@
 #
 # Building with the compilers of a kernel's own release of Debian, as its users do.
 
+BOOKWORM_PACKAGES='build-essential rustc-web cargo-web rust-web-src bindgen libclang1'
+
 # release_root RELEASE: print the root that has its compilers. Debian 13's is the lab's own.
 release_root() {
 	if [[ $1 == bookworm ]]; then
-		cached root-bookworm "unpacking Debian 12" build_root bookworm \
-			'build-essential kmod libelf1 rustc-web cargo-web rust-web-src bindgen libclang1'
+		cached root-bookworm "unpacking Debian 12" build_root bookworm "$BOOKWORM_PACKAGES kmod libelf1"
 	else
 		echo /
 	fi

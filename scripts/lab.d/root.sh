@@ -4,7 +4,7 @@
 # The Debian 13 root that holds the lab's tools, and the way into it from the host.
 
 # What every job needs. The rest joins the root on first use; see need_packages.
-ROOT_PACKAGES='apt build-essential kmod cpio xz-utils ca-certificates procps busybox-static rustc cargo rust-src bindgen'
+ROOT_PACKAGES='apt build-essential kmod mount cpio xz-utils ca-certificates procps busybox-static rustc cargo rust-src bindgen'
 
 # This machine's architecture, and then the other that the lab builds for.
 both_arches() {

@@ -5,7 +5,7 @@
 
 MATRIX=${PMUCLOCK_MATRIX:-selftests/lab-matrix}
 # The parts that are not in the matrix.
-PARTS='lint|cargo|install|packages|manual|ftrace'
+PARTS='lint|cargo|build|install|packages|manual|ftrace'
 declare -A suite_of arguments_of
 
 # Fill `names`, in the file's order, and `suite_of` and `arguments_of`.
@@ -81,7 +81,7 @@ run_suite() {
 	[[ $jobs =~ ^[1-9][0-9]*$ ]] || die "PMUCLOCK_JOBS should be a number of VMs, not '$jobs'"
 	read_matrix
 	if ((${#chosen[@]} == 0)); then
-		[[ $command == bench ]] || chosen+=(lint cargo install)
+		[[ $command == bench ]] || chosen+=(lint cargo build install)
 		[[ $command != test-full ]] || chosen+=(packages manual ftrace)
 		for name in "${names[@]}"; do
 			case $command:${suite_of[$name]} in
@@ -101,6 +101,7 @@ run_suite() {
 	logs=$(new_logs "$command")
 	[[ " ${chosen[*]} " != *' lint '* ]] || lint "$logs/lint"
 	[[ " ${chosen[*]} " != *' cargo '* ]] || cargo_test "$logs/cargo"
+	[[ " ${chosen[*]} " != *' build '* ]] || build_tests "$logs/build"
 	[[ " ${chosen[*]} " != *' install '* ]] || install_tests "$logs/install"
 	test_lines "$logs" "$jobs" "${lines[@]}"
 	[[ " ${chosen[*]} " != *' packages '* ]] || package_tests "$logs/packages"

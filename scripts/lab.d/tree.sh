@@ -3,8 +3,10 @@
 #
 # Debian systems apart from the lab's root, in which the tests install pmuclock.
 
-# bootstrap TREE VARIANT PACKAGE...: Debian 13, with backports enabled.
+# bootstrap TREE VARIANT PACKAGE...: Debian 13 with its packages configured, so that it can boot
+# as a user's machine does. Nothing else in the lab runs the scripts of Debian's packages.
 bootstrap() {
+	need_packages mmdebstrap
 	local IFS=,
 	mmdebstrap --mode=root --variant="$2" --skip=cleanup/apt/lists --aptopt='Acquire::Retries "3"' \
 		--dpkgopt='path-exclude=/usr/share/locale/*' --include="${*:3}" trixie "$1" /etc/apt/sources.list

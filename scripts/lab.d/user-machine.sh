@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# A user's machine: Debian 13 with systemd, udev, sudo and a disk of its own, on the signed kernel
-# that Documentation/install.md has them install.
+# A user's machine: Debian 13 with systemd, udev, sudo and a disk of its own, on its default kernel.
 
 declare -A vm
 # The caller's: the disk to boot, and for Secure Boot, the firmware's store of variables.
@@ -19,6 +18,7 @@ build_user_system() {
 	# Debian's usual initramfs takes a minute to unpack under emulation.
 	echo MODULES=list >"$tree/etc/initramfs-tools/conf.d/small"
 	printf '%s\n' virtio_pci virtio_blk ext4 >>"$tree/etc/initramfs-tools/modules"
+	in_tree "$tree" apt-get install linux-image-amd64
 	in_tree "$tree" runuser -u user -- bash -exc "$2"
 	# depmod unpacks every module at each `make install`.
 	rm -r "$tree"/usr/lib/modules/*/kernel/sound
@@ -70,7 +70,7 @@ secure_boot() {
 	local files=$1/loaders pflash=if=pflash,format=raw
 	need_packages ovmf mtools
 	mkdir -p "$files"/EFI/{BOOT,debian}
-	unpack "$1/signed" shim-signed shim-helpers-amd64-signed grub-efi-amd64-signed
+	unpack / "$1/signed" shim-signed shim-helpers-amd64-signed grub-efi-amd64-signed
 	cp "$1/signed/usr/lib/shim/shimx64.efi.signed" "$files/EFI/BOOT/BOOTX64.EFI"
 	cp "$1/signed/usr/lib/shim/mmx64.efi.signed" "$files/EFI/BOOT/mmx64.efi"
 	cp "$1/signed/usr/lib/grub/x86_64-efi-signed/grubx64.efi.signed" "$files/EFI/BOOT/grubx64.efi"

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe wrappers over what the `kernel` crate lacks: the only home of `unsafe`.
+//! Safe wrappers over what the `kernel` crate lacks: beside `compat`, the only home of `unsafe`.
 //!
 //! Whatever registers with the kernel here is a value whose `Drop` undoes it, so a load that fails
 //! halfway unwinds by itself.

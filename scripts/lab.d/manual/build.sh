@@ -5,8 +5,8 @@
 
 the_remedy_for_missing_tools_works() {
 	local remedy
-	dpkg --remove bison libdw-dev libelf-dev
-	remedy=$(fails 'needs more tools' as user make | sed -n 's/^ *remedy: //p')
+	dpkg --remove rust-src
+	remedy=$(fails 'lacks the source' as user make | sed -n 's/^ *remedy: on Debian 13, \([^;]*\);.*/\1/p')
 	as user "sudo $remedy"
 }
 

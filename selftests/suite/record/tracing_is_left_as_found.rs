@@ -75,6 +75,7 @@ fn beside_others() -> Result<()> {
     }
     // Once they have left, this kernel has the recording borrow their buffer.
     file::write(&event, "0")?;
+    file::write(format!("{ROOT}/set_graph_function"), "")?;
     trace::files().iter().try_for_each(std::fs::remove_file)?;
     let mut record = std::process::Command::new("pmuclock");
     let output = record

@@ -119,6 +119,10 @@ impl Instance {
         }
     }
 
+    pub fn is_top(&self) -> bool {
+        self.name.is_none()
+    }
+
     /// The arguments that name it to trace-cmd. The top-level buffer's options must come first.
     pub fn option(&self) -> impl Iterator<Item = &str> {
         self.name.iter().flat_map(|name| ["-B", name])

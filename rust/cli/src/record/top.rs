@@ -27,8 +27,8 @@ while [ $# -gt 1 ]; do
 done
 "#;
 
-/// Lists that are empty while nobody uses the buffer.
-const LISTS: [&str; 7] = [
+/// Lists that are empty while nobody uses the buffer. trace-cmd would clear them.
+const LISTS: [&str; 9] = [
     "set_event",
     "set_event_pid",
     "set_event_notrace_pid",
@@ -36,6 +36,8 @@ const LISTS: [&str; 7] = [
     "set_ftrace_notrace_pid",
     "set_ftrace_filter",
     "set_ftrace_notrace",
+    "set_graph_function",
+    "set_graph_notrace",
 ];
 
 /// Takes the buffer if nobody uses it. Dropping the result puts its settings back, and `options`.

@@ -55,10 +55,11 @@ pub fn record(args: &Args) -> Result<ExitCode> {
 
     let syncs = Instance::create("sync")?;
     // It is dropped after the tracer that goes by it.
-    let _choice = traces_functions(args)
+    let _choice;
+    let events = buffer_for_events(args, &syncs)?;
+    _choice = traces_functions(args)
         .then(|| Choice::set(&args.graph))
         .transpose()?;
-    let events = buffer_for_events(args, &syncs)?;
     let cpumask = prepare(args, &events, &syncs)?;
     let recorder = start(args, &events, &syncs, output.partial())?;
     let mut note = Note {
@@ -171,6 +172,10 @@ fn start(args: &Args, events: &Instance, syncs: &Instance, file: &Path) -> Resul
         command.args(events.option()).args(["-C", clock]);
         if traces_functions(args) {
             command.args(["-p", "function_graph"]);
+        }
+        // With the top-level buffer, trace-cmd clears the choice of functions and makes its own.
+        for function in args.graph.iter().filter(|_| events.is_top()) {
+            command.args(["-g", function]);
         }
         for event in args.event.iter().map(String::as_str).chain(SCHEDULER) {
             command.args(["-e", event]);
