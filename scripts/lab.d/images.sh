@@ -31,11 +31,13 @@ root_image() {
 }
 
 build_modules_image() {
-	local dir=$1 kernel=$2 file name
+	local dir=$1 kernel=$2 file name wanted=(virtio_pci virtio_blk erofs)
 	make_image "$dir/image" "$kernel/lib/modules/"
 	# The drivers that the initramfs loads, in order. Unpacking them is slow under emulation.
 	mkdir "$dir/drivers"
-	modprobe -d "$kernel" -S "$(<"$kernel/release")" --show-depends -a virtio_blk erofs 9pnet_virtio 9p |
+	# The cloud kernel has no 9p, so its guests do without the shared directories.
+	! grep -q ^CONFIG_9P_FS= "$kernel/build/.config" || { wanted+=(9pnet_virtio 9p) && touch "$dir/drivers/shares"; }
+	modprobe -d "$kernel" -S "$(<"$kernel/release")" --show-depends -a "${wanted[@]}" |
 		awk '$1 == "insmod" && !seen[$2]++ { print $2 }' >"$dir/list"
 	while read -r file; do
 		name=$(basename "$file" .xz)

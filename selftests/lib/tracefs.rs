@@ -94,7 +94,9 @@ impl Instance {
             .read(true)
             .custom_flags(libc::O_NONBLOCK)
             .open(path)?;
-        let mut page = vec![0; self.read("buffer_subbuf_size_kb")?.parse::<usize>()? << 10];
+        // A new instance's buffer is made of single pages, and a read gives one at most.
+        let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?;
+        let mut page = vec![0; size.context("no page size")? as usize];
         let mut records = Vec::new();
         loop {
             match pipe.read(&mut page) {

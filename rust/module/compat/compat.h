@@ -45,6 +45,16 @@ enum { PMUCLOCK_HAVE_SCHED_EXIT_TP = __is_defined(HAVE_SCHED_EXIT_TP) };
 #define ftrace_regs_get_argument(fregs, n) regs_get_kernel_argument(&(fregs)->regs, n)
 #endif
 
+/*
+ * Where this macro exists, parts of the idle loop can be traced while RCU is
+ * not watching, and only a grace period of this kind waits for them.
+ */
+#if defined(RCU_NONIDLE) && defined(CONFIG_TASKS_RUDE_RCU)
+#define compat_synchronize_idle() synchronize_rcu_tasks_rude()
+#else
+#define compat_synchronize_idle() do { } while (0)
+#endif
+
 #ifdef class_create
 #define compat_class_create(name) class_create(THIS_MODULE, name)
 #else

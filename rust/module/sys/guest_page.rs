@@ -149,10 +149,12 @@ impl Publication {
 
 impl Drop for Publication {
     fn drop(&mut self) {
-        PUBLISHED.set(None);
+        let _old = PUBLISHED.set(None);
+        rcu::synchronize_idle();
         Pinned::with(|here| CpuId::all().for_each(|cpu| distrust(cpu, here)));
         // SAFETY: There are no frames.
         unsafe { window::show(0..0) };
         rcu::synchronize();
+        rcu::synchronize_idle();
     }
 }

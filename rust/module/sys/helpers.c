@@ -125,6 +125,11 @@ void pmuclock_synchronize_rcu_tasks(void)
 	synchronize_rcu_tasks();
 }
 
+void pmuclock_synchronize_idle(void)
+{
+	compat_synchronize_idle();
+}
+
 void pmuclock_tracepoint_synchronize_unregister(void)
 {
 	tracepoint_synchronize_unregister();

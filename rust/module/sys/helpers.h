@@ -89,6 +89,7 @@ bool pmuclock_in_nmi(void);
 bool pmuclock_irqs_disabled(void);
 bool pmuclock_cpu_possible(unsigned int cpu);
 void pmuclock_synchronize_rcu_tasks(void);
+void pmuclock_synchronize_idle(void);
 void pmuclock_tracepoint_synchronize_unregister(void);
 void pmuclock_init_completion(struct completion *completion);
 int pmuclock_register_pm_notifier(struct notifier_block *block);

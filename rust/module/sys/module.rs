@@ -63,6 +63,7 @@ impl Drop for Loaded {
         // SAFETY: It only waits, and an unload may sleep.
         unsafe { bindings::pmuclock_synchronize_rcu_tasks() };
         super::rcu::synchronize();
+        super::rcu::synchronize_idle();
     }
 }
 

@@ -18,6 +18,13 @@ pub(crate) fn synchronize() {
     unsafe { bindings::synchronize_rcu() };
 }
 
+/// Waits for the clock reads that [`synchronize`] misses on older kernels, where the idle loop can
+/// be traced while RCU is not watching. It may take the CPU hotplug lock.
+pub(super) fn synchronize_idle() {
+    // SAFETY: It only waits.
+    unsafe { bindings::pmuclock_synchronize_idle() };
+}
+
 /// For statics: it has no `Drop`, so whoever fills one must empty it before the module goes.
 ///
 /// # Invariants
@@ -40,15 +47,15 @@ impl<T: Send + Sync> RcuCell<T> {
         self.0.load(Relaxed).is_null()
     }
 
-    /// Sleeps until no reader has the old value, if there was one, and drops it.
-    pub(crate) fn set(&self, value: Option<KBox<T>>) {
+    /// Sleeps until no reader has the old value, if there was one, and gives it back.
+    pub(crate) fn set(&self, value: Option<KBox<T>>) -> Option<KBox<T>> {
         let old = self
             .0
             .swap(value.map_or(ptr::null_mut(), KBox::into_raw), AcqRel);
-        if !old.is_null() {
+        (!old.is_null()).then(|| {
             synchronize();
             // SAFETY: By the invariant, and the swap gave it to us alone.
-            drop(unsafe { KBox::from_raw(old) });
-        }
+            unsafe { KBox::from_raw(old) }
+        })
     }
 }

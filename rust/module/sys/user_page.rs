@@ -100,6 +100,7 @@ impl Page {
 
 impl Drop for Page {
     fn drop(&mut self) {
-        self.1.set(None);
+        let _old = self.1.set(None);
+        super::rcu::synchronize_idle();
     }
 }

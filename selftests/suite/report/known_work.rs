@@ -50,7 +50,10 @@ fn run() -> Result<()> {
     let half = Duration::from_nanos(truth / 2);
 
     // Emulated CPUs take turns, and all count meanwhile: a flight recorder reads nothing.
-    let recorder = Recorder::of_self(&format!("--graph {WORK} --flight-recorder"))?;
+    // The buffer must hold all four calls, also where the kernel's records are larger.
+    let recorder = Recorder::of_self(&format!(
+        "--graph {WORK} --flight-recorder --buffer-kb 49152"
+    ))?;
     work(buffer)?;
     sleep_halfway(buffer, 2 * half)?;
     let worker = gettid();

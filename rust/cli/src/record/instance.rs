@@ -168,7 +168,13 @@ impl Drop for Instance {
             let _ = fs::remove_dir(&self.path);
         }
         // This closes its input first.
-        let _ = self.janitor.wait();
+        let restored = self.janitor.wait().is_ok_and(|status| status.success());
+        if self.is_top() && !restored {
+            eprintln!(
+                "pmuclock: warning: ftrace's top-level buffer is switched off but not put back, \
+                 since something else has it open: stop that, and run trace-cmd reset"
+            );
+        }
         if let Some(name) = self.name.as_ref().filter(|_| self.path.exists()) {
             eprintln!(
                 "pmuclock: warning: the tracefs instance {name} is still in use: rmdir {}",

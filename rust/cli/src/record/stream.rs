@@ -57,11 +57,15 @@ impl Stream {
                 last: None,
             });
         }
-        let page_kb: usize = instance.read("buffer_subbuf_size_kb")?.trim().parse()?;
+        let page_bytes = match instance.read("buffer_subbuf_size_kb") {
+            Ok(kb) => kb.trim().parse::<usize>()? << 10,
+            // SAFETY: It takes no pointer. A kernel without that file uses pages of memory.
+            Err(_) => usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) })?,
+        };
         Ok(Self {
             layout: Layout::parse(&instance.read("events/pmuclock/sync/format")?)?,
             cpus,
-            page: vec![0; page_kb << 10],
+            page: vec![0; page_bytes],
             lost: 0,
         })
     }

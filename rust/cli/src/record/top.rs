@@ -13,14 +13,16 @@ use std::{
 };
 
 /// Once its input has closed, writes each value among its arguments to the file named before it.
-/// Its output is the lock, which thus lasts until then.
+/// It stops at one that is refused, so that tracing stays off rather than resume half restored. Its
+/// output is the lock, which thus lasts until then.
 const JANITOR: &str = r#"
 trap '' HUP INT QUIT TERM
 cd "$1" && shift || exit
 cat >/dev/null
 while [ $# -gt 1 ]; do
-    for _ in $(seq 50); do
-        echo "$2" >"$1" && break
+    tries=0
+    until echo "$2" >"$1"; do
+        [ $((tries += 1)) -lt 50 ] || exit 1
         sleep 0.2
     done
     shift 2
@@ -91,6 +93,13 @@ fn check_unused(top: &Path) -> Result<()> {
         let empty = !text(&top.join(list)).lines().any(is_entry);
         ensure!(empty, "its {list} is set: echo > {TRACEFS}/{list}");
     }
+    // Only one reader at a time may have this open.
+    let pipe = File::open(top.join("trace_pipe"));
+    ensure!(
+        pipe.is_ok(),
+        "something is reading its trace_pipe: stop that"
+    );
+    drop(pipe);
     let empty = instance::stats(top, "entries").all(|count| count == "0");
     ensure!(
         empty,

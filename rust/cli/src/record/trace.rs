@@ -185,7 +185,7 @@ fn start(args: &Args, events: &Instance, syncs: &Instance, file: &Path) -> Resul
     record.arg("-o").arg(file).stdout(events.lease()?);
     if args.flight_recorder {
         let mut start = TraceCmd::command("start");
-        enable(&mut start);
+        enable(start.stdout(events.lease()?));
         TraceCmd::run(start)?;
         // The file must describe the events that will be added to it.
         record.arg("-a");
@@ -216,6 +216,7 @@ fn extract(args: &Args, events: &Instance, output: &Output) -> Result<()> {
     let aside = Output::create_private(aside.as_ref())?;
     let mut extract = TraceCmd::command("extract");
     extract.arg("-o").arg(aside.partial()).args(events.option());
+    extract.stdout(events.lease()?);
     TraceCmd::run(extract)?;
     let mut extracted = TraceDat::open(aside.partial())?;
     // trace-cmd extract cannot be told the clock.

@@ -2,7 +2,8 @@
 #
 # rustc's flags for code that runs in this kernel. Kbuild has turned the configuration into flags
 # for C, and each that bears on the ABI or on a mitigation gets its counterpart here. One that has
-# none stops the build.
+# none stops the build. As in the kernel's own Rust, there is no stack protector, and registers are
+# not zeroed on return.
 
 # $(call c-has,PATTERN...,RESULT)
 c-has = $(if $(filter $(1),$(KBUILD_CFLAGS)),$(2))
@@ -41,9 +42,9 @@ handled += -m64 -mcmodel=kernel -mskip-rax-setup -mpreferred-stack-boundary=3 -m
 	-mharden-sls=all -fcf-protection=branch -fcf-protection=none
 else
 abi-flags += --target=aarch64-unknown-none-softfloat
-branch-protection := $(filter pac-ret bti,$(subst +, ,$(call c-value,-mbranch-protection))) \
+branch-protection := $(filter pac-ret leaf bti,$(subst +, ,$(call c-value,-mbranch-protection))) \
 	$(call c-has,-msign-return-address=non-leaf,pac-ret)
-abi-flags += $(addprefix -Zbranch-protection=,$(subst $(space),$(comma),$(sort $(branch-protection))))
+abi-flags += $(addprefix -Zbranch-protection=,$(subst $(space),$(comma),$(strip $(branch-protection))))
 abi-flags += $(call c-has,-ffixed-x18,-Zfixed-x18)
 abi-flags += $(call c-has,-fsanitize=shadow-call-stack,-Zsanitizer=shadow-call-stack)
 handled += -mabi=lp64 -mlittle-endian -mgeneral-regs-only -msign-return-address=non-leaf \

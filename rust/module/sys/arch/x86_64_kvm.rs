@@ -9,7 +9,8 @@ use core::ffi::CStr;
 use kernel::prelude::*;
 
 /// Fires at every entry, after KVM has made its adjustments to the TSC. No installed header declares
-/// it. Its first argument has always been the vCPU, and only newer kernels pass the second.
+/// it. Its first argument has always been the vCPU, and only some kernels pass the second, which
+/// matters only where calls are checked by type.
 pub(crate) const TRACEPOINT: &CStr = c"kvm_entry";
 
 /// # Safety
@@ -18,7 +19,7 @@ pub(crate) const TRACEPOINT: &CStr = c"kvm_entry";
 pub(crate) unsafe extern "C" fn entry<K: Kvm>(
     _: *mut c_void,
     raw: *mut bindings::kvm_vcpu,
-    _: bool,
+    #[cfg(any(CONFIG_CFI, CONFIG_CFI_CLANG))] _: bool,
 ) {
     // SAFETY: The caller is running the vCPU with interrupts off. The `l1` fields describe the
     // guest's own kernel, also while that runs a guest in turn.
