@@ -66,6 +66,7 @@ struct PmuClock {
 
 impl kernel::Module for PmuClock {
     fn init(_: &'static ThisModule) -> Result<Self> {
+        sys::init();
         let counters = Counters::start(compat::is_set(&module_parameters::exclude_guest))?;
         let ordering = Ordering::new();
         let guest = Guest::start()?;

@@ -115,6 +115,9 @@ builds_cleanly() {
 	locked "$out.lock" make_module "$arch" "$kernel" "$out" 2>&1 | tee "$out.log"
 	grep -F "${3/real/own Rust support}" "$out.log"
 	if grep -iE 'objtool|warning' "$out.log"; then return 1; fi
+	# Older kernels would leave these undone.
+	readelf -SW "$out/pmuclock.ko" >"$out/sections"
+	if grep -F .rela.data..percpu "$out/sections"; then return 1; fi
 	nm -uj "$out/pmuclock.ko" | sort -u >"$out/imports"
 	[[ -s $out/imports && -s $patched/symbols ]]
 	! grep -xFf "$patched/symbols" "$out/imports"

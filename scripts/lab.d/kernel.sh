@@ -53,6 +53,7 @@ fetch_source_package() {
 	(cd "$1" && apt_in "$root" apt-get source --only-source --download-only "$4" "linux=$3")
 }
 
+# shellcheck disable=SC2034 # flavour only names its argument
 build_stock_kernel() {
 	local dir=$1 series=$2 abi=$3 flavour=$4 release=$3-$4 arch=${4##*-} debian root packages
 	debian=$(debian_of "$series")

@@ -122,6 +122,7 @@ unpack() {
 	downloads=$(mktemp -d)
 	(cd "$downloads" && apt_in "$1" apt-get download "${@:3}")
 	mkdir -p "$2"
+	# shellcheck disable=SC2016
 	find "$downloads" -name '*.deb' -print0 | xargs -0 -I{} -P"$(nproc)" \
 		sh -c 'dpkg-deb --fsys-tarfile "$1" | tar -xC "$0" --keep-directory-symlink' "$2" {}
 	rm -r "$downloads"

@@ -74,12 +74,12 @@ parse_vm_options() {
 }
 
 check_vm_options() {
-	local series flavours
-	mapfile -t series < <(listed_kernels | cut -d' ' -f1)
-	one_of kernel "${series[@]}"
+	local known flavours
+	mapfile -t known < <(listed_kernels | cut -d' ' -f1)
+	one_of kernel "${known[@]}"
 	read -ra flavours < <(flavours_of "${vm[kernel]}")
 	one_of flavour "${flavours[@]}"
-	[[ -z ${vm[guest]} ]] || one_of guest "${series[@]}"
+	[[ -z ${vm[guest]} ]] || one_of guest "${known[@]}"
 	if [[ ${vm[flavour]} == debug ]]; then
 		[[ -z ${vm[crate]} ]] || one_of crate real
 	else

@@ -171,7 +171,8 @@ impl<T: Sync> PerCpu<T> {
     }
 }
 
-/// Defines a [`PerCpu`] variable.
+/// Defines a [`PerCpu`] variable. Its initial value must hold no address, because older kernels do
+/// not relocate that section and would leave zero there. Store addresses from [`super::init`].
 macro_rules! per_cpu {
     ($(#[$doc:meta])* $vis:vis static $name:ident: $type:ty = $value:expr;) => {
         $(#[$doc])*

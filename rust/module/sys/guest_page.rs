@@ -38,9 +38,17 @@ pub(crate) struct Reader {
 per_cpu! {
     pub(crate) static READERS: Reader = Reader {
         latest: AtomicU64::new(0),
-        slot: AtomicPtr::new(ptr::from_ref(&UNUSABLE).cast_mut()),
+        slot: AtomicPtr::new(ptr::null_mut()),
         sequence: AtomicU64::new(0),
     };
+}
+
+/// Gives [`Reader`] its invariant.
+pub(super) fn init() {
+    for cpu in CpuId::all() {
+        let unusable = ptr::from_ref(&UNUSABLE).cast_mut();
+        READERS.on(cpu).slot.store(unusable, Relaxed);
+    }
 }
 
 impl Reader {

@@ -43,3 +43,9 @@ pub(crate) mod timekeeper;
 pub(crate) mod trace_instance;
 pub(crate) mod user_hooks;
 pub(crate) mod user_page;
+
+/// Finishes the per-CPU variables. A load does this before anything else.
+pub(crate) fn init() {
+    pmu::init();
+    guest_page::init();
+}

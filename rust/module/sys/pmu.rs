@@ -51,7 +51,7 @@ per_cpu! {
     pub(crate) static CPUS: Cpu = Cpu {
         latest: AtomicU64::new(0),
         offset: Rising::new(),
-        event: AtomicPtr::new(&raw mut PARKED),
+        event: AtomicPtr::new(ptr::null_mut()),
         mask: AtomicU64::new(0),
         slope: AtomicU64::new(0),
         origin: AtomicU64::new(0),
@@ -59,6 +59,13 @@ per_cpu! {
         hidden: AtomicBool::new(false),
         floor: Apart(Rising::new()),
     };
+}
+
+/// Gives [`Cpu`] its invariant.
+pub(super) fn init() {
+    for cpu in CpuId::all() {
+        CPUS.on(cpu).event.store(&raw mut PARKED, Relaxed);
+    }
 }
 
 impl order::Cpu for Cpu {

@@ -26,10 +26,14 @@ fn run() -> Result<()> {
             let result = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority) };
             hogging.store(true, SeqCst);
             Errno::result(result)?;
-            while !done.load(SeqCst) {}
+            while !done.load(SeqCst) {
+                std::hint::spin_loop();
+            }
             return Ok(());
         }
-        while !hogging.load(SeqCst) {}
+        while !hogging.load(SeqCst) {
+            std::hint::spin_loop();
+        }
         let result = instance
             .select(CYCLES)
             .and_then(|()| status::expect("ordering", "on"));
