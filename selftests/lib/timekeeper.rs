@@ -34,10 +34,15 @@ fn command(text: &str) -> Result<()> {
 
 impl Timekeeper {
     pub fn probe() -> Result<Self> {
-        command(&format!(
-            "p:{EVENT} update_vsyscall counter=tk->tkr_raw.cycle_last seconds=tk->raw_sec \
-             shifted=tk->tkr_raw.xtime_nsec shift=tk->tkr_raw.shift"
-        ))?;
+        let by_name = "counter=tk->tkr_raw.cycle_last seconds=tk->raw_sec \
+                       shifted=tk->tkr_raw.xtime_nsec shift=tk->tkr_raw.shift";
+        // Kernels before 6.6 cannot name fields, and all have this layout.
+        let by_offset = "counter=+72($arg1):u64 seconds=+192($arg1):u64 \
+                         shifted=+88($arg1):u64 shift=+84($arg1):u32";
+        let names_fields =
+            crate::file::read(format!("{ROOT}/README"))?.contains("<argname>[->field");
+        let fields = if names_fields { by_name } else { by_offset };
+        command(&format!("p:{EVENT} update_vsyscall {fields}"))?;
         Ok(Self(()))
     }
 
