@@ -60,7 +60,7 @@ build_stock_kernel() {
 	root=$(release_root "$debian")
 	# Debian divides a kernel among packages differently in each release.
 	mapfile -t packages < <(apt_in "$root" apt-cache depends --recurse --important \
-		"linux-image-$release-unsigned:$arch" "linux-binary-unsigned-$release:$arch" "linux-headers-$release:$arch" |
+		"linux-image-$release-unsigned:$arch" linux-{binary-unsigned,modules,headers}-"$release:$arch" |
 		grep -E "^linux-(image-.*-unsigned|binary-unsigned-|(modules|headers|base|kbuild)-[0-9])" |
 		sed -E '/kbuild|common/s/:.*//' | sort -u)
 	unpack "$root" "$dir" "${packages[@]}"

@@ -15,7 +15,7 @@ build_clean_root() {
 # clean_root: print a Debian with both kernels, and with what the packages depend on, so that
 # whatever else differs after their removal is their own doing.
 clean_root() {
-	local series abi packages=(apt busybox-static kmod mount linux-perf dkms openssl systemd-standalone-sysusers
+	local series abi packages=(apt busybox-static kmod mount linux-perf linux-base/trixie-backports dkms openssl systemd-standalone-sysusers
 		passwd bindgen libclang1 rust-src rustc)
 	for series in "${PACKAGE_SERIES[@]}"; do
 		abi=$(newest "$series" amd64)

@@ -74,6 +74,7 @@ finish_root() {
 		[[ ! -e $root/usr/bin/${link#*:} ]] || ln -sf "${link#*:}" "$root/usr/bin/${link%:*}"
 	done
 	cp "$root/usr/share/libc-bin/nsswitch.conf" "$root/etc/"
+	ln -sf debian "$root/etc/dpkg/origins/default"
 	echo 127.0.0.1 localhost >"$root/etc/hosts"
 	ldconfig -r "$root"
 }

@@ -175,14 +175,16 @@ mod arch {
             Ok((registers[3] << 32) | (registers[0] & 0xffff_ffff))
         }
 
-        /// Makes every vCPU's counter `offset` more than the host's, after any scaling.
-        pub fn set_offset(&self, offset: u64) -> Result<()> {
+        /// Makes every vCPU's counter `offset` more than the host's, after any scaling. Gives by how
+        /// much less it may be, which is nothing.
+        pub fn set_offset(&self, offset: u64) -> Result<u64> {
             const SET_DEVICE_ATTR: u32 = 0x4018_aee1;
             self.vcpus.iter().try_for_each(|vcpu| {
                 let mut attribute = [0, 0, (&raw const offset).expose_provenance() as u64];
                 // SAFETY: it is a `kvm_device_attr` for `KVM_VCPU_TSC_OFFSET`, which reads a `u64`.
                 unsafe { exchange(&vcpu.file, SET_DEVICE_ATTR, &mut attribute) }
-            })
+            })?;
+            Ok(0)
         }
 
         /// Whether the CPU can scale the TSC.
@@ -252,17 +254,25 @@ mod arch {
             Ok(self.vcpus[index].shared.words()[MMIO_DATA].load(Relaxed))
         }
 
-        /// Makes every vCPU's counter `offset` more than the host's.
-        pub fn set_offset(&self, offset: u64) -> Result<()> {
+        /// Makes every vCPU's counter `offset` more than the host's. Gives by how much less it may
+        /// be: before Linux 6.4, KVM takes only the counter's value, and reads its own a moment later.
+        pub fn set_offset(&self, offset: u64) -> Result<u64> {
+            const CHECK_EXTENSION: u32 = 0xae03;
+            const COUNTER_OFFSET: u64 = 227;
             const SET_COUNTER_OFFSET: u32 = 0x4010_aeb5;
-            // SAFETY: it is a `kvm_arm_counter_offset`.
-            unsafe {
-                exchange(
-                    &self.vm,
-                    SET_COUNTER_OFFSET,
-                    &mut [offset.wrapping_neg(), 0],
-                )
+            const SET_ONE_REG: u32 = 0x4010_aeac;
+            const TIMER_CNT: u64 = 0x6030_0000_0013_df1a;
+            if ask(&self.vm, CHECK_EXTENSION, COUNTER_OFFSET)? != 0 {
+                let mut request = [offset.wrapping_neg(), 0];
+                // SAFETY: it is a `kvm_arm_counter_offset`.
+                return unsafe { exchange(&self.vm, SET_COUNTER_OFFSET, &mut request) }.map(|()| 0);
             }
+            let before = crate::forged::counter();
+            let value = before.wrapping_add(offset);
+            let mut request = [TIMER_CNT, (&raw const value).expose_provenance() as u64];
+            // SAFETY: it is a `kvm_one_reg`, for a register of 64 bits.
+            unsafe { exchange(&self.vcpus[0].file, SET_ONE_REG, &mut request) }?;
+            Ok(crate::forged::counter() - before)
         }
     }
 }

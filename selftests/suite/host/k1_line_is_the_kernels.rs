@@ -34,11 +34,19 @@ fn run() -> Result<()> {
         (just_begun, true),
     ] {
         let _slew = slewing.then(Slew::start).transpose()?;
-        vmm.set_offset(offset)?;
+        let slack = vmm.set_offset(offset)?;
         let (reading, slot) = (vmm.run(0)?, page.slot(0));
         page::expect_true(&slot, reading)?;
-        for snapshot in timekeeper.snapshots()? {
-            let time = page::time_at(&slot, snapshot.counter.wrapping_add(offset));
+        let snapshots = timekeeper.snapshots()?;
+        let time_at =
+            |offset: u64, counter: u64| page::time_at(&slot, counter.wrapping_add(offset));
+        // Where KVM cannot be given an exact offset, one of those that it may have taken must fit.
+        let offset = (0..=slack)
+            .map(|less| offset.wrapping_sub(less))
+            .find(|&offset| snapshots.iter().all(|s| time_at(offset, s.counter) == s.ns))
+            .unwrap_or(offset);
+        for snapshot in snapshots {
+            let time = time_at(offset, snapshot.counter);
             ensure!(
                 time == snapshot.ns,
                 "the slot gives {time} for {snapshot:?}"

@@ -49,7 +49,12 @@ fn run() -> Result<()> {
 
     Child::fork(|| {
         // SAFETY: The option takes no pointer.
-        Errno::result(unsafe { libc::prctl(libc::PR_SET_TSC, libc::PR_TSC_SIGSEGV) })?;
+        let off = Errno::result(unsafe { libc::prctl(libc::PR_SET_TSC, libc::PR_TSC_SIGSEGV) });
+        if cfg!(target_arch = "aarch64") && off == Err(Errno::EINVAL) {
+            note!("this kernel cannot take the counter away from a program");
+            return Ok(());
+        }
+        off?;
         let deaf = Reader::open(KVM_HOST)?;
         library::expect_mode(&deaf, Mode::SystemCall(Reason::CounterOff))?;
         Ok(deaf.read().map(drop)?)
