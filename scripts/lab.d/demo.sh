@@ -4,11 +4,15 @@
 # `lab demo` and `lab demo-kvm`
 
 demo() {
-	local logs
+	local logs arch=$NATIVE emulated=()
+	# Stock QEMU emulates a PMU only for arm64, and building one for x86-64 would double the wait.
+	# That counter leaps by itself under sampling, except with -icount.
+	{ has_kvm && has_pmu; } || arch=arm64 emulated=(--icount)
 	logs=$(new_logs demo)
 	mkdir "$logs/out"
-	gcc -O1 -fno-inline -o "$logs/out/app" scripts/lab.d/guest/app.c
-	run_vm "$logs" --boot virtme --timeout 600 -- /src/scripts/lab.d/guest/demo
+	need_compilers trixie "$arch"
+	"$(gnu_arch "$arch")-linux-gnu-gcc" -O1 -fno-inline -o "$logs/out/app" scripts/lab.d/guest/app.c
+	run_vm "$logs" --flavour "$arch" "${emulated[@]}" --timeout 600 -- /src/scripts/lab.d/guest/demo
 }
 
 demo_kvm() {
