@@ -75,6 +75,7 @@ boot_virtme() {
 	# virtme-ng's initramfs obeys the first init=.
 	words+=(init=/src/scripts/lab.d/guest/virtme-init)
 	share usr /usr readonly=on
+	share cache "$CACHE" readonly=on
 	# Under emulation, udev's rules and tmpfiles.d take half a minute. virtme-ng needs one rule.
 	mkdir "$scratch"/{rules.d,tmpfiles.d}
 	grep -h virtio-ports/ /usr/lib/udev/rules.d/* >"$scratch/rules.d/ports.rules"

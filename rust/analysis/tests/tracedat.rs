@@ -84,6 +84,18 @@ fn every_call_is_charged_exactly() {
 }
 
 #[test]
+fn an_interrupt_in_an_old_kernels_return_loses_no_call() {
+    let spoil = |machine: &mut Machine| {
+        machine.interrupts_returns = true;
+        machine.run(5000).finish();
+    };
+    each(0, spoil, |machine, outcome| {
+        assert_eq!(outcome.trusted, machine.calls.len());
+        assert_eq!(outcome.findings.unpaired, 0);
+    });
+}
+
+#[test]
 fn recursion_is_counted_once() {
     let mut machine = Machine::new(1);
     let trace = open(&machine.run(5000).finish().bytes()).unwrap();

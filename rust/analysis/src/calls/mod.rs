@@ -385,10 +385,18 @@ impl<'a> Calls<'a> {
     fn enter(&mut self, event: &Event, address: u64, depth: u64, gap: Option<u64>) {
         let cpu = on(&mut self.cpus, event.cpu);
         let stack = &mut self.stacks[cpu.stack];
-        let full = stack.frames.len() >= MAX_FRAMES;
-        self.findings.unpaired += stack.unwind(if full { 0 } else { depth });
-        let top = stack.frames.last().map(|top| top.id);
         let symbols = &self.trace.symbols;
+        let mut lost_from = depth;
+        if let Some(top) = stack.frames.last_mut().filter(|top| top.depth == depth) {
+            let (_, path) = self
+                .paths
+                .enter(symbols, Some(top.id), address, event.context());
+            top.returning |= path.context > top.path.context;
+            lost_from = depth.saturating_add(top.returning.into());
+        }
+        let full = stack.frames.len() >= MAX_FRAMES;
+        self.findings.unpaired += stack.unwind(if full { 0 } else { lost_from });
+        let top = stack.frames.last().map(|top| top.id);
         let (id, path) = self.paths.enter(symbols, top, address, event.context());
         if path.resumes && !std::mem::take(&mut cpu.arriving) {
             stack.doubt(Doubt::UnseenSwitch);
@@ -398,6 +406,7 @@ impl<'a> Calls<'a> {
             path,
             address,
             depth,
+            returning: false,
             cpu: event.cpu,
             stamp: event.stamp,
             gap,

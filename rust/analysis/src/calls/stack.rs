@@ -10,6 +10,9 @@ pub struct Frame {
     pub path: Path,
     pub address: u64,
     pub depth: u64,
+    /// Whether an interrupt hit it between its return and the record of that. Before Linux 6.10 it
+    /// has given up its depth by then, so the interrupt's calls have the same one.
+    pub returning: bool,
     pub cpu: u32,
     pub stamp: u64,
     pub gap: Option<u64>,

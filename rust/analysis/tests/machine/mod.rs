@@ -58,6 +58,10 @@ pub struct Machine {
     pub clock: &'static str,
     pub stats: &'static str,
     pub records_switches: bool,
+    /// Whether interrupts come after a returning call has given up its depth, as before Linux 6.10.
+    pub interrupts_returns: bool,
+    /// How many calls on the running task's stack have done so.
+    returning: u64,
     /// After a switch to a clock of time, how far that is ahead of `local`.
     pub stamps_time: Option<u64>,
     pub events: Vec<Ring>,
@@ -90,6 +94,8 @@ impl Machine {
             clock: "pmu_cycles",
             stats: "now ts: 1\n",
             records_switches: true,
+            interrupts_returns: false,
+            returning: 0,
             stamps_time: None,
             events: vec![Ring::default(); CPUS],
             sync: vec![Ring::default(); CPUS],
@@ -112,6 +118,12 @@ impl Machine {
                 3..=11 if depth < 8 => {
                     let function = self.random.u64(..FUNCTIONS);
                     self.enter(cpu, function, Context::Task);
+                }
+                12 if depth > 0 && self.interrupts_returns => {
+                    self.returning = 1;
+                    self.interrupt(cpu);
+                    self.returning = 0;
+                    self.exit(cpu);
                 }
                 _ if depth > 0 => self.exit(cpu),
                 _ => {}
@@ -203,7 +215,7 @@ impl Machine {
 
     fn enter(&mut self, cpu: usize, function: u64, context: Context) {
         self.work(cpu);
-        let (depth, called) = (self.stack(cpu).len() as u64, self.now);
+        let (depth, called) = (self.stack(cpu).len() as u64 - self.returning, self.now);
         self.record(cpu, ENTRY, context, &[TEXT + 64 * function + 4, depth]);
         let truth = Truth {
             name: name(function),
@@ -226,7 +238,7 @@ impl Machine {
         } = self.stack(cpu).pop().unwrap();
         let fields = [
             TEXT + 64 * function + 4,
-            self.stack(cpu).len() as u64,
+            self.stack(cpu).len() as u64 - self.returning,
             called,
             self.now,
         ];
