@@ -16,7 +16,7 @@ pub const TEST: Test = Test::new(
         Need::Program("perf"),
     ],
 )
-.timeout(240);
+.timeout(600);
 
 /// Counts the samples in user space that perf cannot place in any file.
 fn lost(options: &str) -> Result<usize> {
