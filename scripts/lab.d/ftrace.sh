@@ -9,7 +9,7 @@ ftrace_run() {
 	read -ra tests <<<"${PMUCLOCK_FTRACE_TESTS-}"
 	# Emulated, arm64 switches the function tracer five times as fast as x86-64. A second CPU or
 	# the mitigations would only make the run longer.
-	labelled "ftrace-$2" run_vm "$1/$2" "$4" --flavour arm64 --no-tools --cpus 1 --append mitigations=off \
+	labelled "ftrace-$2" run_vm "$1/$2" "$4" --kernel 7.3 --flavour arm64 --no-tools --cpus 1 --append mitigations=off \
 		--timeout 7200 -- /src/scripts/lab.d/guest/ftracetest "$2" "$3" "${tests[@]}"
 }
 
@@ -18,7 +18,7 @@ ftrace_selftests() {
 	local dir=$1 suite=$1/suite source state status
 	local -A job
 	need_compilers trixie arm64
-	source=$(kernel_source "$SERIES")
+	source=$(kernel_source 7.3)
 	mkdir -p "$dir"
 	cp -r "$source/tools/testing/selftests/ftrace" "$suite"
 	aarch64-linux-gnu-gcc -O2 -o "$suite/poll" "$suite/poll.c"

@@ -82,7 +82,7 @@ stock_kernel() {
 }
 
 # What building in a kernel's source needs.
-KERNEL_TOOLS=(bc bison flex pahole libdw-dev libelf-dev libssl-dev)
+KERNEL_TOOLS=(bc bison flex python3 libdw-dev libelf-dev libssl-dev)
 
 build_rust_kernel() {
 	local dir=$1 stock=$2 source=$3 arch=$4 toolchain
@@ -104,11 +104,26 @@ rust_kernel() {
 		"$stock" "$source" "${2##*-}" "$(rustc --version)"
 }
 
-# kernel SERIES FLAVOUR [real]
+build_newest_rustc_kernel() {
+	local dir=$1 stock=$2 rust=$3
+	ln -s "$stock"/{vmlinuz,release,lib,debian,build} "$dir"
+	printf '%s\n' "RUSTC=$rust/rustc" "RUST_LIB_SRC=$(echo "$rust"/usr/src/rustc-*/library)" >"$dir/variables"
+}
+
+# newest_rustc_kernel SERIES FLAVOUR: the stock kernel, to be built for with the backports' rustc.
+newest_rustc_kernel() {
+	local stock rust
+	stock=$(stock_kernel "$1" "$2")
+	rust=$(newest_rustc)
+	cached "kernel-$1-$2-newest" "choosing $("$rust/rustc" --version)" build_newest_rustc_kernel "$stock" "$rust"
+}
+
+# kernel SERIES FLAVOUR [stand-in|real|newest]
 kernel() {
 	case $2:${3-} in
 	debug:*) debug_kernel "$1" ;;
 	*:real) rust_kernel "$1" "$2" ;;
+	*:newest) newest_rustc_kernel "$1" "$2" ;;
 	*) stock_kernel "$1" "$2" ;;
 	esac
 }

@@ -36,3 +36,13 @@ need_compilers() {
 	[[ $1 != bookworm ]] || rust='rust-web'
 	need_packages_in "$root" "gcc-${triplet/_/-}" "libc6-dev-$2-cross" "libstd-$rust-dev:$2"
 }
+
+build_newest_rustc() {
+	lay_root "$1" trixie-backports "$NATIVE" {rustc,rust-src}/trixie-backports
+	# shellcheck disable=SC2016
+	printf '#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s "$@"\n' "$1/usr/lib/$(gnu_arch "$NATIVE")-linux-gnu" "$1/usr/bin/rustc" >"$1/rustc"
+	chmod +x "$1/rustc"
+}
+
+# newest_rustc: print a directory whose `rustc` is the newest that Debian has.
+newest_rustc() { cached newest-rustc "unpacking the newest rustc" build_newest_rustc; }

@@ -5,6 +5,8 @@
 
 # What every job needs. The rest joins the root on first use; see need_packages.
 ROOT_PACKAGES='apt build-essential kmod mount cpio xz-utils ca-certificates procps busybox-static rustc cargo rust-src bindgen'
+# What the tools among a kernel's headers need.
+ROOT_PACKAGES+=' libelf1t64 pahole'
 
 # This machine's architecture, and then the other that the lab builds for.
 both_arches() {

@@ -11,7 +11,7 @@ vm_usage() {
 
 		  --kernel SERIES    a series in scripts/kernels, such as 6.1 [$SERIES]
 		  --flavour NAME     one of that series' flavours, such as rt-amd64, arm64 or debug [$NATIVE]
-		  --crate NAME       the kernel crate to build the module on: stand-in or real [stand-in; real for debug]
+		  --crate NAME       stand-in, real, or newest: the stand-in with the newest rustc [stand-in; real for debug]
 		  --pmu NAME         auto, none, or on x86-64 the emulated amd or intel [auto]
 		  --pmu-rate N       cycles per 1000 ns of an emulated x86-64 PMU [1000]
 		  --icount           emulate, with one instruction to each nanosecond
@@ -83,7 +83,7 @@ check_vm_options() {
 	if [[ ${vm[flavour]} == debug ]]; then
 		[[ -z ${vm[crate]} ]] || one_of crate real
 	else
-		[[ -z ${vm[crate]} ]] || one_of crate stand-in real
+		[[ -z ${vm[crate]} ]] || one_of crate stand-in real newest
 	fi
 	if [[ ${vm[flavour]} == arm64 ]]; then
 		vm[arch]=arm64
