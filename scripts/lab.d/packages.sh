@@ -57,6 +57,8 @@ unpack_package() {
 	dpkg-deb --fsys-tarfile "$deb" |
 		flock "$state/stanzas/.${name%:*}" tar -xvC "$root" --keep-directory-symlink --exclude=./usr/share/{doc,info,locale,man} |
 		sed -E 's/^\.//; s,(.)/$,\1,; s,^/$,/.,' >"$state/info/$name.list"
+	# dpkg would take a package with no file of its own for one that is gone.
+	echo "/usr/share/doc/${name%:*}" >>"$state/info/$name.list"
 	for file in shlibs symbols; do
 		[[ ! -e $control/$file ]] || cp "$control/$file" "$state/info/$name.$file"
 	done
