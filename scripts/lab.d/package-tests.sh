@@ -9,7 +9,7 @@ build_clean_root() {
 	local modules
 	lay_root "$1/tree" trixie-backports amd64 "${@:2}"
 	for modules in "$1"/tree/usr/lib/modules/*; do depmod -b "$1/tree" "${modules##*/}"; done
-	touch "$1"/tree/etc/{shadow,gshadow}
+	touch "$1"/tree/etc/{shadow,gshadow,.pwd.lock}
 }
 
 # clean_root: print a Debian with both kernels, and with what the packages depend on, so that
