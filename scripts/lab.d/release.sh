@@ -38,7 +38,7 @@ need_compilers() {
 }
 
 build_newest_rustc() {
-	lay_root "$1" trixie-backports "$NATIVE" {rustc,rust-src}/trixie-backports
+	lay_root "$1" trixie-backports "$NATIVE" --target-release trixie-backports rustc rust-src
 	# shellcheck disable=SC2016
 	printf '#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s "$@"\n' "$1/usr/lib/$(gnu_arch "$NATIVE")-linux-gnu" "$1/usr/bin/rustc" >"$1/rustc"
 	chmod +x "$1/rustc"

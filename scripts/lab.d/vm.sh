@@ -40,7 +40,8 @@ make_payload() {
 		declare -p command drivers
 		printf '%s=%q\n' port "${vm[port]}" token "${vm[token]}" 'export PMUCLOCK_GUEST_KERNEL' "$guest/vmlinuz"
 		[[ -n ${vm[no-module]} ]] || echo 'export PMUCLOCK_KO=/run/lab/pmuclock.ko'
-		[[ -z ${vm[guest]} ]] || echo 'export PMUCLOCK_GUEST_KO=/run/lab/guest.ko'
+		[[ -z ${vm[guest]} ]] ||
+			echo "export PMUCLOCK_GUEST_KO=/run/lab/guest.ko PMUCLOCK_GUEST_MODULES=$guest/lib/modules/$(<"$guest/release")"
 		[[ -z $poser ]] || echo "export PMUCLOCK_STAND_IN=$poser/kvm_intel.ko"
 		[[ ${vm[accel]} == kvm ]] || echo 'export PMUCLOCK_EMULATED=1'
 		[[ -z ${vm[icount]} ]] || echo 'export PMUCLOCK_ICOUNT=1'

@@ -21,8 +21,14 @@ use testlib::{
 
 pub type Scenario = fn(&mut Stage) -> Result<()>;
 
-/// The number of the second vCPU. On x86 it is the first core of the second socket, with APIC id 4.
-const SECOND: usize = if cfg!(target_arch = "x86_64") { 3 } else { 1 };
+/// In the guest, the number of its second vCPU. On x86 that is the first core of the second socket,
+/// with APIC id 4, which newer kernels number by its place and older ones by its arrival.
+fn second(_: ()) -> Result<usize> {
+    let present = || file::read("/sys/devices/system/cpu/present");
+    wait::until("the vCPU", || Ok(present()? != "0"))?;
+    let last = present()?.rsplit([',', '-']).next().map(str::parse);
+    Ok(last.context("no CPU is present")??)
+}
 
 /// Those that need no second boot.
 pub const QUICK: &[Scenario] = &[
@@ -150,16 +156,17 @@ fn second_vcpu(stage: &mut Stage) -> Result<()> {
             .guest
             .monitor("device_add host-x86_64-cpu,socket-id=1,core-id=0,thread-id=0")?;
     }
-    stage.guest.call((), |()| {
-        let online = cpu::hotplug_file(SECOND);
+    let second = stage.guest.call((), second)?;
+    stage.guest.call(second, |second| {
+        let online = cpu::hotplug_file(second);
         wait::until("the vCPU", || Ok(file::exists(&online)))?;
         file::write(&online, "0")?;
-        status::expect(&format!("kvm_host.cpu{SECOND}"), "offline")?;
+        status::expect(&format!("kvm_host.cpu{second}"), "offline")?;
         file::write(&online, "1")
     })?;
-    stage.check("on a hot-plugged vCPU", |trips| trips.vcpu = SECOND)?;
-    stage.guest.call((), |()| {
-        status::expect(&format!("page.cpu{SECOND}.slot"), "1")
+    stage.check("on a hot-plugged vCPU", |trips| trips.vcpu = second)?;
+    stage.guest.call(second, |second| {
+        status::expect(&format!("page.cpu{second}.slot"), "1")
     })
 }
 
@@ -246,10 +253,9 @@ fn pause(stage: &mut Stage) -> Result<()> {
 fn counter_write(stage: &mut Stage) -> Result<()> {
     if cfg!(target_arch = "x86_64") {
         let before = slots(&stage.guest)?;
-        let dir = format!(
-            "/lib/modules/{}/kernel/arch/x86/kernel",
-            file::read("/proc/sys/kernel/osrelease")?
-        );
+        let own = format!("/lib/modules/{}", file::read("/proc/sys/kernel/osrelease")?);
+        let modules = std::env::var("PMUCLOCK_GUEST_MODULES").unwrap_or(own);
+        let dir = format!("{modules}/kernel/arch/x86/kernel");
         let name = file::names(&dir)
             .into_iter()
             .find(|name| name.starts_with("msr.ko"))
@@ -282,7 +288,8 @@ fn counter_write(stage: &mut Stage) -> Result<()> {
             "the TSC did not move"
         );
         stage.after("a write of the TSC")?;
-        stage.check("on the other vCPU", |trips| trips.vcpu = SECOND)?;
+        let second = stage.guest.call((), second)?;
+        stage.check("on the other vCPU", |trips| trips.vcpu = second)?;
     }
     Ok(())
 }
