@@ -161,6 +161,8 @@ impl Guest {
         let line = list
             .lines()
             .find(|line| line.contains(&format!("#{vcpu}:")))
+            // Older kernels leave no gaps in their numbers for the vCPUs that are absent.
+            .or(list.lines().nth(vcpu))
             .unwrap_or_default();
         let id = line
             .split_whitespace()

@@ -2,6 +2,7 @@
 #
 # Compiling the module's Rust against the stand-in, with no help from Kbuild's rules for Rust.
 # Link-time optimisation leaves one ordinary object, with what the module uses of core and alloc.
+# It goes by way of an archive, because newer compilers optimise across crates only as they link.
 
 stand-in := rust/module/compat/kernel
 include $(src)/$(stand-in)/flags.mk
@@ -54,7 +55,9 @@ $(obj)/$(stand-in)/libkernel.rlib: $(src)/$(stand-in)/lib.rs $(call rust-sources
 quiet_cmd_stand_in_module = $(RUSTC_OR_CLIPPY_QUIET) [M]  $@
       cmd_stand_in_module = $(stand-in-rustc) @$(obj)/$(stand-in)/cfg -Zcrate-attr=no_std \
 	-Zcrate-attr='feature(asm_goto,used_with_arg)' --extern kernel=$(obj)/$(stand-in)/libkernel.rlib \
-	--crate-type staticlib -Clto --out-dir $(dir $@) --emit=obj=$@ $< $(cmd_objtool)
+	--crate-type staticlib -Clto -o $@.a $<; \
+	$(LD) $(KBUILD_LDFLAGS) -r -o $@ --whole-archive $@.a; \
+	$(OBJCOPY) -R .llvmbc -R .llvmcmd $@ $(cmd_objtool)
 
 $(obj)/rust/module/pmuclock.o: $(src)/rust/module/pmuclock.rs $(call rust-sources,$(src)/rust) \
 		$(addprefix $(obj)/$(stand-in)/,cfg libkernel.rlib) FORCE
