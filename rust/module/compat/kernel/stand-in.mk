@@ -56,8 +56,7 @@ quiet_cmd_stand_in_module = $(RUSTC_OR_CLIPPY_QUIET) [M]  $@
       cmd_stand_in_module = $(stand-in-rustc) @$(obj)/$(stand-in)/cfg -Zcrate-attr=no_std \
 	-Zcrate-attr='feature(asm_goto,used_with_arg)' --extern kernel=$(obj)/$(stand-in)/libkernel.rlib \
 	--crate-type staticlib -Clto -o $@.a $<; \
-	$(LD) $(KBUILD_LDFLAGS) -r -o $@ --whole-archive $@.a; \
-	$(OBJCOPY) -R .llvmbc -R .llvmcmd $@ $(cmd_objtool)
+	$(AR) p $@.a $$($(AR) t $@.a | grep '^pmuclock\.') >$@ $(cmd_objtool)
 
 $(obj)/rust/module/pmuclock.o: $(src)/rust/module/pmuclock.rs $(call rust-sources,$(src)/rust) \
 		$(addprefix $(obj)/$(stand-in)/,cfg libkernel.rlib) FORCE
