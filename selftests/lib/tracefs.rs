@@ -72,7 +72,8 @@ impl Instance {
     }
 
     pub fn mark(&self, text: &str) -> Result<()> {
-        self.write("trace_marker", text)
+        // Older kernels do not fault the text in, and a literal may never have been touched.
+        self.write("trace_marker", &std::hint::black_box(String::from(text)))
     }
 
     /// Each write of eight bytes to this file makes a record for [`ring::Record::marker`].
