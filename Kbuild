@@ -7,7 +7,7 @@ sys := rust/module/sys
 compat := rust/module/compat
 
 obj-m := pmuclock.o
-pmuclock-y := rust/module/pmuclock.o $(sys)/helpers.o $(sys)/sync_event.o
+pmuclock-y := rust/module/pmuclock.o $(sys)/helpers.o $(sys)/sync_event.o $(sys)/calibration.o
 
 CFLAGS_$(sys)/sync_event.o := -I$(src)/$(sys)
 
@@ -24,7 +24,7 @@ targets += $(generated) $(sys)/layout.s $(compat)/probes_generated.h
 
 export PMUCLOCK_GENERATED := $(abspath $(obj)/$(sys))
 $(obj)/rust/module/pmuclock.o: $(addprefix $(obj)/,$(generated))
-$(addprefix $(obj)/$(sys)/,helpers.o sync_event.o layout.s bindings_generated.rs): $(probed)
+$(addprefix $(obj)/$(sys)/,helpers.o sync_event.o calibration.o layout.s bindings_generated.rs): $(probed)
 
 quiet_cmd_probes = PROBE   $@
       cmd_probes = $(src)/$(compat)/run-probes $< $(CC) $(c_flags) $(if $(CONFIG_CC_IS_CLANG),-ferror-limit=0) >$@

@@ -30,6 +30,7 @@ use clock::{counters::Counters, ordering::Ordering};
 use kernel::prelude::*;
 use paravirt::{guest::Guest, host::VmPage};
 use status::Status;
+use sys::calibration::Calibration;
 use sys::keeper::Keeper;
 use sys::mapped_file::MappedFile;
 use sys::module::Loaded;
@@ -56,6 +57,7 @@ struct PmuClock {
     _keeper: Keeper,
     _status: TextFile<Status>,
     _sync: TriggerFile,
+    _calibrate: TriggerFile,
     _page: PageFile,
     _direct: Direct,
     _vm: MappedFile,
@@ -74,6 +76,7 @@ impl kernel::Module for PmuClock {
         let vm = MappedFile::new::<VmPage>(dir.clone(), c"vm")?;
         let page = PageFile::new::<Mapping>(dir.clone(), c"page")?;
         let sync = TriggerFile::new::<clock::sync::Request>(dir.clone(), c"sync")?;
+        let calibrate = TriggerFile::new::<Calibration>(dir.clone(), c"calibrate")?;
         let status = TextFile::new(dir, c"status", Status::new(Attachment::new()?))?;
         let mut devices = Devices::new()?;
         devices.add_offered()?;
@@ -98,6 +101,7 @@ impl kernel::Module for PmuClock {
             _keeper: keeper,
             _status: status,
             _sync: sync,
+            _calibrate: calibrate,
             _page: page,
             _direct: Direct,
             _vm: vm,

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use std::{arch::asm, fs::File, os::unix::fs::FileExt, process::Command};
 
 const RATE_MSR: u64 = 0x4000_00f0;
+const NOISE_MSR: u64 = 0x4000_00f1;
 
 /// Every cycle of this CPU since power-on, if it has the emulated x86 PMU.
 #[cfg(target_arch = "x86_64")]
@@ -45,6 +46,14 @@ pub fn set_all_mhz(mhz: u64) -> Result<()> {
 /// As [`set_mhz`], for a CPU whose speed will be restored anyway.
 pub fn restore_mhz(cpu: usize, mhz: u64) -> Result<()> {
     Msrs::open(cpu)?.write(RATE_MSR, mhz)
+}
+
+/// Has each read of this CPU's counter cost up to `cycles` more, at random, while `action` runs.
+pub fn with_noise<T>(cycles: u64, action: impl FnOnce() -> Result<T>) -> Result<T> {
+    let msrs = Msrs::open(cpu::current()?)?;
+    msrs.write(NOISE_MSR, cycles)?;
+    let result = action();
+    msrs.write(NOISE_MSR, 0).and(result)
 }
 
 /// The register of the counter that perf calls `index`.

@@ -22,6 +22,10 @@ impl Line {
     }
 
     pub fn number(&self, key: &str) -> Result<u64> {
+        Ok(self.signed(key)?.try_into()?)
+    }
+
+    pub fn signed(&self, key: &str) -> Result<i64> {
         let value = self
             .note(key)
             .with_context(|| format!("no {key} in {self:?}"))?;

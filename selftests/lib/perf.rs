@@ -88,6 +88,18 @@ impl Attr {
         self
     }
 
+    pub fn kernel_only(mut self) -> Self {
+        self.0.set_exclude_user(1);
+        self
+    }
+
+    /// Its samples carry the kernel's stack and nothing else, for [`Ring::stacks`].
+    pub fn stacks(mut self) -> Self {
+        self.0.sample_type = sys::PERF_SAMPLE_CALLCHAIN.into();
+        self.0.set_exclude_callchain_user(1);
+        self
+    }
+
     /// Also records each switch in and out.
     pub fn switches(mut self) -> Self {
         self.0.set_context_switch(1);
@@ -226,6 +238,24 @@ impl Ring {
         let (head, tail) = self.head_and_tail();
         let end = head.load(Ordering::Acquire);
         end - tail.swap(end, Ordering::Release)
+    }
+
+    /// Consumes the samples of [`Attr::stacks`]. The innermost address comes first.
+    pub fn stacks(&mut self) -> Result<Vec<Vec<u64>>> {
+        let (head, tail) = self.head_and_tail();
+        let (end, mut at) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
+        let mut stacks = Vec::new();
+        while at < end {
+            let (kind, size) = (self.word(at) as u32, self.word(at) >> 48);
+            ensure!(kind != sys::PERF_RECORD_LOST, "samples were lost");
+            if kind == sys::PERF_RECORD_SAMPLE {
+                let words = (at + 16..at + size).step_by(8).map(|at| self.word(at));
+                stacks.push(words.filter(|&word| word < sys::PERF_CONTEXT_MAX).collect());
+            }
+            at += size;
+        }
+        tail.store(end, Ordering::Release);
+        Ok(stacks)
     }
 
     /// Consumes the records, in the order of writing.

@@ -12,7 +12,7 @@ use pmuclock_analysis::tracedat::{Item, TraceDat};
 use std::{
     collections::HashMap,
     io::{BufRead, BufReader, Read},
-    process::{Child, ChildStderr, Command, Stdio},
+    process::{Child, ChildStderr, Command, ExitStatus, Stdio},
 };
 
 pub const NEEDS: &[Need] = &[
@@ -31,7 +31,7 @@ impl Recorder {
         let mut command = Command::new("pmuclock");
         command.args(["record", "--pid", &std::process::id().to_string()]);
         let mut child = command
-            .args(options.split(' '))
+            .args(options.split_whitespace())
             .stderr(Stdio::piped())
             .spawn()?;
         let mut stderr = BufReader::new(child.stderr.take().context("no pipe")?);
@@ -42,6 +42,16 @@ impl Recorder {
             }
         }
         Ok(Self(child, stderr))
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.0.id() as i32)
+    }
+
+    /// The process that tidies up after it.
+    pub fn helper(&self) -> Result<Pid> {
+        let children = crate::file::read(format!("/proc/{0}/task/{0}/children", self.0.id()))?;
+        Ok(Pid::from_raw(children.trim().parse()?))
     }
 
     /// A file of the instance that holds its events, or of the top-level buffer if it has that.
@@ -58,14 +68,19 @@ impl Recorder {
     }
 
     /// Gives what else it said.
-    pub fn end(mut self, signal: Signal) -> Result<String> {
-        kill(Pid::from_raw(self.0.id() as i32), signal)?;
-        let mut said = String::new();
-        self.1.read_to_string(&mut said)?;
-        let status = self.0.wait()?;
+    pub fn end(self, signal: Signal) -> Result<String> {
+        kill(self.pid(), signal)?;
+        let (status, said) = self.wait()?;
         let right = status.success() || signal == Signal::SIGKILL;
         ensure!(right, "pmuclock record ended with {status}: {said}");
         Ok(said)
+    }
+
+    /// Lets it end by itself.
+    pub fn wait(mut self) -> Result<(ExitStatus, String)> {
+        let mut said = String::new();
+        self.1.read_to_string(&mut said)?;
+        Ok((self.0.wait()?, said))
     }
 
     pub fn stop(self) -> Result<String> {
@@ -87,6 +102,9 @@ impl Report {
         let warnings = String::from_utf8(output.stderr)?;
         ensure!(output.status.success(), "pmuclock report: {warnings}");
         let csv = String::from_utf8(output.stdout)?;
+        let (totals, warnings) = warnings.split_once('\n').unwrap_or_default();
+        ensure!(totals.contains("Total"), "no total in: {totals}");
+        let warnings = warnings.into();
         Ok(Self { csv, warnings })
     }
 
@@ -104,6 +122,23 @@ impl Report {
             .filter_map(|(k, v)| Some((k, v.parse().ok()?)));
         Ok(figures.collect())
     }
+}
+
+/// What `pmuclock report --json` prints.
+pub fn json(arguments: &str) -> Result<serde_json::Value> {
+    Ok(serde_json::from_str(&run(&format!(
+        "pmuclock report --json {arguments}"
+    ))?)?)
+}
+
+/// Records this process while it does `work`, to a new file `name`.
+pub fn record(name: &str, options: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let _ = std::fs::remove_file(name);
+    let recorder = Recorder::of_self(&format!("-o {name} {options}"))?;
+    let result = work();
+    let said = recorder.stop()?;
+    ensure!(!said.contains("warning"), "{said}");
+    result
 }
 
 /// Expects trace-cmd to find the same CPUs and stamps in a file as pmuclock does.

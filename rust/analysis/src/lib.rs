@@ -7,6 +7,7 @@ pub mod calls;
 pub mod convert;
 pub mod export;
 pub mod origin;
+pub mod overhead;
 pub mod perf;
 pub mod summary;
 pub mod sync;

@@ -2,8 +2,8 @@
 
 //! The trace event `pmuclock:sync`, as Documentation/sync-records.md specifies it.
 
-use anyhow::{bail, ensure, Context, Result};
-use std::ops::Range;
+use crate::tracedat::{id_of, Field, Format};
+use anyhow::{bail, Context, Result};
 
 /// One CPU's count, paired with the kernel's clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -45,59 +45,38 @@ impl Record {
     }
 }
 
-const FIELDS: [&str; 13] = [
-    "common_type",
-    "format",
-    "reason",
-    "flags",
-    "seq",
-    "raw",
-    "offset",
-    "step",
-    "mono",
-    "span",
-    "mono_raw",
-    "kvm_host",
-    "counter",
+const FIELDS: [&str; 12] = [
+    "format", "reason", "flags", "seq", "raw", "offset", "step", "mono", "span", "mono_raw",
+    "kvm_host", "counter",
 ];
 
 /// Where one kernel puts the event's fields.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    /// The event's `common_type`.
-    pub id: u16,
-    fields: Vec<Range<usize>>,
-    size: usize,
+    id: u16,
+    fields: Vec<Field>,
 }
 
 impl Layout {
-    /// Parses the text of `events/pmuclock/sync/format`.
-    pub fn parse(format: &str) -> Result<Self> {
-        let id = format.lines().find_map(|line| line.strip_prefix("ID: "));
-        let id = id.and_then(|id| id.parse().ok());
-        let id = id.context("the format of pmuclock:sync has no ID")?;
-        let find = |name: &str| {
-            let field = format.lines().find_map(|line| field(line, name));
-            field.with_context(|| format!("the format of pmuclock:sync has no field `{name}`"))
-        };
-        let fields: Vec<_> = FIELDS.into_iter().map(find).collect::<Result<_>>()?;
-        let size = fields.iter().map(|field| field.end).max().unwrap_or(0);
-        Ok(Self { id, fields, size })
+    pub fn of(format: &Format) -> Result<Self> {
+        let fields = FIELDS.into_iter().map(|name| format.field(name).cloned());
+        Ok(Self {
+            id: format.id,
+            fields: fields.collect::<Result<_>>()?,
+        })
     }
 
-    /// Decodes an event's payload, which starts with `common_type`. Gives `None` for other events.
+    /// Decodes an event, which starts with the common fields. Gives `None` for other events.
     pub fn decode(&self, event: &[u8]) -> Result<Option<Record>> {
-        if event.get(self.fields[0].clone()) != Some(&self.id.to_le_bytes()) {
+        if id_of(event) != self.id {
             return Ok(None);
         }
-        ensure!(event.len() >= self.size, "a sync record is cut short");
-        let [_, format, reason, flags, seq, raw, offset, step, mono, span, mono_raw, kvm_host, counter] =
-            std::array::from_fn(|index| {
-                let bytes = &event[self.fields[index].clone()];
-                let mut word = [0; 8];
-                word[..bytes.len()].copy_from_slice(bytes);
-                u64::from_le_bytes(word)
-            });
+        let mut values = [0; FIELDS.len()];
+        for (value, field) in values.iter_mut().zip(&self.fields) {
+            *value = field.number(event).context("a sync record is cut short")?;
+        }
+        let [format, reason, flags, seq, raw, offset, step, mono, span, mono_raw, kvm_host, counter] =
+            values;
         if format != 1 {
             bail!("the sync records have format {format}: use a later release of pmuclock");
         }
@@ -115,13 +94,4 @@ impl Layout {
             counter,
         }))
     }
-}
-
-/// Reads a line such as `field:u64 raw; offset:16; size:8; signed:0;`, if it is about `name`.
-fn field(line: &str, name: &str) -> Option<Range<usize>> {
-    let mut parts = line.split(';').map(str::trim);
-    let declared = parts.next()?.strip_prefix("field:")?.rsplit(' ').next()?;
-    let mut number = |key| parts.next()?.strip_prefix(key)?.parse::<u16>().ok();
-    let (offset, size) = (number("offset:")? as usize, number("size:")? as usize);
-    (declared == name && size <= 8).then_some(offset..offset + size)
 }

@@ -203,3 +203,19 @@ fn damage_never_panics_and_what_is_written_can_be_read() {
         "{accepted} were accepted"
     );
 }
+
+#[test]
+fn bytes_around_the_appendix_do_not_hide_it() {
+    let appendix = find(PROFILE, b"pmuclock\x01\0\0\0").unwrap();
+    let span = |bytes: &[u8]| {
+        let mut file = tempfile::tempfile().unwrap();
+        std::io::Write::write_all(&mut file, bytes).unwrap();
+        let profile = Profile::new(file).unwrap();
+        let appendix = profile.appendix().unwrap();
+        appendix.map(|appendix| appendix.span(Clock::Mono))
+    };
+    let (before, after) = PROFILE.split_at(appendix);
+    assert!(span(PROFILE).is_some());
+    assert_eq!(span(&[PROFILE, &[7; 99]].concat()), span(PROFILE));
+    assert_eq!(span(&[before, &[0; 99], after].concat()), span(PROFILE));
+}

@@ -25,7 +25,13 @@ fn perfetto(files: &[&[u8]]) -> Result<Vec<u8>> {
     }
     let axis = Axis::of(&recordings, false)?;
     let mut sink = Perfetto::new(&mut trace, &axis.machines)?;
-    export(&recordings, &axis, &mut sink, &mut |_| {})?;
+    export(
+        &recordings,
+        &axis,
+        &machine::gross(),
+        &mut sink,
+        &mut |_| {},
+    )?;
     sink.finish()?;
     Ok(trace)
 }
@@ -69,14 +75,15 @@ const TOTALS: &str = "
 
 /// The rows of [`TOTALS`], by the report.
 fn report(bytes: &[u8]) -> Vec<String> {
-    let summary = Summary::of(&machine::open(bytes).unwrap(), 0, |_| {}).unwrap();
+    let summary =
+        Summary::of(&machine::open(bytes).unwrap(), 0, &machine::gross(), |_| {}).unwrap();
     let functions = summary.paths.functions.iter().zip(&summary.functions);
     let mut rows = Vec::from_iter(functions.filter(|(_, sums)| sums.calls > 0).map(
         |(function, sums)| {
             let (name, context) = (&function.name, function.context.name());
             format!(
                 "{name}\t{context}\t{}\t{}\t{}",
-                sums.calls, sums.self_cycles, sums.total.cycles
+                sums.calls, sums.own.net, sums.total.cycles.net
             )
         },
     ));

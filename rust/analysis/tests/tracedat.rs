@@ -6,11 +6,11 @@
 mod machine;
 
 use anyhow::Result;
-use machine::{open, Machine, Truth};
+use machine::{gross, open, Machine, Truth};
 use pmuclock_analysis::{
-    calls::{Calls, Doubt, Findings},
+    calls::{Calls, Doubt, Findings, Method},
     summary::Summary,
-    tracedat::{graft::graft, Item, Note, TraceDat},
+    tracedat::{Item, Note, TraceDat},
 };
 use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
@@ -26,7 +26,7 @@ fn check(machine: &Machine, slack: u64) -> Outcome {
     let mut events = trace
         .events_of(&[0, trace.buffers.len() - 1][..trace.buffers.len()])
         .unwrap();
-    let mut calls = Calls::new(&trace, 0).unwrap();
+    let mut calls = Calls::new(&trace, 0, &gross()).unwrap();
     let (mut trusted, mut doubts) = (0, BTreeMap::new());
     while let Some(item) = events.next().unwrap() {
         let Some(call) = calls.feed(&item).unwrap() else {
@@ -44,9 +44,9 @@ fn check(machine: &Machine, slack: u64) -> Outcome {
         let found = Truth {
             name: calls.paths.functions[call.function as usize].name.clone(),
             context: call.context,
-            own: forgive(call.self_cycles, truth.own),
-            total: forgive(call.total.cycles, truth.total),
-            interrupts: call.total.interrupts,
+            own: forgive(call.own.gross, truth.own),
+            total: forgive(call.total.cycles.gross, truth.total),
+            interrupts: call.total.interrupts as u64,
             wall_ns: call.total.wall_ns,
             migrations: call.total.migrations,
         };
@@ -99,9 +99,10 @@ fn an_interrupt_in_an_old_kernels_return_loses_no_call() {
 fn recursion_is_counted_once() {
     let mut machine = Machine::new(1);
     let trace = open(&machine.run(5000).finish().bytes()).unwrap();
-    let summary = Summary::of(&trace, 0, |_| ()).unwrap();
+    let summary = Summary::of(&trace, 0, &gross(), |_| ()).unwrap();
     let functions = summary.paths.functions.iter().zip(&summary.functions);
-    let totals = functions.map(|(f, totals)| ((f.name.clone(), f.context), totals.total.cycles));
+    let totals =
+        functions.map(|(f, totals)| ((f.name.clone(), f.context), totals.total.cycles.gross));
     assert_eq!(BTreeMap::from_iter(totals), machine.totals);
 }
 
@@ -286,21 +287,29 @@ fn every_form_reads_as_trace_cmd_reads_it() {
 }
 
 #[test]
-fn a_grafted_buffer_reads_as_before() {
-    let dirs = [(); 3].map(|()| tempfile::tempdir().unwrap());
-    let mut machine = Machine::new(3);
-    let whole = forms(&machine.run(3000).finish().bytes(), dirs[0].path());
-    let sync = std::mem::take(&mut machine.sync);
-    let stocks = forms(&machine.bytes(), dirs[1].path());
-    (machine.sync, machine.events) = (sync, vec![Default::default(); machine::CPUS]);
-    let scions = forms(&machine.bytes(), dirs[2].path());
-    for form in 1..4 {
-        let stock = fs::File::options()
-            .read(true)
-            .write(true)
-            .open(&stocks[form]);
-        graft(&stock.unwrap(), &TraceDat::open(&scions[form]).unwrap()).unwrap();
-        assert!(expect_same_reading(&stocks[form]) == expect_same_reading(&whole[form]));
+fn a_32_bit_kernels_file_reads_as_trace_cmd_reads_it() {
+    let (dir, mut machine) = (tempfile::tempdir().unwrap(), Machine::new(3));
+    let wide = our_reading(&open(&machine.run(3000).finish().bytes()).unwrap()).unwrap();
+    machine.long = 4;
+    let path = dir.path().join("narrow");
+    fs::write(&path, machine.bytes()).unwrap();
+    assert_eq!(expect_same_reading(&path).len(), wide.len());
+}
+
+#[test]
+fn an_old_files_clock_is_read_or_said_to_be_unknown() {
+    for (tells_clock, stats, clock, in_nanoseconds) in [
+        (true, "", "x86-tsc", false),
+        (false, "now ts: 1234\n", "an unknown counter", false),
+        (false, "", "unknown", true),
+    ] {
+        let mut machine = Machine::new(3);
+        (machine.clock, machine.tells_clock, machine.stats) = ("x86-tsc", tells_clock, stats);
+        let buffer = &open(&machine.run(100).bytes()).unwrap().buffers[0];
+        assert_eq!(
+            (&*buffer.clock, buffer.counts_nanoseconds()),
+            (clock, in_nanoseconds)
+        );
     }
 }
 
@@ -311,13 +320,12 @@ fn damaged_files_give_errors_not_panics() {
     let read = |bytes: &[u8]| -> Result<()> {
         let trace = open(bytes)?;
         for buffer in trace.event_buffers() {
-            let summary = Summary::of(&trace, buffer, |_| ())?;
+            let summary = Summary::of(&trace, buffer, &Method::default(), |_| ())?;
             for totals in &summary.functions {
                 totals.each.percentile(99);
-                summary
-                    .overhead
-                    .map(|overhead| totals.total_overhead(overhead));
+                summary.figures(totals);
             }
+            summary.grand_total();
         }
         Ok(())
     };

@@ -3,7 +3,7 @@
 //! `pmuclock convert`: puts a profile, and its jitdumps, on the wall clock.
 
 use crate::{output::Output, progress::Progress};
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use pmuclock_analysis::{
     convert::{Options, Plan},
     perf::Profile,
@@ -33,6 +33,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    ensure!(
+        args.output != Path::new("-"),
+        "perf reads this format only from a file: name one"
+    );
     let to = Clock::named(&args.clock).context("no such clock")?;
     let cannot_convert = || format!("cannot convert {}", args.file.display());
     let profile = Profile::open(&args.file).with_context(cannot_convert)?;
@@ -54,7 +58,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     drop(progress);
 
     for warning in &plan.warnings {
-        eprintln!("pmuclock: warning: {warning}");
+        crate::say!("warning: {warning}");
     }
     let (mut stdout, bounds) = (io::stdout(), &plan.bounds);
     writeln!(

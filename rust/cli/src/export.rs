@@ -8,12 +8,13 @@ use crate::{
     progress::Progress,
 };
 use anyhow::{ensure, Context, Result};
+use pmuclock_analysis::calls::Method;
 use pmuclock_analysis::export::{
     export, perfetto::Perfetto, text::Text, Axis, Contents, Recording, Symbols,
 };
 use std::{
     env,
-    io::{self, BufRead, BufReader, BufWriter, Write},
+    io::{self, BufRead, BufReader, BufWriter, IsTerminal, Write},
     path::{self, Path, PathBuf},
     process::{Command, ExitCode, Stdio},
 };
@@ -23,7 +24,7 @@ pub struct Args {
     /// trace.dat and perf.data files
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// The Perfetto trace to write, which must not exist
+    /// The Perfetto trace to write, which must not exist; - is stdout
     #[arg(short, long, value_name = "OUT", required_unless_present = "text")]
     output: Option<PathBuf>,
     /// Print the timeline as text instead, or write that to OUT
@@ -32,6 +33,9 @@ pub struct Args {
     /// Take files from stock tools that are on mono_raw or kvm_host to be on one host's timeline
     #[arg(long)]
     trust_clocks: bool,
+    /// Leave the tracer's cost in the calls' figures, and show the recording's own calls
+    #[arg(long)]
+    gross: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -41,14 +45,23 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let output = args
         .output
         .as_deref()
+        .filter(|&path| path != Path::new("-"))
         .map(Output::create_private)
         .transpose()?
         .map(Output::interruptible);
+    ensure!(
+        output.is_some() || args.text || !io::stdout().is_terminal(),
+        "a Perfetto trace is not text: send it to a file or a pipe, or use --text"
+    );
+    let method = Method {
+        gross: args.gross,
+        ..Method::default()
+    };
     for Recording { path, contents } in &mut recordings {
         if let Contents::Profile(_, symbols) = contents {
             if let Err(error) = find_symbols(path, symbols) {
-                eprintln!(
-                    "pmuclock: warning: {}: samples are named by address: {error:#}",
+                crate::say!(
+                    "warning: {}: samples are named by address: {error:#}",
                     path.display()
                 );
             }
@@ -67,7 +80,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let outcomes = if args.text {
         let spool = || output::nameless(&env::temp_dir().join("pmuclock"));
         let mut text = Text::new(&axis.machines, &spool);
-        let outcomes = export(&recordings, &axis, &mut text, &mut show)?;
+        let outcomes = export(&recordings, &axis, &method, &mut text, &mut show)?;
         drop(show);
         match text.finish(&mut out) {
             Err(error)
@@ -78,22 +91,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         outcomes
     } else {
         let mut perfetto = Perfetto::new(out, &axis.machines)?;
-        let outcomes = export(&recordings, &axis, &mut perfetto, &mut show)?;
+        let outcomes = export(&recordings, &axis, &method, &mut perfetto, &mut show)?;
         drop(show);
         perfetto.finish().context("cannot write the trace")?;
         outcomes
     };
     output.map_or(Ok(()), Output::commit)?;
 
-    eprintln!("pmuclock: times are {}", axis.description);
+    crate::say!("times are {}", axis.description);
     for (path, outcome) in args.files.iter().zip(outcomes) {
-        eprintln!(
-            "pmuclock: {}: error bound: {} ns",
-            path.display(),
-            outcome.bound
-        );
+        crate::say!("{}: error bound: {} ns", path.display(), outcome.bound);
         for warning in outcome.warnings {
-            eprintln!("pmuclock: warning: {}: {warning}", path.display());
+            crate::say!("warning: {}: {warning}", path.display());
         }
     }
     Ok(ExitCode::SUCCESS)

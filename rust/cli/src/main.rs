@@ -4,6 +4,7 @@
 
 mod clock;
 mod convert;
+mod cpus;
 mod export;
 mod manual;
 mod module;
@@ -19,6 +20,16 @@ mod vm_args;
 
 use clap::{CommandFactory, Parser};
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
+
+/// Prints a line on stderr. Unlike `eprintln!`, it carries on if nobody is listening.
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write as _;
+        let line = format!("pmuclock: {}\n", format_args!($($argument)*));
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }};
+}
+pub(crate) use say;
 
 /// CPU cycles as a clock for perf and ftrace
 #[derive(Parser)]
@@ -46,6 +57,9 @@ enum Command {
     /// Print the manual page
     #[command(hide = true)]
     Manual,
+    /// Undo a recording's changes once it has died
+    #[command(hide = true)]
+    Tidy(record::TidyArgs),
     /// Print the QEMU arguments that give a KVM guest the clock kvm_host
     VmArgs(vm_args::Args),
 }
@@ -75,10 +89,11 @@ fn main() -> ExitCode {
         Command::Selfcheck => selfcheck::run(),
         Command::Completions { shell } => manual::completions(Command::command(), shell),
         Command::Manual => manual::manual(Command::command()),
+        Command::Tidy(args) => record::tidy(&args),
         Command::VmArgs(args) => vm_args::run(&args),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("pmuclock: {error:#}");
+        say!("{error:#}");
         ExitCode::FAILURE
     })
 }

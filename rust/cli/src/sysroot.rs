@@ -13,7 +13,9 @@ pub fn path(absolute: &str) -> PathBuf {
 
 /// Reads a text file, less the white space at its end.
 pub fn read(absolute: &str) -> io::Result<String> {
-    Ok(fs::read_to_string(path(absolute))?.trim_end().to_owned())
+    Ok(String::from_utf8_lossy(&fs::read(path(absolute))?)
+        .trim_end()
+        .to_owned())
 }
 
 /// Whether this process could open the file for reading.

@@ -67,7 +67,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             io::ErrorKind::NotFound => "as root, `modprobe pmuclock` before the VM starts".into(),
             _ => format!("the VMM needs read access: `chgrp kvm {FILE}; chmod 640 {FILE}`"),
         };
-        eprintln!("pmuclock: warning: {FILE}: {error} ({remedy})");
+        crate::say!("warning: {FILE}: {error} ({remedy})");
     }
     Ok(ExitCode::SUCCESS)
 }

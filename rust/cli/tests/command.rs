@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 const PMUCLOCK: &str = env!("CARGO_BIN_EXE_pmuclock");
 const PERF: &str = r#"#!/bin/sh
+[ "$*" != --version ] || exec echo perf version 6.12
 printf '[%s]' "$@"
 for fd in 7 8 9 19; do
     [ ! -e /proc/$$/fd/$fd ] || { read -r text </proc/$$/fd/$fd; printf ' %s=%s' $fd "$text"; }
@@ -87,6 +88,7 @@ fn check<'a>(report: &'a Value, name: &str) -> &'a Value {
 #[test]
 fn mono_raw_becomes_its_id_without_the_module() {
     Machine::bare().perf_sees("perf record -k mono_raw", "[record][-k][4]");
+    Machine::bare().perf_sees("perf record -k MONO_RAW", "[record][-k][4]");
 }
 
 #[test]
@@ -100,6 +102,10 @@ fn names_become_fixed_descriptors() {
         (
             "pmuclock perf record -gkpmu_cycles_raw",
             "[record][-gk-69] 8=pmu_cycles_raw",
+        ),
+        (
+            "perf sched record -k=pmu_cycles",
+            "[sched][record][-k-77] 9=pmu_cycles",
         ),
         (
             "perf record --clockid=kvm_host",
@@ -277,4 +283,16 @@ fn a_feature_that_the_kernel_lacks_is_explained() {
 #[test]
 fn status_refuses_a_format_that_it_does_not_know() {
     Machine::loaded("format: 2\n").fails("pmuclock status", "format 2");
+}
+
+#[test]
+fn a_stub_in_the_place_of_perf_is_quoted() {
+    let machine = Machine::loaded(COUNTING);
+    machine.write(
+        "real/perf",
+        "#!/bin/sh\necho 'install\n  linux-tools' >&2\nexit 2\n",
+    );
+    let report = machine.json("");
+    let detail = check(&report, "perf")["detail"].to_string();
+    assert!(check(&report, "perf")["ok"] == false && detail.contains("install linux-tools"));
 }

@@ -30,19 +30,19 @@ fn scratch(name: &str) -> String {
 
 #[test]
 fn every_form_gives_the_same_figures() {
-    let csv = report(&[RECORDING, "--csv"]).unwrap();
+    let csv = report(&[RECORDING, "--csv", "--gross"]).unwrap();
     assert!(csv.starts_with("function,calls,self_cycles,total_cycles,"));
     assert!(csv.contains("\npath_openat,3,33604,544607,167112,188303,189192,189192,926260,task,"));
     assert_eq!(sum(&csv, 1), 668);
 
-    let table = report(&[RECORDING]).unwrap();
-    assert!(table.contains("668 calls") && table.contains("33,604  544,607"));
+    let table = report(&[RECORDING, "--gross"]).unwrap();
+    assert!(table.contains("668 calls") && table.contains("33,604  0  544,607"));
     assert!(table.contains("in interrupts") && !table.contains("Warning"));
-    let json = report(&[RECORDING, "--json"]).unwrap();
-    assert!(json.contains("\"format\": 1,") && json.contains("\"total_cycles\": 544607,"));
+    let json = report(&[RECORDING, "--json", "--gross"]).unwrap();
+    assert!(json.contains("\"format\": 2,") && json.contains("\"total_cycles\": 544607,"));
 
     let path = scratch("flames.svg");
-    report(&[RECORDING, "--flamegraph", &path]).unwrap();
+    report(&[RECORDING, "--gross", "--flamegraph", &path]).unwrap();
     let svg = fs::read_to_string(&path).unwrap().replace(',', "");
     assert!(svg.contains(&format!("<title>all: {} cycles", sum(&csv, 2))));
     let again = report(&[RECORDING, "--flamegraph", &path]);
@@ -52,10 +52,11 @@ fn every_form_gives_the_same_figures() {
 #[test]
 fn a_recording_does_not_differ_from_itself() {
     let csv = report(&[RECORDING, "--diff", RECORDING, "--csv"]).unwrap();
-    assert!(csv.contains(",left_out_calls,old_calls,old_self_cycles,"));
-    assert_eq!([sum(&csv, 16), sum(&csv, 17)], [668, sum(&csv, 2)]);
+    assert!(csv.contains(",total_error_cycles,old_calls,old_self_cycles,"));
+    assert_eq!([sum(&csv, 18), sum(&csv, 19)], [sum(&csv, 1), sum(&csv, 2)]);
     let table = report(&[RECORDING, "--diff", RECORDING, "--limit", "0"]).unwrap();
-    assert_eq!(table.matches(" +0.0% ").count(), csv.lines().count() - 1);
+    assert_eq!(table.matches(" ~ ").count(), 3 * (csv.lines().count() - 1));
+    assert!(table.contains("No change"));
 }
 
 #[test]

@@ -41,6 +41,8 @@ pub(super) struct Selection {
     instance: AtomicUsize,
     /// The writing task, while it is in `tracing_set_clock`.
     task: AtomicUsize,
+    /// The buffer that is to get the clock once its writers have stopped.
+    skipped: AtomicUsize,
     /// Whether any buffer has taken the clock.
     applied: AtomicBool,
     buffers: [AtomicUsize; 2],
@@ -56,6 +58,7 @@ static SELECTIONS: [Selection; MAX_SELECTIONS] = [const {
         clock: AtomicUsize::new(0),
         instance: AtomicUsize::new(0),
         task: AtomicUsize::new(0),
+        skipped: AtomicUsize::new(0),
         applied: AtomicBool::new(false),
         buffers: [const { AtomicUsize::new(0) }; 2],
         prepared: AtomicBool::new(false),
@@ -71,6 +74,7 @@ impl Selection {
         this.module.put(module);
         this.clock.store(clock as usize, SeqCst);
         this.instance.store(instance, SeqCst);
+        this.skipped.store(0, SeqCst);
         this.applied.store(false, SeqCst);
         this.prepared.store(false, SeqCst);
         this.task.store(task::current_id(), SeqCst);
@@ -131,13 +135,25 @@ impl Ftrace for Hooks {
         applied
     }
 
+    fn skips_set_clock(buffer: usize) -> bool {
+        let Some(selection) = Selection::of_this_task() else {
+            Self::free(buffer);
+            return false;
+        };
+        let skips = !selection.has(buffer);
+        if skips {
+            selection.skipped.store(buffer, SeqCst);
+        }
+        skips
+    }
+
     fn set_clock(buffer: usize) -> Option<&'static Entry> {
-        Self::free(buffer);
-        let selection = Selection::of_this_task()?;
+        let selection = Selection::of_this_task().filter(|s| replace(&s.skipped, buffer, 0))?;
         let free = selection
             .buffers
             .iter()
             .find(|held| held.load(SeqCst) == 0)?;
+        Self::free(buffer);
         selection.hold(User::TraceBuffer);
         free.store(buffer, SeqCst);
         selection.applied.store(true, SeqCst);

@@ -71,12 +71,16 @@ impl<F: Ftrace> Ftrace for Rehearsed<F> {
         F::selected(selection)
     }
 
-    fn set_clock(buffer: usize) -> Option<&'static Entry> {
+    fn skips_set_clock(buffer: usize) -> bool {
         // The second is the snapshot's.
         if is_rehearsing() && BUFFER.load(Relaxed) == 0 {
             BUFFER.store(buffer, Relaxed);
             see(SET_CLOCK);
         }
+        F::skips_set_clock(buffer)
+    }
+
+    fn set_clock(buffer: usize) -> Option<&'static Entry> {
         F::set_clock(buffer)
     }
 

@@ -9,6 +9,10 @@ use super::kprobe::{Around, Detour, OnEntry, Probe, Regs, Useless};
 use super::source::Entry;
 use core::ffi::CStr;
 use core::marker::PhantomData;
+use core::sync::atomic::{
+    AtomicUsize,
+    Ordering::{Acquire, Release},
+};
 use core::{ptr, slice};
 use kernel::prelude::*;
 
@@ -30,8 +34,12 @@ pub(crate) trait Ftrace {
     /// The call that `select` took over returns. `false` makes it fail.
     fn selected(selection: Self::Selection) -> bool;
 
-    /// `buffer` is to get another clock. A clock that is returned replaces the kernel's choice, and
-    /// the module must stay loaded until the next `set_clock` or `free` of that buffer.
+    /// `buffer` is to get another clock, while it may still be recording. `true` skips the call.
+    /// Answer so only between `select` and `selected` in the same task.
+    fn skips_set_clock(buffer: usize) -> bool;
+    /// `buffer` is being emptied, and has no writer. It gets a clock that is returned, and the
+    /// module must stay loaded until the buffer is freed or gets another. `skips_set_clock` is
+    /// asked about this call too.
     fn set_clock(buffer: usize) -> Option<&'static Entry>;
     /// `buffer` is being freed.
     fn free(buffer: usize);
@@ -74,15 +82,19 @@ impl<F: Ftrace> Around for SetClock<F> {
 struct SetBufferClock<F>(PhantomData<F>);
 
 /// `void ring_buffer_set_clock(struct trace_buffer *buffer, u64 (*clock)(void))`
-impl<F: Ftrace> OnEntry for SetBufferClock<F> {
+impl<F: Ftrace> Detour for SetBufferClock<F> {
     const FUNCTION: &'static CStr = SET_CLOCK;
 
-    unsafe fn enter(regs: &mut Regs) {
-        if let Some(entry) = F::set_clock(regs.argument::<()>(0).addr()) {
-            regs.set_second_argument(entry.ftrace as usize);
-        }
+    unsafe fn enter(regs: &mut Regs) -> Option<usize> {
+        extern "C" fn skip(_: *mut bindings::trace_buffer, _: *const c_void) {}
+
+        let skips = F::skips_set_clock(regs.argument::<()>(0).addr());
+        skips.then_some((skip as *const ()).expose_provenance())
     }
 }
+
+/// Where the probe on `ring_buffer_set_clock` is, or 0 before there is one.
+static SET_CLOCK_ADDRESS: AtomicUsize = AtomicUsize::new(0);
 
 struct Free<F>(PhantomData<F>);
 
@@ -98,17 +110,27 @@ impl<F: Ftrace> OnEntry for Free<F> {
 struct Normalize<F>(PhantomData<F>);
 
 /// `void ring_buffer_normalize_time_stamp(struct trace_buffer *buffer, int cpu, u64 *ts)`
-impl<F: Ftrace> OnEntry for Normalize<F> {
+///
+/// The function is empty, so `ring_buffer_set_clock` can run in its place. The kernel calls that
+/// before it stops the buffer's writers, who would then see the clock leap or go backwards.
+impl<F: Ftrace> Detour for Normalize<F> {
     const FUNCTION: &'static CStr = NORMALIZE;
 
-    unsafe fn enter(regs: &mut Regs) {
+    unsafe fn enter(regs: &mut Regs) -> Option<usize> {
         // Emptying a buffer takes its `time_start` from here, with interrupts on. The irqsoff and
         // wakeup tracers and the buffer's readers come with interrupts off, and need the true stamp.
         let buffer = regs.argument::<()>(0).addr();
-        if buffer == 0 || (!regs.irqs_disabled() && F::shows_all(buffer)) {
+        let empties = buffer != 0 && !regs.irqs_disabled();
+        let address = SET_CLOCK_ADDRESS.load(Acquire);
+        let entry = (empties && address != 0)
+            .then(|| F::set_clock(buffer))
+            .flatten();
+        if buffer == 0 || (empties && F::shows_all(buffer)) || entry.is_some() {
             // SAFETY: The argument is there for the function to write.
             unsafe { regs.argument::<u64>(2).write(0) };
         }
+        regs.set_second_argument(entry?.ftrace as usize);
+        Some(address)
     }
 }
 
@@ -162,7 +184,7 @@ pub(crate) struct Witness(Probe);
 
 impl Witness {
     pub(crate) fn new<F: Ftrace>() -> Result<Self, Useless> {
-        Probe::on_entry::<Normalize<F>>().map(Self)
+        Probe::detour::<Normalize<F>>().map(Self)
     }
 
     /// Whether kprobes fire at this moment. Registering one succeeds even while they do not.
@@ -183,9 +205,12 @@ pub(crate) struct Probes([Probe; 4]);
 
 impl Probes {
     pub(crate) fn new<F: Ftrace>(_: &Witness) -> Result<Self, Useless> {
+        let free = Probe::on_entry::<Free<F>>()?;
+        let set_clock = Probe::detour::<SetBufferClock<F>>()?;
+        SET_CLOCK_ADDRESS.store(set_clock.address(), Release);
         Ok(Self([
-            Probe::on_entry::<Free<F>>()?,
-            Probe::on_entry::<SetBufferClock<F>>()?,
+            free,
+            set_clock,
             Probe::detour::<Enable<F>>()?,
             Probe::around::<SetClock<F>>()?,
         ]))

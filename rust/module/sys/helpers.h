@@ -75,6 +75,10 @@ struct pmuclock_sync {
 
 void pmuclock_trace_sync(const struct pmuclock_sync *record);
 
+void pmuclock_empty_traced(void);
+void pmuclock_empty_untraced(void);
+void pmuclock_calibration(void);
+
 struct module *pmuclock_this_module(void);
 struct task_struct *pmuclock_current(void);
 void pmuclock_preempt_disable(void);

@@ -85,8 +85,8 @@ pub(super) trait Around {
 pub(super) trait Detour {
     const FUNCTION: &'static CStr;
 
-    /// The address of a function with the signature of [`Self::FUNCTION`], or `None` to let the
-    /// call be.
+    /// The address of a function that takes the arguments as the hook leaves them and returns what
+    /// [`Self::FUNCTION`] does, or `None` to let the call be.
     ///
     /// # Safety
     ///
@@ -162,7 +162,7 @@ impl Probe {
             let Some(address) = (unsafe { H::enter(&mut *regs.cast()) }) else {
                 return 0;
             };
-            // SAFETY: The function has done nothing yet, and the other one takes the same
+            // SAFETY: The function has done nothing yet, and the other one takes these
             // arguments. A result of 1 has the kernel resume there.
             unsafe { bindings::pmuclock_instruction_pointer_set(regs, address) };
             1
@@ -236,6 +236,12 @@ impl Probe {
     }
 
     /// How many calls it could not handle.
+    /// Where it is: on the first instruction that a direct call of its function must run.
+    pub(super) fn address(&self) -> usize {
+        // SAFETY: It is registered, and the kernel does not change the field meanwhile.
+        unsafe { (*self.raw.get()).kp.addr }.expose_provenance()
+    }
+
     pub(super) fn missed(&self) -> usize {
         let raw = self.raw.get();
         // SAFETY: Both are plain counters in a structure that we own.

@@ -13,6 +13,7 @@ mod function_hook;
 mod tracepoint;
 mod window;
 
+pub(crate) mod calibration;
 pub(crate) mod cpu;
 pub(crate) mod ftrace;
 pub(crate) mod global;

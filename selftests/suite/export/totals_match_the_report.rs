@@ -21,14 +21,14 @@ fn run() -> Result<()> {
     }
     recorder.stop()?;
 
-    let mut totals = BTreeMap::<_, [u64; 3]>::new();
+    let mut totals = BTreeMap::<_, [i64; 3]>::new();
     for line in export::timeline("trace.dat")? {
         if line.kind == "return" && line.note("context") == Some("\"task\"") {
-            let once = line.number("cycles_once").or(line.number("cycles"))?;
+            let once = line.signed("cycles_once").or(line.signed("cycles"))?;
             let sums = totals.entry(line.name.clone()).or_default();
             *sums = [
                 sums[0] + 1,
-                sums[1] + line.number("self_cycles")?,
+                sums[1] + line.signed("self_cycles")?,
                 sums[2] + once,
             ];
         }
@@ -42,7 +42,7 @@ fn run() -> Result<()> {
         let row = report.row(function)?;
         let theirs = ["calls", "self_cycles", "total_cycles"].map(|column| row[column]);
         ensure!(
-            *sums == theirs,
+            sums.map(|sum| sum.max(0) as u64) == theirs,
             "{function}: {sums:?} in the export, {theirs:?} in the report"
         );
     }

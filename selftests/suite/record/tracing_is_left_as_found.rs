@@ -3,7 +3,8 @@
 //! However `pmuclock record` ends, somebody else's tracing is as it was, and the module can go.
 
 use crate::Test;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{kill, Signal};
+use pmuclock_analysis::tracedat::TraceDat;
 use testlib::{
     prelude::*,
     profile::refused,
@@ -129,11 +130,33 @@ fn endings() -> Result<()> {
     expect_unchanged(&["trace.dat"])?;
 
     Recorder::of_self("-g read_zero -o killed")?.end(Signal::SIGKILL)?;
-    // trace-cmd goes on to write its file, which takes long under emulation.
-    let tidy = || {
-        wait::until("tidying", || {
-            Ok(state()? == before && trace::files().len() == 2)
-        })
-    };
-    tidy().or_else(|_| tidy()).or_else(|_| tidy()).map(drop)
+    // The helper goes on to write the file.
+    let files = trace::files();
+    let partial = files
+        .iter()
+        .find(|name| name.starts_with("killed.partial-"));
+    let partial = partial.context("there is no partial file")?;
+    wait::until("tidying", || {
+        Ok(state()? == before && TraceDat::open(partial.as_ref()).is_ok())
+    })?;
+    let note = TraceDat::open(partial.as_ref())?.note;
+    ensure!(note.is_some_and(|note| !note.complete), "its note is wrong");
+
+    // The whole cgroup is killed. The next command to look clears up.
+    for next in [
+        "pmuclock status",
+        "pmuclock record -g read_zero -o next -- true",
+    ] {
+        let recorder = Recorder::of_self("-g read_zero -o both")?;
+        kill(recorder.helper()?, Signal::SIGKILL)?;
+        recorder.end(Signal::SIGKILL)?;
+        ensure!(state()? != before, "something else cleared up");
+        testlib::profile::run(next)?;
+        let after = state()?;
+        ensure!(
+            after == before,
+            "after {next}, {before:#?} became {after:#?}"
+        );
+    }
+    Ok(())
 }

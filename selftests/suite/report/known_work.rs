@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A function that runs N instructions is charged N, plus the stated overhead, within 1%: also
+//! A function that runs N instructions is charged N within 1%, and within its error: also
 //! when it sleeps, is preempted or migrates halfway. Whenever it is off its CPU, another thread
 //! runs as much again there. N is timed with no tracer, where a nanosecond is an instruction.
 
@@ -12,8 +12,7 @@ use nix::{
     unistd::gettid,
 };
 use pmuclock_analysis::{
-    calls::{Call, Calls},
-    summary::Summary,
+    calls::{Call, Calls, Method},
     tracedat::TraceDat,
 };
 use std::{
@@ -69,22 +68,19 @@ fn run() -> Result<()> {
     recorder.stop()?;
 
     let trace = TraceDat::open("trace.dat".as_ref())?;
-    let overhead = Summary::of(&trace, trace.event_buffers()[0], |_| ())?.overhead;
-    let overhead = overhead.context("no overhead was measured")?;
-    note!("N = {truth}; {overhead:?}");
+    note!("N = {truth}");
     let calls = calls_of_work(&trace)?;
     ensure!(calls.len() == CASES.len(), "{} calls", calls.len());
     let close = |cycles: u64, truth: u64| cycles.abs_diff(truth) < truth / 100;
     let mut all_close = true;
     for (case, Call { total, doubt, .. }) in CASES.into_iter().zip(&calls) {
-        let stated = total.calls * (overhead.inside + overhead.outside) - overhead.outside;
-        let net = total.cycles - stated;
+        let net = total.cycles.net as u64;
         let error = 100.0 * (net as f64 / truth as f64 - 1.0);
-        note!("{case}: {net} ({error:+.2}%) after {stated} of overhead; {total:?}");
+        note!("{case}: {net} ({error:+.2}%); {total:?}");
         let happened = match case {
             "undisturbed" => total.interrupts > 0,
             "migrated" => total.migrations == 1,
-            _ => total.switches > 0 && total.wall_ns > total.cycles + truth,
+            _ => total.switches > 0 && total.wall_ns > total.cycles.gross + truth,
         };
         ensure!(
             happened && doubt.is_none(),
@@ -96,9 +92,9 @@ fn run() -> Result<()> {
 
     let report = Report::of("trace.dat")?;
     let row = report.row(WORK)?;
-    let sum: u64 = calls.iter().map(|call| call.total.cycles).sum();
+    let sum: u64 = calls.iter().map(|call| call.total.cycles.net as u64).sum();
     let right = (row["calls"], row["total_cycles"]) == (4, sum)
-        && close(sum - row["total_overhead_cycles"], 4 * truth);
+        && sum.abs_diff(4 * truth) <= row["total_error_cycles"];
     ensure!(
         right && report.warnings.is_empty(),
         "{row:?} {}",
@@ -166,12 +162,15 @@ fn sleep_halfway(buffer: &mut [u8], time: Duration) -> Result<()> {
 
 fn calls_of_work(trace: &TraceDat) -> Result<Vec<Call>> {
     let buffer = trace.event_buffers()[0];
-    let (mut events, mut calls) = (trace.events_of(&[buffer])?, Calls::new(trace, buffer)?);
+    let (mut events, mut calls) = (
+        trace.events_of(&[buffer])?,
+        Calls::new(trace, buffer, &Method::default())?,
+    );
     let mut found = Vec::new();
     while let Some(item) = events.next()? {
         let call = calls
             .feed(&item)?
-            .filter(|call| call.total.cycles > SIZE as u64);
+            .filter(|call| call.total.cycles.gross > SIZE as u64);
         found
             .extend(call.filter(|call| calls.paths.functions[call.function as usize].name == WORK));
     }

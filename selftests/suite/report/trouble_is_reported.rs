@@ -16,7 +16,7 @@ fn run() -> Result<()> {
     cpu::pin(cpu::last())?;
     let hogs = pmu::Hogs::new(&[cpu::last()])?;
     module::load()?;
-    let recorder = Recorder::of_self(&format!("--graph {WORK} --buffer-kb 1024"))?;
+    let recorder = Recorder::of_self(&format!("--graph {WORK} --no-fold --buffer-kb 1024"))?;
     // The ticks on either side vouch for the counter.
     let calls = |count| {
         wait::spin(ms(30));
@@ -33,19 +33,22 @@ fn run() -> Result<()> {
     status::wait_for(&state, "counting")?;
     calls(20)?;
 
-    // A switch empties the buffer, so push those calls out to trace-cmd first.
+    // A switch empties the buffer, so push those calls out to the recorder first.
     let stats = recorder.path(&format!("per_cpu/cpu{}/stats", cpu::last()));
     let (marker, filler) = (recorder.path("trace_marker"), "x".repeat(1000));
     let goal = statistic(&stats, "entries")? + statistic(&stats, "read events")?;
-    wait::until("trace-cmd to read", || {
+    wait::until("the recorder to read", || {
         (0..100).try_for_each(|_| file::write(&marker, &filler))?;
         Ok(statistic(&stats, "read events")? >= goal)
     })?;
     let trigger = recorder.path("events/sched/sched_waking/trigger");
     file::write(trigger, "hist:keys=pid:t=common_timestamp")?;
     (0..5).try_for_each(|_| work(&mut [0; 64]))?;
-    let said = recorder.stop()?;
-    ensure!(said.contains("from pmu_cycles to global"), "{said}");
+    let (status, said) = recorder.wait()?;
+    ensure!(
+        status.code() == Some(1) && said.contains("from pmu_cycles to global"),
+        "{said}"
+    );
 
     let report = Report::of("trace.dat")?;
     note!("{}", report.warnings);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The three events that calls are found from.
+//! The events that calls are found from.
 
-use crate::tracedat::{Event, Field, TraceDat};
+use crate::tracedat::{id_of, Field, Format};
 use anyhow::{Context, Result};
 
 #[derive(Clone, Copy)]
@@ -21,6 +21,10 @@ pub enum Kind {
     Switch {
         next: u32,
         died: bool,
+        preempted: bool,
+    },
+    Waking {
+        pid: u32,
     },
     Other,
 }
@@ -33,24 +37,29 @@ pub struct Layout {
     entry_with_caller: Fields<2>,
     exit: Fields<4>,
     switch: Fields<2>,
+    waking: Fields<1>,
 }
 
 /// `X` and `Z` in `prev_state`.
 const DEAD: u64 = 0x30;
+/// The bits of `prev_state` that say why a task cannot go on running.
+const BLOCKED: u64 = 0xff;
 
 impl Layout {
-    pub fn of(trace: &TraceDat) -> Result<Self> {
+    /// `find` gives the format of a system's event, if the kernel has it.
+    pub fn of<'a>(find: impl Fn(&str, &str) -> Option<&'a Format>) -> Result<Self> {
         let exit = ["func", "depth", "calltime", "rettime"];
         Ok(Self {
-            entry: fields(trace, "ftrace", "funcgraph_entry", ["func", "depth"])?,
-            entry_with_caller: fields(trace, "ftrace", "fgraph_retaddr_entry", ["func", "depth"])?,
-            exit: fields(trace, "ftrace", "funcgraph_exit", exit)?,
-            switch: fields(trace, "sched", "sched_switch", ["next_pid", "prev_state"])?,
+            entry: fields(find("ftrace", "funcgraph_entry"), ["func", "depth"])?,
+            entry_with_caller: fields(find("ftrace", "fgraph_retaddr_entry"), ["func", "depth"])?,
+            exit: fields(find("ftrace", "funcgraph_exit"), exit)?,
+            switch: fields(find("sched", "sched_switch"), ["next_pid", "prev_state"])?,
+            waking: fields(find("sched", "sched_waking"), ["pid"])?,
         })
     }
 
-    #[inline]
-    pub fn decode(&self, event: &Event) -> Result<Kind> {
+    #[inline(always)]
+    pub fn decode(&self, event: &[u8]) -> Result<Kind> {
         Ok(if let Some([address, depth]) = read(&self.entry, event)? {
             Kind::Entry { address, depth }
         } else if let Some([address, depth, called, returned]) = read(&self.exit, event)? {
@@ -64,7 +73,10 @@ impl Layout {
             Kind::Switch {
                 next: next as u32,
                 died: state & DEAD != 0,
+                preempted: state & BLOCKED == 0,
             }
+        } else if let Some([pid]) = read(&self.waking, event)? {
+            Kind::Waking { pid: pid as u32 }
         } else if let Some([address, depth]) = read(&self.entry_with_caller, event)? {
             Kind::Entry { address, depth }
         } else {
@@ -73,13 +85,8 @@ impl Layout {
     }
 }
 
-fn fields<const N: usize>(
-    trace: &TraceDat,
-    system: &str,
-    event: &str,
-    names: [&str; N],
-) -> Result<Fields<N>> {
-    let Some(format) = trace.format_named(system, event) else {
+fn fields<const N: usize>(format: Option<&Format>, names: [&str; N]) -> Result<Fields<N>> {
+    let Some(format) = format else {
         return Ok(None);
     };
     let fields = names.into_iter().map(|name| format.field(name));
@@ -91,13 +98,13 @@ fn fields<const N: usize>(
 }
 
 #[inline(always)]
-fn read<const N: usize>(fields: &Fields<N>, event: &Event) -> Result<Option<[u64; N]>> {
-    let Some((_, fields)) = fields.as_ref().filter(|(id, _)| *id == event.id()) else {
+fn read<const N: usize>(fields: &Fields<N>, event: &[u8]) -> Result<Option<[u64; N]>> {
+    let Some((_, fields)) = fields.as_ref().filter(|(id, _)| *id == id_of(event)) else {
         return Ok(None);
     };
     let mut values = [0; N];
     for (value, field) in values.iter_mut().zip(fields) {
-        let number = field.number(event.data);
+        let number = field.number(event);
         *value = number.context("an event is shorter than its format: the file is damaged")?;
     }
     Ok(Some(values))

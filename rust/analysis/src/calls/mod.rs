@@ -3,23 +3,28 @@
 //! Pairs function_graph's entries and exits into calls, and charges each the cycles that it ran.
 //!
 //! The stretch between two events of one CPU, less any step in it, goes to the innermost open call
-//! of the task that ran it. A task that is off its CPU has no such stretches, so it is charged
+//! of the task that ran it, net of what the tracer took. A task that is off its CPU has no such stretches, so it is charged
 //! nothing, and its open calls go with it when it migrates. A call that cannot be charged exactly
 //! is still given, with a [`Doubt`], unless events were lost while it was open.
 //!
 //! On a clock of nanoseconds, every count of cycles here is one of nanoseconds.
 
+mod cost;
 mod layout;
 mod paths;
 mod stack;
 mod steps;
 
-pub use paths::{Function, FunctionId, Path, PathId, Paths};
+pub use cost::{Cost, Cycles};
+pub use layout::{Kind, Layout};
+pub use paths::{is_landmark, Function, FunctionId, Path, PathId, Paths, Role};
 
+use crate::overhead::Overhead;
 use crate::tracedat::{Context, Event, Item, TraceDat};
 use anyhow::Result;
-use layout::{Kind, Layout};
-use rustc_hash::FxHashMap;
+use cost::Deduction;
+use paths::Cue;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stack::{Frame, Key, Stack};
 use std::{collections::BTreeSet, ops::Range};
 use steps::{Steps, Stretch};
@@ -28,44 +33,6 @@ use steps::{Steps, Stretch};
 const MAX_FRAMES: usize = 1024;
 /// An exit whose stamp is within this of its own `rettime` is on `local`, or on a clock near it.
 const SAME_CLOCK_NS: u64 = 50_000_000;
-
-/// What a call and its callees took.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Cost {
-    /// On a CPU, outside interrupts, and with the tracer's overhead.
-    pub cycles: u64,
-    /// Cycles of the interrupts that it took.
-    pub interrupts: u64,
-    /// The calls that the tracer recorded, itself included.
-    pub calls: u64,
-    pub switches: u64,
-    pub migrations: u64,
-    pub wall_ns: u64,
-}
-
-impl Cost {
-    /// Adds everything but the wall time, which each call measures for itself.
-    #[inline]
-    pub fn add(&mut self, other: &Self) {
-        self.cycles = self.cycles.wrapping_add(other.cycles);
-        self.interrupts = self.interrupts.wrapping_add(other.interrupts);
-        self.calls += other.calls;
-        self.switches += other.switches;
-        self.migrations += other.migrations;
-    }
-
-    #[inline]
-    fn less(&self, part: &Self) -> Self {
-        Self {
-            cycles: self.cycles.saturating_sub(part.cycles),
-            interrupts: self.interrupts.saturating_sub(part.interrupts),
-            calls: self.calls.saturating_sub(part.calls),
-            switches: self.switches.saturating_sub(part.switches),
-            migrations: self.migrations.saturating_sub(part.migrations),
-            wall_ns: self.wall_ns.saturating_sub(part.wall_ns),
-        }
-    }
-}
 
 /// Why a call's cycles must not be used.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -88,28 +55,31 @@ pub struct Moment {
     pub stamp: u64,
 }
 
+/// How calls are charged.
+#[derive(Clone, Default)]
+pub struct Method {
+    /// Whether to leave the tracer's cost in, and to show the recording's own work.
+    pub gross: bool,
+    /// Functions to fold into their callers, besides those that the recording did.
+    pub folded: BTreeSet<String>,
+}
+
 /// A finished call. Callees come before their callers.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
     pub function: FunctionId,
     pub path: PathId,
     pub context: Context,
+    /// Unless it is shown, its caller's figures include its own.
+    pub role: Role,
     pub pid: u32,
     pub entry: Moment,
     pub exit: Moment,
-    /// How many of its task's calls are open below it.
-    pub depth: usize,
-    /// Whether one of its callers is the same function.
-    pub recursive: bool,
-    pub self_cycles: u64,
-    /// How many traced calls it made itself.
-    pub children: u64,
+    pub own: Cycles,
     pub total: Cost,
     /// `total`, less what inner calls of the same function have reported. Summed over a
     /// function's calls without doubt, it counts nothing twice.
     pub total_once: Cost,
-    /// The cycles from another call's exit to its entry, if nothing came between.
-    pub gap: Option<u64>,
     pub doubt: Option<Doubt>,
 }
 
@@ -117,7 +87,10 @@ pub struct Call {
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
     pub events: u64,
+    pub entries: u64,
     pub switches: u64,
+    /// All that the traced tasks were seen to run, in calls and between them.
+    pub ran: Cycles,
     /// Places where events are missing, and how many the kernel counted there.
     pub losses: u64,
     pub lost_events: u64,
@@ -136,6 +109,7 @@ pub struct Findings {
 
 struct Cpu<'a> {
     steps: Option<Steps<'a>>,
+    deduction: Deduction,
     /// The previous event, unless some were lost since.
     last: Option<Last>,
     /// The task that the last `sched_switch` named as next.
@@ -154,7 +128,6 @@ struct Last {
     stamp: u64,
     pid: u32,
     context: Context,
-    was_exit: bool,
 }
 
 pub struct Calls<'a> {
@@ -175,13 +148,22 @@ pub struct Calls<'a> {
     spare: Vec<usize>,
     /// A task last seen by this stamp may have run where events were lost.
     lost_until: Option<u64>,
+    /// The tasks that did the recording, unless their work is to be shown.
+    recorder: FxHashSet<u32>,
+    pub overhead: Overhead,
     pub paths: Paths,
     findings: Findings,
 }
 
 impl<'a> Calls<'a> {
     /// Prepares to find the calls in one of [`TraceDat::event_buffers`].
-    pub fn new(trace: &'a TraceDat, buffer: usize) -> Result<Self> {
+    pub fn new(trace: &'a TraceDat, buffer: usize, method: &Method) -> Result<Self> {
+        let (overhead, recorder) = match method.gross {
+            true => Default::default(),
+            false => (Overhead::of(trace, buffer)?, trace.recorder()),
+        };
+        let folded = trace.note.iter().flat_map(|note| &note.lists.folded);
+        let folded = folded.chain(&method.folded).cloned().collect();
         let own = &trace.buffers[buffer];
         let switched_stamps = trace.note.as_ref().and_then(|n| n.switched_stamps.clone());
         let mut findings = Findings {
@@ -196,6 +178,7 @@ impl<'a> Calls<'a> {
             cpus.resize_with(cpus.len().max(cpu as usize + 1), || None);
             cpus[cpu as usize] = Some(Cpu {
                 steps,
+                deduction: Deduction::new(&overhead, cpu),
                 last: None,
                 next: None,
                 arriving: false,
@@ -207,7 +190,7 @@ impl<'a> Calls<'a> {
         Ok(Self {
             trace,
             buffer,
-            layout: Layout::of(trace)?,
+            layout: Layout::of(|system, name| trace.format_named(system, name))?,
             counts_cycles: own.counts_cycles(),
             unordered: own.clock == "pmu_cycles_raw" && own.cpus().count() > 1,
             watch_clock: own.counts_cycles() && trace.clock_was_switched(buffer),
@@ -217,7 +200,9 @@ impl<'a> Calls<'a> {
             by_task: FxHashMap::default(),
             spare: Vec::new(),
             lost_until: None,
-            paths: Paths::default(),
+            recorder: recorder.into_iter().collect(),
+            overhead,
+            paths: Paths::new(folded, method.gross),
             findings,
         })
     }
@@ -242,6 +227,12 @@ impl<'a> Calls<'a> {
         }
     }
 
+    /// The role of the call that an entry on `cpu` has just begun.
+    pub fn role_on(&mut self, cpu: u32) -> Option<Role> {
+        let top = self.stacks[on(&mut self.cpus, cpu).stack].frames.last();
+        Some(top?.path.role)
+    }
+
     /// What was amiss, if the recording ends here.
     pub fn findings(&self) -> Findings {
         let mut findings = self.findings.clone();
@@ -253,36 +244,44 @@ impl<'a> Calls<'a> {
     #[inline(always)]
     fn event(&mut self, event: &Event) -> Result<Option<Call>> {
         self.findings.events += 1;
-        let kind = self.layout.decode(event)?;
-        let elapsed = self.charge(event, kind)?;
+        let kind = self.layout.decode(event.data)?;
+        self.charge(event, kind)?;
         let cpu = on(&mut self.cpus, event.cpu);
-        let gap = elapsed.filter(|_| cpu.last.is_some_and(|last| last.was_exit));
         cpu.last = Some(Last {
             stamp: event.stamp,
             pid: event.pid(),
             context: event.context(),
-            was_exit: matches!(kind, Kind::Exit { .. }),
         });
         match kind {
-            Kind::Entry { address, depth } => self.enter(event, address, depth, gap),
+            Kind::Entry { address, depth } => self.enter(event, address, depth),
             Kind::Exit {
                 address,
                 depth,
                 called,
                 returned,
             } => return Ok(self.exit(event, address, depth, returned.saturating_sub(called))),
-            Kind::Switch { next, died } => {
+            Kind::Switch {
+                next,
+                died,
+                preempted,
+            } => {
                 self.findings.switches += 1;
                 (cpu.next, cpu.arriving, cpu.died) = (Some(next), true, died);
+                if preempted && self.recorder.contains(&next) {
+                    self.stacks[cpu.stack].disown(Cue::Schedules);
+                }
             }
-            Kind::Other => {}
+            Kind::Waking { pid } if self.recorder.contains(&pid) => {
+                self.stacks[cpu.stack].disown(Cue::Wakes)
+            }
+            Kind::Waking { .. } | Kind::Other => {}
         }
         Ok(None)
     }
 
-    /// Charges the stretch that ends at `event`, and gives its length if it is an ordinary one.
+    /// Charges the stretch that ends at `event`.
     #[inline(always)]
-    fn charge(&mut self, event: &Event, kind: Kind) -> Result<Option<u64>> {
+    fn charge(&mut self, event: &Event, kind: Kind) -> Result<()> {
         let cpu = on(&mut self.cpus, event.cpu);
         let (last, stack) = (cpu.last, &self.stacks[cpu.stack]);
         let stays = last.is_some_and(|last| last.pid == event.pid())
@@ -309,38 +308,50 @@ impl<'a> Calls<'a> {
             self.findings.switched_cpus.insert(event.cpu);
             self.findings.switch_located |= in_nanoseconds;
             stack.doubt(Doubt::SwitchedClock);
-            return Ok(None);
+            return Ok(());
         }
 
         let stretch = match &mut cpu.steps {
             Some(steps) => steps.advance(event.stamp)?,
             None => Stretch::default(),
         };
-        let (Some(last), Some(top)) = (last, stack.frames.last_mut()) else {
-            return Ok(None);
+        let Some(last) = last else {
+            return Ok(());
         };
+        let top = stack.frames.last_mut();
         if stretch.blind && matches!(kind, Kind::Switch { .. }) {
-            self.findings.blind_switches += 1;
-            return Ok(None);
+            self.findings.blind_switches += u64::from(top.is_some());
+            return Ok(());
         }
         let elapsed = event.stamp.saturating_sub(last.stamp);
-        let elapsed = elapsed.saturating_sub(stretch.stepped);
+        let mut cycles = cpu
+            .deduction
+            .apply(elapsed.saturating_sub(stretch.stepped), kind);
         // Between two of an interrupt's outermost calls, the top frame is the interrupted one.
         let context = last.context.min(event.context());
+        let Some(top) = top else {
+            if stays && event.pid() != 0 && !stack.is_recorder {
+                self.findings.ran.add(cycles);
+            }
+            return Ok(());
+        };
         if context > top.path.context {
-            top.cost.interrupts = top.cost.interrupts.wrapping_add(elapsed);
+            top.cost.interrupts = top.cost.interrupts.wrapping_add(cycles.net);
         } else {
-            top.own = top.own.wrapping_add(elapsed);
+            if top.path.role == Role::Recording {
+                cycles = Cycles::of_tracer(cycles.gross);
+            }
+            top.own.add(cycles);
         }
         if stretch.stopped {
             self.findings.stopped_cpus.insert(event.cpu);
             stack.doubt(Doubt::StoppedCounter);
         } else if stretch.blind && event.pid() == 0 && top.path.context == Context::Task {
             stack.doubt(Doubt::UnseenStep);
-        } else if stays {
-            return Ok(Some(elapsed));
+        } else if event.pid() != 0 && !stack.is_recorder {
+            self.findings.ran.add(cycles);
         }
-        Ok(None)
+        Ok(())
     }
 
     /// Makes the stack of `event`'s task its CPU's.
@@ -379,10 +390,12 @@ impl<'a> Calls<'a> {
             }
         }
         (stack.key, stack.cpu) = (Some(key), event.cpu);
+        stack.is_recorder = self.recorder.contains(&pid);
     }
 
     #[inline(always)]
-    fn enter(&mut self, event: &Event, address: u64, depth: u64, gap: Option<u64>) {
+    fn enter(&mut self, event: &Event, address: u64, depth: u64) {
+        self.findings.entries += 1;
         let cpu = on(&mut self.cpus, event.cpu);
         let stack = &mut self.stacks[cpu.stack];
         let symbols = &self.trace.symbols;
@@ -396,9 +409,15 @@ impl<'a> Calls<'a> {
         }
         let full = stack.frames.len() >= MAX_FRAMES;
         self.findings.unpaired += stack.unwind(if full { 0 } else { lost_from });
-        let top = stack.frames.last().map(|top| top.id);
-        let (id, path) = self.paths.enter(symbols, top, address, event.context());
-        if path.resumes && !std::mem::take(&mut cpu.arriving) {
+        let top = stack.frames.last();
+        let (id, mut path) =
+            self.paths
+                .enter(symbols, top.map(|top| top.id), address, event.context());
+        let inherits = path.nested && top.is_some_and(|top| top.path.role == Role::Recording);
+        if inherits || (stack.is_recorder && path.context == Context::Task) {
+            path.role = Role::Recording;
+        }
+        if path.cue == Cue::Resumes && !std::mem::take(&mut cpu.arriving) {
             stack.doubt(Doubt::UnseenSwitch);
         }
         stack.frames.push(Frame {
@@ -409,9 +428,7 @@ impl<'a> Calls<'a> {
             returning: false,
             cpu: event.cpu,
             stamp: event.stamp,
-            gap,
-            own: 0,
-            children: 0,
+            own: Cycles::default(),
             cost: Cost::default(),
             reported: Cost::default(),
             doubt: None,
@@ -430,23 +447,26 @@ impl<'a> Calls<'a> {
             return None;
         }
         let mut frame = stack.frames.pop()?;
-        frame.cost.cycles = frame.cost.cycles.wrapping_add(frame.own);
-        frame.cost.calls += 1;
-        frame.cost.wall_ns = wall_ns;
+        let mut total = Cost {
+            wall_ns,
+            ..frame.cost
+        };
+        total.cycles.add(frame.own);
         // The tracer alone takes cycles. Where sync records vouch for the counter, this is one of
         // perf's brief pauses, which the callers may include.
-        if self.counts_cycles && frame.cost.cycles == 0 && frame.doubt.is_none() {
+        if self.counts_cycles && total.cycles.gross == 0 && frame.doubt.is_none() {
             frame.doubt = Some(Doubt::StoppedCounter);
             if !self.findings.has_sync {
                 self.findings.stopped_cpus.insert(event.cpu);
                 stack.doubt(Doubt::StoppedCounter);
             }
         }
-        stack.credit(&frame);
+        stack.credit(&frame, &total);
         Some(Call {
             function: frame.path.function,
             path: frame.id,
             context: frame.path.context,
+            role: frame.path.role,
             pid: event.pid(),
             entry: Moment {
                 cpu: frame.cpu,
@@ -456,13 +476,12 @@ impl<'a> Calls<'a> {
                 cpu: event.cpu,
                 stamp: event.stamp,
             },
-            depth: stack.frames.len(),
-            recursive: frame.path.recursion.is_some(),
-            self_cycles: frame.own,
-            children: frame.children,
-            total: frame.cost,
-            total_once: frame.cost.less(&frame.reported),
-            gap: frame.gap,
+            own: frame.own,
+            total,
+            total_once: match frame.reported.cycles.gross {
+                0 => total,
+                _ => total.less(&frame.reported),
+            },
             doubt: frame.doubt,
         })
     }

@@ -4,6 +4,7 @@
 
 use crate::tracedat::{Context, Symbols};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 /// An index into [`Paths::functions`].
 pub type FunctionId = u32;
@@ -17,16 +18,76 @@ pub struct Function {
     pub context: Context,
 }
 
+/// What becomes of a call's cycles.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// They are its own.
+    Shown,
+    /// They are its caller's, as if it had not been traced.
+    Folded,
+    /// It ran only because of the recording, so they are part of the tracer's cost.
+    Recording,
+}
+
+/// What some functions tell of what is going on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Cue {
+    None,
+    /// It is the first thing that a task calls after a switch.
+    Resumes,
+    /// All that it does is to take its task off the CPU.
+    Schedules,
+    /// All that it does is to wake a task.
+    Wakes,
+}
+
+/// Whether the analysis goes by this function, which a recording should therefore always trace.
+pub fn is_landmark(name: &str) -> bool {
+    is_recording(name) || context_by(name).is_some() || cue(name) == Cue::Wakes
+}
+
+fn stem(name: &str) -> &str {
+    name.split('.').next().unwrap_or_default()
+}
+
+/// A tracepoint's iterator runs only while something is attached to it.
+fn is_recording(name: &str) -> bool {
+    name.starts_with("__traceiter_") || name.starts_with("pmuclock_")
+}
+
+/// An event's flags come from the preempt count, which these functions change half-way through.
+fn context_by(name: &str) -> Option<Context> {
+    match stem(name) {
+        "irq_enter_rcu" | "irq_enter" => Some(Context::Hardirq),
+        "handle_softirqs" | "__do_softirq" => Some(Context::Softirq),
+        _ => None,
+    }
+}
+
+fn cue(name: &str) -> Cue {
+    match stem(name) {
+        "finish_task_switch" => Cue::Resumes,
+        "schedule" | "preempt_schedule_irq" | "__cond_resched" => Cue::Schedules,
+        "hrtimer_wakeup" | "__sysvec_irq_work" | "irq_work_run" => Cue::Wakes,
+        _ => Cue::None,
+    }
+}
+
 /// A function and its callers. An interrupt starts a path of its own.
 #[derive(Clone, Copy, Debug)]
 pub struct Path {
+    /// The nearest that is shown.
     pub caller: Option<PathId>,
     pub function: FunctionId,
     pub context: Context,
-    /// How many frames up the same function is, if it recurses.
-    pub(super) recursion: Option<u32>,
-    /// Whether it is the first thing that a task calls after a switch.
-    pub(super) resumes: bool,
+    pub role: Role,
+    /// Whether the timer's interrupt runs it, and so the more often the longer a program takes.
+    pub periodic: bool,
+    /// Whether the frame below it called it, and was not interrupted by it.
+    pub(super) nested: bool,
+    /// Whether one of its callers is the same function.
+    pub(super) recursive: bool,
+    pub(super) cue: Cue,
 }
 
 #[derive(Default)]
@@ -34,11 +95,22 @@ pub struct Paths {
     pub functions: Vec<Function>,
     /// A caller comes before its callees.
     pub paths: Vec<Path>,
+    folded: BTreeSet<String>,
+    /// Whether the recording's own work is shown like any other.
+    gross: bool,
     by_name: FxHashMap<Function, FunctionId>,
     by_call: FxHashMap<(u64, Option<PathId>, Context), PathId>,
 }
 
 impl Paths {
+    pub(super) fn new(folded: BTreeSet<String>, gross: bool) -> Self {
+        Self {
+            folded,
+            gross,
+            ..Self::default()
+        }
+    }
+
     /// The path of a call to `address`, made on top of `top` and recorded with `flags`.
     #[inline]
     pub(super) fn enter(
@@ -62,17 +134,25 @@ impl Paths {
 
     #[cold]
     fn add(&mut self, name: String, top: Option<PathId>, flags: Context) -> PathId {
-        let below = top.map(|top| self.paths[top as usize].context);
-        // The flags come from the preempt count, which these functions change half-way through.
-        let stem = name.split('.').next().unwrap_or_default();
-        let context = match (stem, flags) {
-            ("irq_enter_rcu" | "irq_enter", _) => Context::Hardirq,
-            ("handle_softirqs" | "__do_softirq", _) => Context::Softirq,
-            (_, Context::Task) => below.unwrap_or_default(),
+        let below = top.map(|top| self.paths[top as usize]);
+        let context = context_by(&name).unwrap_or(match flags {
+            Context::Task => below.map(|below| below.context).unwrap_or_default(),
             _ => flags,
+        });
+        let parent = below.filter(|below| below.context == context);
+        let caller = parent.and_then(|parent| match parent.role {
+            Role::Shown => top,
+            _ => parent.caller,
+        });
+        let inherited = parent.is_some_and(|parent| parent.role == Role::Recording);
+        let role = match () {
+            () if !self.gross && (inherited || is_recording(&name)) => Role::Recording,
+            () if self.folded.contains(&name) => Role::Folded,
+            () => Role::Shown,
         };
-        let resumes = stem == "finish_task_switch";
-        let caller = top.filter(|_| below == Some(context));
+        let periodic = parent.is_some_and(|parent| parent.periodic)
+            || matches!(stem(&name), "hrtimer_interrupt" | "tick_handle_periodic");
+        let cue = cue(&name);
         let function = *self
             .by_name
             .entry(Function { name, context })
@@ -80,13 +160,16 @@ impl Paths {
                 self.functions.push(function.clone());
                 self.functions.len() as FunctionId - 1
             });
-        let recursion = self.upward(caller).position(|p| p.function == function);
+        let recursive = self.upward(caller).any(|p| p.function == function);
         self.paths.push(Path {
             caller,
             function,
             context,
-            recursion: recursion.map(|frames| frames as u32),
-            resumes,
+            role,
+            periodic,
+            nested: parent.is_some(),
+            recursive,
+            cue,
         });
         self.paths.len() as PathId - 1
     }

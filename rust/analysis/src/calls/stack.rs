@@ -2,8 +2,8 @@
 
 //! One task's open calls. They go with the task from CPU to CPU.
 
-use super::paths::{Path, PathId};
-use super::{Cost, Doubt};
+use super::paths::{Cue, Path, PathId, Role};
+use super::{Cost, Cycles, Doubt};
 
 pub struct Frame {
     pub id: PathId,
@@ -15,11 +15,11 @@ pub struct Frame {
     pub returning: bool,
     pub cpu: u32,
     pub stamp: u64,
-    pub gap: Option<u64>,
-    pub own: u64,
-    pub children: u64,
+    /// With the cycles of the callees that are not shown.
+    pub own: Cycles,
+    /// What its shown callees took, and all interrupts and switches.
     pub cost: Cost,
-    /// The part of `cost` that trusted inner calls of the same function have reported.
+    /// The part of its total that trusted inner calls of the same function have reported.
     pub reported: Cost,
     pub doubt: Option<Doubt>,
 }
@@ -34,6 +34,7 @@ pub struct Stack {
     /// Where and when the task was last seen.
     pub cpu: u32,
     pub stamp: u64,
+    pub is_recorder: bool,
     pub frames: Vec<Frame>,
 }
 
@@ -60,12 +61,34 @@ impl Stack {
         dropped
     }
 
-    /// Adds a call that has just been popped to those below it.
-    #[inline]
-    pub fn credit(&mut self, call: &Frame) {
-        if let Some(outer) = call.path.recursion {
-            let reported = call.doubt.map_or(&call.cost, |_| &call.reported);
-            if let Some(outer) = self.frames.iter_mut().nth_back(outer as usize) {
+    /// Takes the innermost open call that has `cue` for the recording's own work, with its callees.
+    /// Those that have already returned stay as they were given.
+    #[cold]
+    pub fn disown(&mut self, cue: Cue) {
+        let context = self.frames.last().map(|top| top.path.context);
+        let frames = self.frames.iter().rev();
+        let mut frames = frames.take_while(|frame| Some(frame.path.context) == context);
+        let count = frames.position(|frame| frame.path.cue == cue);
+        for frame in self
+            .frames
+            .iter_mut()
+            .rev()
+            .take(count.map_or(0, |n| n + 1))
+        {
+            frame.path.role = Role::Recording;
+            frame.own = Cycles::of_tracer(frame.own.gross);
+        }
+    }
+
+    /// Adds a call that has just been popped, and took `total`, to those below it.
+    #[inline(always)]
+    pub fn credit(&mut self, call: &Frame, total: &Cost) {
+        let shown = call.path.role == Role::Shown;
+        if call.path.recursive {
+            let trusted = shown && call.doubt.is_none();
+            let reported = if trusted { total } else { &call.reported };
+            let mut outer = self.frames.iter_mut().rev();
+            if let Some(outer) = outer.find(|frame| frame.path.function == call.path.function) {
                 outer.reported.add(reported);
                 outer.reported.wall_ns = outer.reported.wall_ns.wrapping_add(reported.wall_ns);
             }
@@ -73,16 +96,18 @@ impl Stack {
         let Some(below) = self.frames.last_mut() else {
             return;
         };
-        if call.path.caller.is_some() {
-            below.children += 1;
-            below.cost.add(&call.cost);
-        } else {
+        if !call.path.nested {
             below.cost.add(&Cost {
-                interrupts: call.cost.cycles.wrapping_add(call.cost.interrupts),
-                switches: call.cost.switches,
-                migrations: call.cost.migrations,
+                interrupts: total.cycles.net.wrapping_add(total.interrupts),
+                switches: total.switches,
+                migrations: total.migrations,
                 ..Cost::default()
             });
+        } else if shown {
+            below.cost.add(total);
+        } else {
+            below.own.add(call.own);
+            below.cost.add(&call.cost);
         }
     }
 }

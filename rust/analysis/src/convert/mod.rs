@@ -82,6 +82,7 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub fn new(profile: &'a Profile, options: &Options, progress: Progress) -> Result<Self> {
+        profile.check_rewritable()?;
         let (from, to) = (profile.clock()?, options.to);
         let mut records = profile.records()?;
         let appendix = match profile.appendix()? {
@@ -119,7 +120,7 @@ impl<'a> Plan<'a> {
         }
 
         drop(timeline);
-        let (mut warnings, mut jitdumps) = (Vec::new(), Vec::new());
+        let (mut warnings, mut jitdumps) = (Vec::from_iter(appendix.shortfall()), Vec::new());
         if let Some(directory) = &options.jit_directory {
             let (appendix, bounds, warnings) = (&appendix, &mut bounds, &mut warnings);
             let jit = jit::Jit {

@@ -8,6 +8,7 @@
 use super::{Contents, Recording, HOW_TO_RECORD};
 use crate::origin::Origin;
 use crate::timeline::Clock;
+use crate::tracedat::UNKNOWN_CLOCK;
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use std::path::Path;
 
@@ -25,18 +26,19 @@ struct Facts<'a> {
     path: &'a Path,
     origin: Option<Origin>,
     clock: String,
+    counts_nanoseconds: bool,
 }
 
 impl<'a> Facts<'a> {
     fn of(recording: &'a Recording) -> Result<Self> {
-        let (origin, clock) = match &recording.contents {
+        let (origin, clock, counts_nanoseconds) = match &recording.contents {
             Contents::Trace(trace) => {
                 let buffers = trace.event_buffers();
                 let mut clocks = buffers.iter().map(|&index| &trace.buffers[index].clock);
                 let clock = clocks.next().context("it holds no events")?;
                 ensure!(
                     clocks.all(|other| other == clock),
-                    "its buffers are on different clocks"
+                    "its buffers are on different clocks: part them with trace-cmd split"
                 );
                 ensure!(
                     !buffers.iter().any(|&index| trace.clock_was_switched(index)),
@@ -46,11 +48,12 @@ impl<'a> Facts<'a> {
                 (
                     trace.note.as_ref().map(|note| note.origin.clone()),
                     clock.clone(),
+                    trace.buffers[buffers[0]].counts_nanoseconds(),
                 )
             }
             Contents::Profile(profile, _) => {
                 let origin = profile.appendix()?.map(|appendix| appendix.origin);
-                (origin, profile.clock()?.name().into())
+                (origin, profile.clock_name()?.into(), true)
             }
         };
         let path = &recording.path;
@@ -58,6 +61,7 @@ impl<'a> Facts<'a> {
             path,
             origin,
             clock,
+            counts_nanoseconds,
         })
     }
 }
@@ -130,6 +134,9 @@ impl Axis {
             places.push((machine, clock));
         }
         let description = match places[..] {
+            [(_, None)] if all[0].clock == UNKNOWN_CLOCK => {
+                "on an unknown clock, and are wrong unless that counts nanoseconds".into()
+            }
             [(_, None)] => format!("the trace clock {}", all[0].clock),
             _ if places.iter().any(|place| place.1 == Some(Clock::KvmHost)) => {
                 "the host's CLOCK_MONOTONIC_RAW".into()
@@ -211,9 +218,8 @@ fn unknown_origin(facts: &Facts, alone: bool, trust: bool) -> Result<Option<Cloc
         Some(Clock::Cycles | Clock::Raw) if alone => Ok(Some(Clock::MonoRaw)),
         Some(Clock::MonoRaw | Clock::KvmHost) if alone || trust => Ok(clock),
         _ if alone => {
-            let in_nanoseconds = ["local", "global", "perf", "mono", "boot", "tai"];
             ensure!(
-                in_nanoseconds.contains(&facts.clock.as_str()),
+                facts.counts_nanoseconds,
                 "{path} is on the clock {:?}, which does not count nanoseconds: {HOW_TO_RECORD}",
                 facts.clock
             );
@@ -251,6 +257,7 @@ mod tests {
                 path,
                 origin,
                 clock,
+                counts_nanoseconds: words[0] != "x86-tsc",
             }
         });
         match Axis::from_facts(&Vec::from_iter(facts), trust) {

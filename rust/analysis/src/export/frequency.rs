@@ -26,7 +26,7 @@ pub(super) fn export(
         target.sink.add(&Entry {
             ns: clock.at(from),
             track,
-            cpu,
+            cpu: Some(cpu),
             command: "",
             phase: Phase::Counter(mhz),
             category: "frequency",

@@ -6,6 +6,7 @@
 //! They are in order only within a [`Track`]; a [`Sink`] that needs more sorts them.
 
 mod axis;
+mod fields;
 mod frequency;
 pub mod perfetto;
 mod profile;
@@ -15,6 +16,7 @@ mod trace;
 pub use axis::Axis;
 pub use profile::Symbols;
 
+use crate::calls::Method;
 use crate::perf::Profile;
 use crate::timeline::{self, Clock, Time};
 use crate::tracedat::{self, TraceDat};
@@ -105,7 +107,8 @@ impl fmt::Display for Value {
 pub struct Entry<'a> {
     pub ns: u64,
     pub track: Track,
-    pub cpu: u32,
+    /// A profile need not tell it.
+    pub cpu: Option<u32>,
     /// The name of a [`Lane::Task`].
     pub command: &'a str,
     pub phase: Phase,
@@ -154,7 +157,7 @@ impl Target<'_> {
         self.sink.add(&Entry {
             ns,
             track: self.track(buffer, Lane::Cpu(cpu)),
-            cpu,
+            cpu: Some(cpu),
             command: "",
             phase: Phase::End,
             category: "sched",
@@ -210,6 +213,7 @@ fn time_notes(from: Option<Clock>, stamp: u64, time: Time) -> Vec<(&'static str,
 pub fn export(
     recordings: &[Recording],
     axis: &Axis,
+    method: &Method,
     sink: &mut dyn Sink,
     progress: &mut dyn FnMut(f64),
 ) -> Result<Vec<Outcome>> {
@@ -227,7 +231,7 @@ pub fn export(
             first_fault: None,
         };
         let read = match &recording.contents {
-            Contents::Trace(trace) => trace::export(trace, &mut target),
+            Contents::Trace(trace) => trace::export(trace, method, &mut target),
             Contents::Profile(profile, symbols) => profile::export(profile, symbols, &mut target),
         };
         let outcome = read.and_then(|()| target.finish());

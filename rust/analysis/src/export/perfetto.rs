@@ -181,7 +181,9 @@ impl<W: Write> Sink for Perfetto<W> {
             if let Phase::Begin | Phase::Instant = entry.phase {
                 out.bytes(event::CATEGORY, entry.category)
                     .bytes(event::NAME, entry.name);
-                annotate(out, "on_cpu", &Value::Unsigned(entry.cpu.into()));
+                if let Some(cpu) = entry.cpu {
+                    annotate(out, "on_cpu", &Value::Unsigned(cpu.into()));
+                }
             }
             for (name, value) in entry.notes {
                 annotate(out, name, value);

@@ -8,7 +8,7 @@ use crate::perf::bytes::u32_at;
 use crate::perf::records::{kind, Record};
 use crate::perf::{Profile, HOW_TO_RECORD};
 use crate::timeline::Time;
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use std::collections::{BTreeMap, HashMap};
 
 /// The function at each address of each thread, where that was always the same.
@@ -76,9 +76,9 @@ struct Cpu {
 }
 
 pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) -> Result<()> {
-    let (from, appendix) = (profile.clock()?, profile.appendix()?);
+    let (from, appendix) = (profile.clock().ok(), profile.appendix()?);
     let mut timeline = None;
-    if let Some(to) = target.clock.filter(|&to| to != from) {
+    if let Some((from, to)) = from.zip(target.clock).filter(|(from, to)| to != from) {
         let appendix = appendix.as_ref();
         let appendix = appendix.with_context(|| {
             format!("it is on {from}, but has no sync records: {HOW_TO_RECORD}")
@@ -86,6 +86,7 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
         timeline = Some(appendix.timeline(from, to));
     }
     if let Some(appendix) = &appendix {
+        target.outcome.warnings.extend(appendix.shortfall());
         for cpu in appendix.cpus() {
             frequency::export(cpu, appendix.records(cpu), target)?;
         }
@@ -93,7 +94,7 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
     let (commands, events) = (commands(profile)?, profile.event_names()?);
     let mut cpus = BTreeMap::<u32, Cpu>::new();
     let (mut records, mut cpu_wide) = (profile.records()?, false);
-    let (mut lost, mut disordered) = (0u64, 0u64);
+    let (mut lost, mut disordered, mut timeless) = (0u64, 0u64, 0u64);
     while let Some(record) = records.read()? {
         match record.kind {
             kind::SAMPLE | kind::SWITCH => {}
@@ -108,11 +109,18 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
             _ => continue,
         }
         let (Some(stamp), Some(tid)) = (record.stamp(), record.tid()) else {
+            timeless += u64::from(record.kind == kind::SAMPLE);
             continue;
         };
-        let cpu = record
-            .cpu()
-            .with_context(|| format!("its records have no CPUs: {HOW_TO_RECORD}"))?;
+        let known_cpu = record.cpu();
+        ensure!(
+            known_cpu.is_some() || timeline.is_none(),
+            "its records have no CPUs: {HOW_TO_RECORD}"
+        );
+        if known_cpu.is_none() && record.kind != kind::SAMPLE {
+            continue;
+        }
+        let cpu = known_cpu.unwrap_or(0);
         let Some(time) = time_of(stamp, cpu, &mut timeline, target)? else {
             continue;
         };
@@ -134,7 +142,7 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
         let on_cpu = Entry {
             ns: *latest,
             track: target.track(0, Lane::Cpu(cpu)),
-            cpu,
+            cpu: known_cpu,
             command,
             phase: Phase::End,
             category: "sched",
@@ -142,7 +150,7 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
             notes: &[],
         };
         if record.kind == kind::SAMPLE {
-            let mut notes = time_notes(Some(from), stamp, time);
+            let mut notes = time_notes(from, stamp, time);
             notes.extend(sample_notes(&record, profile, &events));
             target.sink.add(&Entry {
                 ns: time.ns,
@@ -181,6 +189,11 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
     }
     for (number, cpu) in cpus.into_iter().filter(|(_, cpu)| cpu.open) {
         target.end_stay(0, number, cpu.latest)?;
+    }
+    if timeless > 0 {
+        target.outcome.warnings.push(format!(
+            "{timeless} samples have no time or no task, and are left out: record with perf's -T"
+        ));
     }
     if disordered > 0 {
         target.outcome.warnings.push(format!(

@@ -108,11 +108,11 @@ impl Sink for Text<'_> {
         let (seconds, ns, cpu) = (
             entry.ns / 1_000_000_000,
             entry.ns % 1_000_000_000,
-            entry.cpu,
+            entry.cpu.map_or("---".into(), |cpu| format!("{cpu:03}")),
         );
         write!(
             self.text,
-            "{seconds}.{ns:09} {machine:<16} [{cpu:03}] {task:<22} {kind}{name}"
+            "{seconds}.{ns:09} {machine:<16} [{cpu}] {task:<22} {kind}{name}"
         )?;
         for (name, value) in entry.notes {
             write!(self.text, " {}={value}", word(name))?;
@@ -149,7 +149,7 @@ mod tests {
                 text.add(&Entry {
                     ns,
                     track,
-                    cpu: 0,
+                    cpu: Some(0),
                     command,
                     phase,
                     category,

@@ -2,11 +2,12 @@
 
 //! A trace.dat's calls, context switches, markers and other events.
 
-use super::{frequency, time_notes, Entry, Lane, Phase, Target, Value};
-use crate::calls::{Call, Calls};
+use super::{fields, frequency, time_notes, Entry, Lane, Phase, Target, Value};
+use crate::calls::{Call, Calls, Method, Role};
+use crate::overhead::Overhead;
 use crate::sync::{reason, Record};
 use crate::timeline::{self, Clock, Converter, Time};
-use crate::tracedat::{Event, Field, Item, Loss, SyncRecords, TraceDat};
+use crate::tracedat::{Event, Item, Loss, SyncRecords, TraceDat};
 use anyhow::{Error, Result};
 use std::{
     collections::{btree_map, BTreeMap},
@@ -25,7 +26,7 @@ impl Iterator for Checked<'_> {
     }
 }
 
-pub(super) fn export(trace: &TraceDat, target: &mut Target) -> Result<()> {
+pub(super) fn export(trace: &TraceDat, method: &Method, target: &mut Target) -> Result<()> {
     let buffers = trace.event_buffers();
     let mut cpus = Vec::from_iter(trace.buffers.iter().flat_map(|buffer| buffer.cpus()));
     cpus.sort_unstable();
@@ -36,20 +37,22 @@ pub(super) fn export(trace: &TraceDat, target: &mut Target) -> Result<()> {
         records.1.map_or(Ok(()), Err)?;
     }
     for buffer in buffers {
+        let mut calls = Calls::new(trace, buffer, method)?;
         let mut reader = Reader {
             trace,
             buffer,
             from: Clock::named(&trace.buffers[buffer].clock),
+            overhead: calls.overhead.clone(),
             target,
             cpus: BTreeMap::new(),
             tasks: BTreeMap::new(),
         };
-        let (mut events, mut calls) = (trace.events_of(&[buffer])?, Calls::new(trace, buffer)?);
+        let mut events = trace.events_of(&[buffer])?;
         let mut count = 0u16;
         while let Some(item) = events.next()? {
             let call = calls.feed(&item)?;
             match item {
-                Item::Event(event) => reader.event(&event, call)?,
+                Item::Event(event) => reader.event(&event, call, calls.role_on(event.cpu))?,
                 Item::Loss(loss) => reader.loss(loss)?,
             }
             count = count.wrapping_add(1);
@@ -59,6 +62,7 @@ pub(super) fn export(trace: &TraceDat, target: &mut Target) -> Result<()> {
             }
         }
         reader.finish()?;
+        target.outcome.warnings.extend(trace.shortfalls(buffer));
         let losses = calls.findings().losses;
         if losses > 0 {
             target
@@ -93,14 +97,15 @@ type TaskKey = (u32, Option<u32>);
 struct Task {
     cpu: u32,
     latest: u64,
-    /// The depth and the address of each open slice.
-    open: Vec<(u64, u64)>,
+    /// The depth and the address of each open call, and whether it has a slice.
+    open: Vec<((u64, u64), bool)>,
 }
 
 struct Reader<'a, 'b> {
     trace: &'a TraceDat,
     buffer: usize,
     from: Option<Clock>,
+    overhead: Overhead,
     target: &'a mut Target<'b>,
     cpus: BTreeMap<u32, Cpu<'a>>,
     tasks: BTreeMap<TaskKey, Task>,
@@ -141,7 +146,8 @@ impl Reader<'_, '_> {
         Ok(time)
     }
 
-    fn event(&mut self, event: &Event, call: Option<Call>) -> Result<()> {
+    /// `call` is the one that it ends, and `role` that of the one that it begins.
+    fn event(&mut self, event: &Event, call: Option<Call>, role: Option<Role>) -> Result<()> {
         let time = self.time(event.cpu, event.stamp)?;
         let (Some(mut time), Some(format)) = (self.target.account(event.cpu, time), event.format())
         else {
@@ -167,16 +173,16 @@ impl Reader<'_, '_> {
         let mut notes = Vec::new();
         let (category, name) = match (format.system.as_str(), format.name.as_str()) {
             ("ftrace", "funcgraph_entry" | "fgraph_retaddr_entry") => {
-                return self.enter(key, frame())
+                return self.enter(key, frame(), role == Some(Role::Shown))
             }
             ("ftrace", "funcgraph_exit") => return self.exit(key, frame(), call),
             ("sched", "sched_switch") => return self.switch(event),
             ("pmuclock", "sync") => return Ok(()),
-            ("ftrace", "print") => (
+            ("ftrace", "print" | "bprint" | "bputs") => (
                 "marker",
-                event
-                    .text("buf")
-                    .unwrap_or_default()
+                self.trace
+                    .printed(event)
+                    .unwrap_or("(a trace_printk whose format is not in the file)".into())
                     .trim_end_matches('\n')
                     .into(),
             ),
@@ -188,11 +194,7 @@ impl Reader<'_, '_> {
                     .into(),
             ),
             (system, name) => {
-                let fields = format.fields.iter();
-                notes
-                    .extend(fields.filter_map(|field| {
-                        Some((field.name.as_str(), value(field, event.data)?))
-                    }));
+                notes = fields::of(self.trace, format, event);
                 ("event", format!("{system}:{name}"))
             }
         };
@@ -214,7 +216,7 @@ impl Reader<'_, '_> {
         self.target.sink.add(&Entry {
             ns: task.latest,
             track: self.target.track(self.buffer, Lane::Task(key.0, key.1)),
-            cpu: task.cpu,
+            cpu: Some(task.cpu),
             command: self.trace.command(key.0).unwrap_or(unnamed),
             phase,
             category,
@@ -223,21 +225,24 @@ impl Reader<'_, '_> {
         })
     }
 
-    fn open(&mut self, key: TaskKey) -> &mut Vec<(u64, u64)> {
+    fn open(&mut self, key: TaskKey) -> &mut Vec<((u64, u64), bool)> {
         &mut self.tasks.entry(key).or_default().open
     }
 
     /// Ends the slices at `depth` and deeper, whose returns were never seen.
     fn unwind(&mut self, key: TaskKey, depth: u64) -> Result<()> {
-        while self.open(key).last().is_some_and(|top| top.0 >= depth) {
+        while self.open(key).last().is_some_and(|top| top.0 .0 >= depth) {
             self.close(key, None)?;
         }
         Ok(())
     }
 
-    fn enter(&mut self, key: TaskKey, frame: (u64, u64)) -> Result<()> {
+    fn enter(&mut self, key: TaskKey, frame: (u64, u64), shown: bool) -> Result<()> {
         self.unwind(key, frame.0)?;
-        self.open(key).push(frame);
+        self.open(key).push((frame, shown));
+        if !shown {
+            return Ok(());
+        }
         self.on_task(
             key,
             Phase::Begin,
@@ -249,15 +254,21 @@ impl Reader<'_, '_> {
 
     fn exit(&mut self, key: TaskKey, frame: (u64, u64), call: Option<Call>) -> Result<()> {
         self.unwind(key, frame.0.saturating_add(1))?;
-        match self.open(key).last() == Some(&frame) {
+        match self.open(key).last().is_some_and(|top| top.0 == frame) {
             true => self.close(key, call),
             false => self.unwind(key, frame.0),
         }
     }
 
     fn close(&mut self, key: TaskKey, call: Option<Call>) -> Result<()> {
-        let (_, address) = self.open(key).pop().unwrap_or_default();
-        let notes = call_notes(call, self.from.is_some_and(Clock::counts_cycles));
+        let Some(((_, address), true)) = self.open(key).pop() else {
+            return Ok(());
+        };
+        let notes = call_notes(
+            call,
+            &self.overhead,
+            self.from.is_some_and(Clock::counts_cycles),
+        );
         self.on_task(
             key,
             Phase::End,
@@ -278,7 +289,7 @@ impl Reader<'_, '_> {
         self.target.sink.add(&Entry {
             ns,
             track: self.target.track(self.buffer, Lane::Cpu(cpu)),
-            cpu,
+            cpu: Some(cpu),
             command: "",
             phase,
             category: if phase == Phase::Instant {
@@ -350,36 +361,47 @@ impl Reader<'_, '_> {
     }
 }
 
-fn value(field: &Field, event: &[u8]) -> Option<Value> {
-    if field.is_text() {
-        return field.text(event).map(Value::Text);
-    }
-    Some(match field.number(event)? {
-        number if field.signed => Value::Signed(number as i64),
-        // Perfetto's integers are signed, and what is this large is an address or a mask.
-        number if number > i64::MAX as u64 => Value::Address(number),
-        number => Value::Unsigned(number),
-    })
-}
-
 /// The numbers that `pmuclock report` adds up. A call in doubt gets none.
-fn call_notes(call: Option<Call>, in_cycles: bool) -> Vec<(&'static str, Value)> {
-    let call = match call.map(|call| (call, call.doubt)) {
-        Some((call, None)) => call,
-        Some((_, Some(doubt))) => return vec![("doubt", Value::Text(format!("{doubt:?}")))],
-        None => return vec![("doubt", Value::Text("NoReturn".into()))],
+fn call_notes(
+    call: Option<Call>,
+    overhead: &Overhead,
+    in_cycles: bool,
+) -> Vec<(&'static str, Value)> {
+    let doubt = |why: String| vec![("doubt", Value::Text(why))];
+    let call = match call {
+        None => return doubt("NoReturn".into()),
+        Some(Call {
+            doubt: Some(why), ..
+        }) => return doubt(format!("{why:?}")),
+        Some(call) if call.role != Role::Shown => return doubt(format!("{:?}", call.role)),
+        Some(call) => call,
     };
-    let [total, own, once] = match in_cycles {
-        true => ["cycles", "self_cycles", "cycles_once"],
-        false => ["on_cpu_ns", "self_ns", "on_cpu_ns_once"],
+    let [total, own, once, gross, error] = match in_cycles {
+        true => [
+            "cycles",
+            "self_cycles",
+            "cycles_once",
+            "gross_cycles",
+            "error_cycles",
+        ],
+        false => [
+            "on_cpu_ns",
+            "self_ns",
+            "on_cpu_ns_once",
+            "gross_ns",
+            "error_ns",
+        ],
     };
+    let cycles = call.total.cycles;
     let mut notes = vec![
-        (total, Value::Unsigned(call.total.cycles)),
-        (own, Value::Unsigned(call.self_cycles)),
+        (total, Value::Signed(cycles.net)),
+        (own, Value::Signed(call.own.net)),
         ("context", Value::Text(call.context.name().into())),
+        (gross, Value::Unsigned(cycles.gross)),
+        (error, Value::Unsigned(overhead.error(cycles.records))),
     ];
-    if call.total_once.cycles != call.total.cycles {
-        notes.push((once, Value::Unsigned(call.total_once.cycles)));
+    if call.total_once.cycles != cycles {
+        notes.push((once, Value::Signed(call.total_once.cycles.net)));
     }
     notes
 }

@@ -20,6 +20,9 @@ use std::{
 const MAGIC: &[u8; 8] = b"pmuclock";
 const VERSION: u32 = 1;
 const HEAD: u64 = 40;
+const ENDED_EARLY: &str = "ended_early: ";
+/// How far past perf's last section it may start, since perf may leave bytes there.
+const REACH: u64 = 1 << 20;
 const RECORD: usize = 72;
 /// How many records make a full chunk.
 const CHUNK: usize = 256;
@@ -36,27 +39,31 @@ pub struct Reference {
     pub mono_raw: u64,
 }
 
+/// What the chunks come after. `ended_early` is why the recording ended before its subject.
+pub fn head(origin: &Origin, reference: Reference, ended_early: Option<&str>) -> Vec<u8> {
+    let why = ended_early.map(|why| format!("{ENDED_EARLY}{why}\n"));
+    let text = origin.to_string() + &why.unwrap_or_default();
+    let sizes = [VERSION, text.len() as u32].map(u32::to_le_bytes);
+    let times = [reference.realtime, reference.mono, reference.mono_raw].map(u64::to_le_bytes);
+    [
+        MAGIC,
+        sizes.as_flattened(),
+        times.as_flattened(),
+        text.as_bytes(),
+    ]
+    .concat()
+}
+
+/// Writes the chunks.
 pub struct Writer<W> {
     out: W,
     pending: BTreeMap<u32, Vec<u8>>,
 }
 
 impl<W: Write> Writer<W> {
-    pub fn new(mut out: W, origin: &Origin, reference: Reference) -> io::Result<Self> {
-        let text = origin.to_string();
-        let sizes = [VERSION, text.len() as u32].map(u32::to_le_bytes);
-        let times = [reference.realtime, reference.mono, reference.mono_raw].map(u64::to_le_bytes);
-        out.write_all(
-            &[
-                MAGIC,
-                sizes.as_flattened(),
-                times.as_flattened(),
-                text.as_bytes(),
-            ]
-            .concat(),
-        )?;
+    pub fn new(out: W) -> Self {
         let pending = BTreeMap::new();
-        Ok(Self { out, pending })
+        Self { out, pending }
     }
 
     pub fn push(&mut self, cpu: u32, record: &Record) -> io::Result<()> {
@@ -120,6 +127,7 @@ struct Chunk {
 pub struct Appendix<'a> {
     pub origin: Origin,
     pub reference: Reference,
+    ended_early: Option<String>,
     file: &'a File,
     /// By CPU.
     chunks: Vec<Vec<Chunk>>,
@@ -128,9 +136,11 @@ pub struct Appendix<'a> {
 impl<'a> Appendix<'a> {
     pub(super) fn read(profile: &'a Profile) -> Result<Option<Self>> {
         let mut offset = profile.end();
-        let start = profile.read(offset..profile.len.min(offset + 8))?;
-        if start.is_empty() || !MAGIC.starts_with(&start) {
-            return Ok(None);
+        let tail = profile.read(offset..profile.len.min(offset + REACH))?;
+        match tail.windows(MAGIC.len()).position(|bytes| bytes == MAGIC) {
+            Some(skipped) => offset += skipped as u64,
+            None if tail.is_empty() || !MAGIC.starts_with(&tail) => return Ok(None),
+            None => {}
         }
         let head = profile.read(offset..offset + HEAD)?;
         let version = u32_at(&head, 8)?;
@@ -140,8 +150,12 @@ impl<'a> Appendix<'a> {
         );
         let text = offset + HEAD..offset + HEAD + u64::from(u32_at(&head, 12)?);
         offset = text.end;
+        let text = profile.read(text)?;
+        let text = String::from_utf8_lossy(&text);
+        let ended_early = text.lines().find_map(|line| line.strip_prefix(ENDED_EARLY));
         let mut appendix = Self {
-            origin: Origin::parse(&String::from_utf8_lossy(&profile.read(text)?))?,
+            origin: Origin::parse(&text)?,
+            ended_early: ended_early.map(|why| why.replace(char::is_control, " ")),
             reference: Reference {
                 realtime: u64_at(&head, 16)?,
                 mono: u64_at(&head, 24)?,
@@ -171,6 +185,12 @@ impl<'a> Appendix<'a> {
             });
             offset += u64::from(count) * RECORD as u64;
         }
+    }
+
+    /// What the profile lacks.
+    pub fn shortfall(&self) -> Option<String> {
+        let why = self.ended_early.as_ref()?;
+        Some(format!("the recording of every CPU ended early, {why}"))
     }
 
     /// The CPUs that have records.

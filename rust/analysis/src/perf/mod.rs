@@ -7,16 +7,20 @@
 
 pub mod appendix;
 pub(crate) mod bytes;
+mod inflate;
 pub mod records;
 
 use crate::timeline::Clock;
 use anyhow::{bail, ensure, Context, Result};
 use appendix::Appendix;
 use bytes::{put, u32_at, u64_at};
-use records::{Record, Records};
+use records::{kind, Record, Records};
 use std::{collections::HashMap, fs::File, ops::Range, os::unix::fs::FileExt, path::Path};
 
 const HEADER_SIZE: u64 = 104;
+/// What `perf record -o -` writes has this header, and records in the place of sections.
+const PIPE_HEADER_SIZE: u64 = 16;
+const FEATURES_AT: usize = 72;
 /// Where the header keeps the size of the records.
 pub(crate) const DATA_SIZE_AT: usize = 48;
 /// Nothing that is read into memory whole may be larger.
@@ -90,6 +94,7 @@ pub struct Profile {
     pub(crate) attr_offsets: Vec<u64>,
     /// The index in `attrs` of each event id.
     ids: HashMap<u64, usize>,
+    from_pipe: bool,
     pub(crate) data: Range<u64>,
     pub(crate) features: Vec<(u8, Range<u64>)>,
 }
@@ -112,25 +117,39 @@ impl Profile {
         Self::new(File::open(path)?)
     }
 
-    pub fn new(file: File) -> Result<Self> {
-        let mut profile = Self {
+    fn unread(file: File) -> Result<Self> {
+        Ok(Self {
             len: file.metadata()?.len(),
             file,
             attrs: Vec::new(),
             attr_offsets: Vec::new(),
             ids: HashMap::new(),
+            from_pipe: false,
             data: 0..0,
             features: Vec::new(),
-        };
+        })
+    }
+
+    pub fn new(file: File) -> Result<Self> {
+        let mut profile = Self::unread(file)?;
         let header = profile.read(0..profile.len.min(HEADER_SIZE))?;
         check_magic(&header)?;
+        if u64_at(&header, 8).ok() == Some(PIPE_HEADER_SIZE) {
+            profile.read_pipe().context("as a profile from a pipe")?;
+            return Ok(profile);
+        }
+        ensure!(
+            header.len() as u64 == HEADER_SIZE,
+            "it is truncated, inside its header"
+        );
         profile.data = profile.section(&header, 40)?;
         ensure!(
             !profile.data.is_empty(),
             "it has no records: perf was killed, or is still writing it"
         );
         profile.read_attrs(&header)?;
-        let present = |&bit: &u8| header[72 + usize::from(bit / 8)] & (1 << (bit % 8)) != 0;
+        let present =
+            |&bit: &u8| header[FEATURES_AT + usize::from(bit / 8)] & (1 << (bit % 8)) != 0;
         let bits = Vec::from_iter((0..=u8::MAX).filter(present));
         let table = profile.read(profile.data.end..profile.data.end + 16 * bits.len() as u64)?;
         for (index, bit) in bits.into_iter().enumerate() {
@@ -138,6 +157,68 @@ impl Profile {
             profile.features.push((bit, section));
         }
         Ok(profile)
+    }
+
+    /// Reads the records that come before the first sample.
+    fn read_pipe(&mut self) -> Result<()> {
+        (self.from_pipe, self.data) = (true, PIPE_HEADER_SIZE..self.len);
+        let mut at = self.data.start;
+        while at < self.len {
+            let (kind, size) = self.extent_at(at)?;
+            match kind {
+                kind::HEADER_ATTR => {
+                    let bytes = self.read(at + 8..at + size)?;
+                    let parts = bytes.split_at_checked(u32_at(&bytes, 4)? as usize);
+                    let (attr, ids) = parts.context("an event's attributes are damaged")?;
+                    for id in ids.chunks_exact(8) {
+                        self.ids.insert(u64_at(id, 0)?, self.attrs.len());
+                    }
+                    self.attrs.push(Attr::parse(attr)?);
+                }
+                kind::HEADER_FEATURE => {
+                    let bit = u64_at(&self.read(at + 8..at + size)?, 0)?;
+                    self.features.push((bit as u8, at + 16..at + size));
+                }
+                kind::SAMPLE | kind::COMPRESSED | kind::COMPRESSED2 => break,
+                _ => {}
+            }
+            at = at.saturating_add(size);
+        }
+        ensure!(!self.attrs.is_empty(), "it is damaged: it has no events");
+        Ok(())
+    }
+
+    /// The kind of the record at `at`, and how far the next one is.
+    fn extent_at(&self, at: u64) -> Result<(u32, u64)> {
+        let start = self.read(at..self.len.min(at + 16))?;
+        let (kind, size) = (u32_at(&start, 0)?, u64::from(u32_at(&start, 4)? >> 16));
+        ensure!(
+            size >= 8,
+            "it is damaged: the record at byte {at} claims {size} bytes"
+        );
+        Ok((kind, size.saturating_add(records::payload(kind, &start)?)))
+    }
+
+    /// Makes a profile of a file that perf could not finish. It keeps the whole records, and has
+    /// none of the sections that would have followed them.
+    pub fn mend(file: File) -> Result<Self> {
+        let profile = Self::unread(file)?;
+        let mut header = profile.read(0..HEADER_SIZE)?;
+        check_magic(&header)?;
+        let (start, size) = (u64_at(&header, 40)?, u64_at(&header, DATA_SIZE_AT)?);
+        let limit = match size {
+            0 => profile.len,
+            _ => profile.len.min(start.saturating_add(size)),
+        };
+        let mut end = start;
+        while let Some((_, size)) = profile.extent_at(end).ok().filter(|r| end + r.1 <= limit) {
+            end += size;
+        }
+        put(&mut header, DATA_SIZE_AT, (end - start).to_le_bytes())?;
+        header[FEATURES_AT..].fill(0);
+        profile.file.set_len(end)?;
+        profile.file.write_all_at(&header, 0)?;
+        Self::new(profile.file)
     }
 
     fn read_attrs(&mut self, header: &[u8]) -> Result<()> {
@@ -191,15 +272,32 @@ impl Profile {
         Ok(bytes)
     }
 
-    /// The clock of every stamp.
-    pub fn clock(&self) -> Result<Clock> {
+    /// The clock of every stamp, as ftrace would call it.
+    pub fn clock_name(&self) -> Result<&'static str> {
         let id = self.attrs[0].clockid();
         ensure!(
             self.attrs.iter().all(|attr| attr.clockid() == id),
             "its events are on different clocks"
         );
-        let id = id.with_context(|| format!("it is on perf's own clock: {HOW_TO_RECORD}"))?;
-        clock_of(id).with_context(|| format!("it is on the unknown clock {id}: {HOW_TO_RECORD}"))
+        Ok(match id {
+            None => "perf",
+            Some(0) => "realtime",
+            Some(7) => "boot",
+            Some(11) => "tai",
+            Some(id) => {
+                let unknown = || format!("it is on the unknown clock {id}: {HOW_TO_RECORD}");
+                clock_of(id).with_context(unknown)?.name()
+            }
+        })
+    }
+
+    /// The same, if sync records tell of it.
+    pub fn clock(&self) -> Result<Clock> {
+        let name = self.clock_name()?;
+        Clock::named(name).with_context(|| match name {
+            "perf" => format!("it is on perf's own clock: {HOW_TO_RECORD}"),
+            _ => format!("it is on the clock {name}, which cannot be converted: {HOW_TO_RECORD}"),
+        })
     }
 
     /// In the order of `attrs`.
@@ -231,22 +329,38 @@ impl Profile {
     }
 
     pub fn appendix(&self) -> Result<Option<Appendix<'_>>> {
-        Appendix::read(self)
+        match self.from_pipe {
+            true => Ok(None),
+            false => Appendix::read(self),
+        }
+    }
+
+    fn has(&self, feature: u8) -> bool {
+        self.features.iter().any(|found| found.0 == feature)
+    }
+
+    /// Fails unless its stamps can be replaced where they are.
+    pub fn check_rewritable(&self) -> Result<()> {
+        ensure!(
+            !self.from_pipe,
+            "it was written to a pipe (`perf record -o -`), so has no sync records: {HOW_TO_RECORD}"
+        );
+        ensure!(
+            !self.has(feature::COMPRESSED),
+            "it is compressed: record without perf's -z"
+        );
+        ensure!(
+            !self.has(feature::AUXTRACE),
+            "it holds a hardware trace, which has a clock of its own"
+        );
+        Ok(())
     }
 
     pub fn records(&self) -> Result<Records<'_>> {
-        for (bit, _) in &self.features {
-            match *bit {
-                feature::COMPRESSED => bail!("it is compressed: record without perf's -z"),
-                feature::DIR_FORMAT => {
-                    bail!("it is one part of a directory: record without --threads")
-                }
-                feature::AUXTRACE => {
-                    bail!("it holds a hardware trace, which has a clock of its own")
-                }
-                _ => {}
-            }
-        }
+        ensure!(
+            !self.has(feature::DIR_FORMAT),
+            "it is one part of a directory: record without --threads"
+        );
         Records::new(self)
     }
 }
@@ -281,13 +395,6 @@ fn check_magic(header: &[u8]) -> Result<()> {
         _ if header.is_empty() => bail!("it is empty"),
         _ => bail!("it is not a perf.data"),
     }
-    if u64_at(header, 8).is_ok_and(|size| size == 16) {
-        bail!("it was written to a pipe (`perf record -o -`), so has no sync records: {HOW_TO_RECORD}");
-    }
-    ensure!(
-        header.len() as u64 == HEADER_SIZE,
-        "it is truncated, inside its header"
-    );
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 //! The records of a perf.data, in the file's order and in constant memory.
 
 use super::bytes::{put, u32_at, u64_at};
+use super::inflate::Inflater;
 use super::{Attr, Profile};
 use anyhow::{bail, ensure, Context, Result};
 use std::{ops::Range, os::unix::fs::FileExt};
@@ -22,7 +23,13 @@ pub mod kind {
     pub const SWITCH_CPU_WIDE: u32 = 15;
     /// From here on, the records are perf's own and not the kernel's.
     pub const USER: u32 = 64;
+    pub const HEADER_ATTR: u32 = 64;
+    pub const TRACING_DATA: u32 = 66;
     pub const FINISHED_ROUND: u32 = 68;
+    pub const AUXTRACE: u32 = 71;
+    pub const HEADER_FEATURE: u32 = 80;
+    pub const COMPRESSED: u32 = 81;
+    pub const COMPRESSED2: u32 = 83;
 }
 
 const IP: u64 = 1 << 0;
@@ -180,6 +187,15 @@ impl Record<'_> {
     }
 }
 
+/// How many bytes follow a record that its size does not count.
+pub(super) fn payload(kind: u32, record: &[u8]) -> Result<u64> {
+    match kind {
+        kind::TRACING_DATA => u32_at(record, HEADER).map(u64::from),
+        kind::AUXTRACE => u64_at(record, HEADER),
+        _ => Ok(0),
+    }
+}
+
 pub struct Records<'a> {
     profile: &'a Profile,
     /// One for each event, or one for all.
@@ -189,6 +205,7 @@ pub struct Records<'a> {
     unread: Range<usize>,
     /// Where the file goes on after that.
     offset: u64,
+    inflater: Option<Inflater>,
 }
 
 impl<'a> Records<'a> {
@@ -208,6 +225,7 @@ impl<'a> Records<'a> {
             buffer: vec![0; BUFFER],
             unread: 0..0,
             offset: profile.data.start,
+            inflater: None,
         })
     }
 
@@ -221,30 +239,65 @@ impl<'a> Records<'a> {
     }
 
     pub fn read(&mut self) -> Result<Option<Record<'_>>> {
-        if self.unread.len() <= usize::from(u16::MAX) && self.offset < self.profile.data.end {
-            self.refill()?;
-        }
-        if self.unread.is_empty() {
-            return Ok(None);
-        }
-        let rest = &self.buffer[self.unread.clone()];
-        let (kind, size) = (u32_at(rest, 0)?, (u32_at(rest, 4)? >> 16) as usize);
-        if size < HEADER || size > rest.len() {
-            let at = self.profile.data.start + self.position();
-            bail!("it is damaged: the record at byte {at} claims {size} bytes");
-        }
+        let (place, inflated) = loop {
+            if let Some(place) = self.inflater.as_mut().map_or(Ok(None), Inflater::next)? {
+                break (place, true);
+            }
+            let Some(place) = self.next_in_file()? else {
+                return Ok(None);
+            };
+            let record = &self.buffer[place.clone()];
+            let packed = match u32_at(record, 0)? {
+                kind::COMPRESSED => &record[HEADER..],
+                kind::COMPRESSED2 => {
+                    let size = u64_at(record, HEADER)? as usize;
+                    let packed = record[HEADER + 8..].get(..size);
+                    packed.context("its compressed records are damaged")?
+                }
+                _ => break (place, false),
+            };
+            self.inflater.get_or_insert_with(Inflater::new).feed(packed);
+        };
+        let bytes = match &mut self.inflater {
+            Some(inflater) if inflated => &mut inflater.plain[place],
+            _ => &mut self.buffer[place],
+        };
+        let (kind, size) = (u32_at(bytes, 0)?, bytes.len());
         let (fields, fields_at) = match kind {
             kind::USER.. => (Fields::default(), size),
-            _ => self.layout(kind, &rest[..size])?.of(kind, size)?,
+            _ => layout(&self.layouts, self.profile, kind, bytes)?.of(kind, size)?,
         };
-        let bytes = &mut self.buffer[self.unread.start..][..size];
-        self.unread.start += size;
         Ok(Some(Record {
             kind,
             bytes,
             fields,
             fields_at,
         }))
+    }
+
+    /// Where in `buffer` the file's next record is.
+    fn next_in_file(&mut self) -> Result<Option<Range<usize>>> {
+        if self.unread.len() <= usize::from(u16::MAX) && self.offset < self.profile.data.end {
+            self.refill()?;
+        }
+        if self.unread.is_empty() {
+            return Ok(None);
+        }
+        let (start, rest) = (self.unread.start, &self.buffer[self.unread.clone()]);
+        let (kind, size) = (u32_at(rest, 0)?, (u32_at(rest, 4)? >> 16) as usize);
+        let at = self.profile.data.start + self.position();
+        let next = (at + size as u64).saturating_add(payload(kind, rest)?);
+        if size < HEADER || size > rest.len() || next > self.profile.data.end {
+            bail!(
+                "it is damaged: the record at byte {at} claims {} bytes",
+                next - at
+            );
+        }
+        match next <= self.offset {
+            true => self.unread.start += (next - at) as usize,
+            false => (self.unread, self.offset) = (0..0, next),
+        }
+        Ok(Some(start..start + size))
     }
 
     fn refill(&mut self) -> Result<()> {
@@ -257,24 +310,29 @@ impl<'a> Records<'a> {
         self.unread = 0..kept + more as usize;
         Ok(())
     }
+}
 
-    /// Every event keeps its id at the same distance from the start of a sample, or the end of
-    /// another record. The id 0 is perf's own, and stands for the first event.
-    fn layout(&self, kind: u32, record: &[u8]) -> Result<&Layout> {
-        let first = &self.layouts[0];
-        if self.layouts.len() == 1 {
-            return Ok(first);
-        }
-        let at = match (kind, first.trailer.id) {
-            (kind::SAMPLE, _) => first.sample.id.map(|at| HEADER + at),
-            (_, Some(at)) => record.len().checked_sub(first.trailer.size - at),
-            (_, None) => return Ok(first),
-        };
-        let id = u64_at(record, at.context("its events cannot be told apart")?)?;
-        match self.profile.ids.get(&id) {
-            Some(&index) => Ok(&self.layouts[index]),
-            None if id == 0 => Ok(first),
-            None => bail!("it is damaged: a record belongs to the unknown event {id}"),
-        }
+/// Every event keeps its id at the same distance from the start of a sample, or the end of
+/// another record. The id 0 is perf's own, and stands for the first event.
+fn layout<'a>(
+    layouts: &'a [Layout],
+    profile: &Profile,
+    kind: u32,
+    record: &[u8],
+) -> Result<&'a Layout> {
+    let first = &layouts[0];
+    if layouts.len() == 1 {
+        return Ok(first);
+    }
+    let at = match (kind, first.trailer.id) {
+        (kind::SAMPLE, _) => first.sample.id.map(|at| HEADER + at),
+        (_, Some(at)) => record.len().checked_sub(first.trailer.size - at),
+        (_, None) => return Ok(first),
+    };
+    let id = u64_at(record, at.context("its events cannot be told apart")?)?;
+    match profile.ids.get(&id) {
+        Some(&index) => Ok(&layouts[index]),
+        None if id == 0 => Ok(first),
+        None => bail!("it is damaged: a record belongs to the unknown event {id}"),
     }
 }

@@ -3,13 +3,11 @@
 //! Sums a recording's calls by function and by path.
 
 mod distribution;
-mod overhead;
 
 pub use distribution::Distribution;
-pub use overhead::Overhead;
 
-use crate::calls::{Call, Calls, Cost, Doubt, Findings, Paths};
-use crate::tracedat::{Context, TraceDat};
+use crate::calls::{Call, Calls, Cost, Cycles, Doubt, Findings, Method, Paths, Role};
+use crate::{overhead::Overhead, tracedat::TraceDat};
 use anyhow::Result;
 use std::collections::BTreeMap;
 
@@ -17,79 +15,75 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default)]
 pub struct Totals {
     pub calls: u64,
-    pub self_cycles: u64,
+    pub own: Cycles,
     /// Where it recurses, nothing is counted twice.
     pub total: Cost,
-    /// Of each call's total cycles.
+    /// Of each call's net total.
     pub each: Distribution,
     /// Calls in doubt, which nothing above includes.
     pub left_out: u64,
-    children: u64,
-    outermost: u64,
-    samples: overhead::Samples,
+    /// The parts of `own` and of `total` that the timer's interrupt ran.
+    periodic: [i64; 2],
 }
 
 impl Totals {
     #[inline]
-    fn add(&mut self, call: &Call) {
+    fn add(&mut self, call: &Call, periodic: bool) {
         self.calls += 1;
-        self.self_cycles = self.self_cycles.wrapping_add(call.self_cycles);
+        self.own.add(call.own);
         self.total.add(&call.total_once);
         self.total.wall_ns = self.total.wall_ns.wrapping_add(call.total_once.wall_ns);
-        self.each.add(call.total.cycles);
-        self.children += call.children;
-        self.outermost += u64::from(!call.recursive);
-        self.samples.add(call);
-    }
-
-    /// How much of `self_cycles` is the tracer's.
-    pub fn self_overhead(&self, overhead: Overhead) -> u64 {
-        let cycles = share(overhead, self.calls, self.children);
-        cycles.min(self.self_cycles)
-    }
-
-    /// How much of `total.cycles` is the tracer's.
-    pub fn total_overhead(&self, overhead: Overhead) -> u64 {
-        let inner = self.total.calls.saturating_sub(self.outermost);
-        share(overhead, self.total.calls, inner).min(self.total.cycles)
+        self.each.add(call.total.cycles.net.max(0) as u64);
+        if periodic {
+            self.periodic[0] = self.periodic[0].wrapping_add(call.own.net);
+            self.periodic[1] = self.periodic[1].wrapping_add(call.total_once.cycles.net);
+        }
     }
 }
 
-fn share(overhead: Overhead, insides: u64, outsides: u64) -> u64 {
-    let inside = insides.saturating_mul(overhead.inside);
-    inside.saturating_add(outsides.saturating_mul(overhead.outside))
+/// A count of cycles as it is shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Figure {
+    pub net: u64,
+    pub gross: u64,
+    /// How far from `net` the untraced code's cycles may be.
+    pub error: u64,
 }
 
 pub struct Summary {
     pub paths: Paths,
     /// In the order of [`Paths::functions`].
     pub functions: Vec<Totals>,
-    /// Self cycles, in the order of [`Paths::paths`].
-    pub by_path: Vec<u64>,
+    /// Net self cycles, in the order of [`Paths::paths`].
+    pub by_path: Vec<i64>,
     pub left_out: BTreeMap<Doubt, u64>,
     pub findings: Findings,
-    /// `None` if there are too few calls to tell.
-    pub overhead: Option<Overhead>,
+    pub overhead: Overhead,
 }
 
 impl Summary {
     /// Reads one of [`TraceDat::event_buffers`]. `progress` gets the fraction that is done.
-    pub fn of(trace: &TraceDat, buffer: usize, mut progress: impl FnMut(f64)) -> Result<Self> {
+    pub fn of(
+        trace: &TraceDat,
+        buffer: usize,
+        method: &Method,
+        mut progress: impl FnMut(f64),
+    ) -> Result<Self> {
         let mut events = trace.events_of(&[buffer])?;
-        let mut calls = Calls::new(trace, buffer)?;
-        let (mut functions, mut by_path) = (Vec::<Totals>::new(), Vec::<u64>::new());
+        let mut calls = Calls::new(trace, buffer, method)?;
+        let (mut functions, mut by_path) = (Vec::<Totals>::new(), Vec::<i64>::new());
         let mut left_out = BTreeMap::new();
         let mut count = 0u16;
         while let Some(item) = events.next()? {
-            if let Some(call) = calls.feed(&item)? {
+            if let Some(call) = calls.feed(&item)?.filter(|call| call.role == Role::Shown) {
                 let totals = slot(&mut functions, call.function);
                 if let Some(doubt) = call.doubt {
                     totals.left_out += 1;
                     *left_out.entry(doubt).or_default() += 1;
                 } else {
-                    totals.add(&call);
+                    totals.add(&call, calls.paths.paths[call.path as usize].periodic);
                     let own = slot(&mut by_path, call.path);
-                    *own = own.wrapping_add(call.self_cycles);
+                    *own = own.wrapping_add(call.own.net);
                 }
             }
             count = count.wrapping_add(1);
@@ -100,19 +94,50 @@ impl Summary {
         }
         functions.resize_with(calls.paths.functions.len(), Totals::default);
         by_path.resize(calls.paths.paths.len(), 0);
-        // The tracer takes a slightly shorter path in some interrupts.
-        let all = calls.paths.functions.iter().zip(&functions);
-        let in_tasks = all.filter(|(function, _)| function.context == Context::Task);
-        let overhead = Overhead::measure(in_tasks.map(|(_, totals)| &totals.samples))
-            .or_else(|| Overhead::measure(functions.iter().map(|totals| &totals.samples)));
         Ok(Self {
-            overhead,
             findings: calls.findings(),
+            overhead: calls.overhead,
             paths: calls.paths,
             functions,
             by_path,
             left_out,
         })
+    }
+
+    /// How many times as long the traced tasks ran as they would have. It is a lower bound, since
+    /// the tracer also slows the calls that it does not record.
+    pub fn slowdown(&self) -> f64 {
+        let ran = self.findings.ran;
+        (ran.gross as f64 / ran.net.max(1) as f64).max(1.0)
+    }
+
+    /// Of the timer's work, all but the untraced program's share may be due to the slowdown.
+    fn figure(&self, cycles: Cycles, periodic: i64) -> Figure {
+        let surplus = periodic as f64 * (1.0 - 1.0 / self.slowdown());
+        let error = self.overhead.error(cycles.records);
+        Figure {
+            net: cycles.net.max(0) as u64,
+            gross: cycles.gross,
+            error: error.saturating_add(surplus as u64),
+        }
+    }
+
+    /// A function's self and total cycles.
+    pub fn figures(&self, totals: &Totals) -> [Figure; 2] {
+        [
+            self.figure(totals.own, totals.periodic[0]),
+            self.figure(totals.total.cycles, totals.periodic[1]),
+        ]
+    }
+
+    /// The sum of all functions' self cycles.
+    pub fn grand_total(&self) -> Figure {
+        let (mut cycles, mut periodic) = (Cycles::default(), 0i64);
+        for totals in &self.functions {
+            cycles.add(totals.own);
+            periodic = periodic.wrapping_add(totals.periodic[0]);
+        }
+        self.figure(cycles, periodic)
     }
 }
 

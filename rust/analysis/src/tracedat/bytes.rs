@@ -65,3 +65,16 @@ pub fn text(bytes: &[u8]) -> String {
     let end = bytes.iter().position(|&byte| byte == 0);
     String::from_utf8_lossy(&bytes[..end.unwrap_or(bytes.len())]).into_owned()
 }
+
+/// An unsigned number of up to eight bytes.
+pub fn number(bytes: &[u8]) -> u64 {
+    let bytes = bytes.iter().rev();
+    bytes.fold(0, |number, &byte| (number << 8) | u64::from(byte))
+}
+
+/// Takes the low `size` bytes of `value` for a signed number.
+#[inline(always)]
+pub fn extend_sign(value: u64, size: usize) -> u64 {
+    let spare = 64 - 8 * size;
+    ((value << spare) as i64 >> spare) as u64
+}

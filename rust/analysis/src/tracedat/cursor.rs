@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Walks one CPU's ring-buffer pages, as `kernel/trace/ring_buffer.c` lays them out.
+//! Walks one CPU's pages in a file, a block at a time.
 
-use super::bytes::CUT_SHORT;
+use super::bytes::{Bytes, CUT_SHORT};
+use super::ring::Page;
 use super::{Buffer, Stream, TraceDat};
 use anyhow::{ensure, Context, Result};
 use std::{ops::Range, os::unix::fs::FileExt};
@@ -10,19 +11,6 @@ use std::{ops::Range, os::unix::fs::FileExt};
 /// How much of an uncompressed stream is read at once.
 const BLOCK: usize = 64 << 10;
 const MAX_CHUNK: usize = 128 << 20;
-
-const PAGE_HEADER: usize = 16;
-const MISSED_EVENTS: u32 = 1 << 31;
-const MISSED_STORED: u32 = 1 << 30;
-
-const PADDING: u32 = 29;
-const TIME_EXTEND: u32 = 30;
-const TIME_STAMP: u32 = 31;
-const DELTA_BITS: u32 = 27;
-const STAMP_MASK: u64 = (1 << 59) - 1;
-
-/// The fields that every event starts with.
-const COMMON: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Head {
@@ -46,10 +34,7 @@ pub struct Cursor<'a> {
     chunks: Option<u32>,
     block: Vec<u8>,
     next_page: usize,
-    /// What is left of the current page, in `block`.
-    rest: Range<usize>,
-    /// The stamp that the next event's delta counts from.
-    base: u64,
+    page: Page,
     payload: Range<usize>,
 }
 
@@ -64,12 +49,11 @@ impl<'a> Cursor<'a> {
             chunks: None,
             block: Vec::new(),
             next_page: 0,
-            rest: 0..0,
-            base: 0,
+            page: Page::default(),
             payload: 0..0,
         };
         if buffer.compressed {
-            cursor.chunks = Some(cursor.word(0, &cursor.peek(4)?)?);
+            cursor.chunks = Some(cursor.peek(4)?.as_slice().u32()?);
             cursor.unread.start += 4;
         }
         Ok(cursor)
@@ -84,54 +68,18 @@ impl<'a> Cursor<'a> {
     #[inline]
     pub fn advance(&mut self) -> Result<Head> {
         loop {
-            if self.rest.is_empty() {
-                match self.turn_page()? {
-                    Some(head) => return Ok(head),
-                    None => continue,
+            match self.page.next(&self.block) {
+                Ok(Some(event)) => {
+                    (self.stamp, self.payload) = (self.page.stamp, event);
+                    return Ok(Head::Event);
                 }
+                Ok(None) => {
+                    if let Some(head) = self.turn_page()? {
+                        return Ok(head);
+                    }
+                }
+                Err(_) => return Err(self.damage()),
             }
-            let (at, page) = (self.rest.start, &self.block[..self.rest.end]);
-            let header = self.word(at, page)?;
-            let (kind, delta) = (header & 31, u64::from(header >> 5));
-            let payload = match kind {
-                1..PADDING => at + 4..at + 4 + 4 * kind as usize,
-                0 => at + 8..at + 4 + (self.word(at + 4, page)? as usize).next_multiple_of(4),
-                PADDING if delta == 0 => {
-                    self.rest.start = self.rest.end;
-                    continue;
-                }
-                // An event that a filter discarded. Its delta still counts.
-                PADDING => {
-                    self.rest.start = at + 4 + self.word(at + 4, page)? as usize;
-                    self.base = self.base.wrapping_add(delta);
-                    continue;
-                }
-                TIME_EXTEND | TIME_STAMP.. => {
-                    let time = (u64::from(self.word(at + 4, page)?) << DELTA_BITS) | delta;
-                    self.base = match kind {
-                        TIME_EXTEND => self.base.wrapping_add(time),
-                        _ => (self.base & !STAMP_MASK) | time,
-                    };
-                    self.rest.start = at + 8;
-                    continue;
-                }
-            };
-            if payload.end > self.rest.end || payload.len() < COMMON {
-                return Err(self.damage());
-            }
-            self.base = self.base.wrapping_add(delta);
-            self.stamp = self.base;
-            self.rest.start = payload.end;
-            self.payload = payload;
-            return Ok(Head::Event);
-        }
-    }
-
-    #[inline(always)]
-    fn word(&self, at: usize, bytes: &[u8]) -> Result<u32> {
-        match bytes.get(at..).and_then(<[u8]>::first_chunk) {
-            Some(word) => Ok(u32::from_le_bytes(*word)),
-            None => Err(self.damage()),
         }
     }
 
@@ -143,6 +91,7 @@ impl<'a> Cursor<'a> {
 
     /// Opens the next page, and gives whatever comes before its first event.
     fn turn_page(&mut self) -> Result<Option<Head>> {
+        self.page = Page::default();
         while self.next_page >= self.block.len() {
             if !self.read_block()? {
                 return Ok(Some(Head::End));
@@ -150,16 +99,10 @@ impl<'a> Cursor<'a> {
         }
         let start = self.next_page;
         self.next_page += self.page_size;
-        let page = &self.block[start..self.next_page.min(self.block.len())];
-        let long = |at: usize| Some(u64::from_le_bytes(*page.get(at..)?.first_chunk()?));
-        let commit = self.word(8, page)?;
-        let end = PAGE_HEADER + (commit & !(MISSED_EVENTS | MISSED_STORED)) as usize;
-        let until = long(0).filter(|_| end <= page.len());
-        let until = until.ok_or_else(|| self.damage())?;
-        let count = long(end).filter(|_| commit & MISSED_STORED != 0);
-        self.base = until;
-        self.rest = start + PAGE_HEADER..start + end;
-        Ok((commit & MISSED_EVENTS != 0).then_some(Head::Loss { count, until }))
+        let extent = start..self.next_page.min(self.block.len());
+        self.page = Page::open(&self.block, extent, self.trace.long).map_err(|_| self.damage())?;
+        let until = self.page.stamp;
+        Ok(self.page.missed.map(|count| Head::Loss { count, until }))
     }
 
     fn peek(&self, size: usize) -> Result<Vec<u8>> {
@@ -186,8 +129,8 @@ impl<'a> Cursor<'a> {
             }
             Some(chunks) => {
                 let sizes = self.peek(8)?;
-                let packed = self.word(0, &sizes)? as usize;
-                let plain = self.word(4, &sizes)? as usize;
+                let packed = (&sizes[..4]).u32()? as usize;
+                let plain = (&sizes[4..]).u32()? as usize;
                 if packed.max(plain) > MAX_CHUNK {
                     return Err(self.damage());
                 }

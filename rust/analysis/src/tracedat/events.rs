@@ -50,26 +50,42 @@ impl Context {
     }
 }
 
+/// The id of the format of an event, whose bytes start with the common fields.
+#[inline]
+pub fn id_of(event: &[u8]) -> u16 {
+    u16::from_le_bytes([event[0], event[1]])
+}
+
+/// The task that was current. Every CPU's idle task is 0.
+#[inline]
+pub fn pid_of(event: &[u8]) -> u32 {
+    u32::from_le_bytes([event[4], event[5], event[6], event[7]])
+}
+
+#[inline]
+pub fn context_of(event: &[u8]) -> Context {
+    match event[2] {
+        flags if flags & 0x40 != 0 => Context::Nmi,
+        flags if flags & 0x08 != 0 => Context::Hardirq,
+        flags if flags & 0x10 != 0 => Context::Softirq,
+        _ => Context::Task,
+    }
+}
+
 impl<'a> Event<'a> {
     #[inline]
     pub fn id(&self) -> u16 {
-        u16::from_le_bytes([self.data[0], self.data[1]])
+        id_of(self.data)
     }
 
-    /// The task that was current. Every CPU's idle task is 0.
     #[inline]
     pub fn pid(&self) -> u32 {
-        u32::from_le_bytes([self.data[4], self.data[5], self.data[6], self.data[7]])
+        pid_of(self.data)
     }
 
     #[inline]
     pub fn context(&self) -> Context {
-        match self.data[2] {
-            flags if flags & 0x40 != 0 => Context::Nmi,
-            flags if flags & 0x08 != 0 => Context::Hardirq,
-            flags if flags & 0x10 != 0 => Context::Softirq,
-            _ => Context::Task,
-        }
+        context_of(self.data)
     }
 
     pub fn format(&self) -> Option<&'a Format> {
@@ -104,10 +120,11 @@ pub struct Events<'a> {
 }
 
 impl<'a> Events<'a> {
-    pub(super) fn new(trace: &'a TraceDat, buffers: &[usize]) -> Result<Self> {
+    pub(super) fn new(trace: &'a TraceDat, buffers: &[usize], cpu: Option<u32>) -> Result<Self> {
         let (mut sources, mut waiting, mut size) = (Vec::new(), BinaryHeap::new(), 0);
         for &buffer in buffers {
-            for stream in &trace.buffers[buffer].streams {
+            let streams = trace.buffers[buffer].streams.iter();
+            for stream in streams.filter(|stream| cpu.is_none_or(|cpu| cpu == stream.cpu)) {
                 let mut cursor = Cursor::new(trace, &trace.buffers[buffer], stream)?;
                 let head = cursor.advance()?;
                 if !matches!(head, Head::End) {

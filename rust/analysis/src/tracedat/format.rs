@@ -12,17 +12,19 @@ pub struct Format {
     pub name: String,
     /// Its own fields, without the `common_` ones.
     pub fields: Vec<Field>,
-    pub text: String,
 }
 
 #[derive(Clone, Debug)]
 pub struct Field {
     pub name: String,
     pub signed: bool,
+    pub is_pointer: bool,
     is_array: bool,
     is_char: bool,
+    /// The size of an array's elements, unless it is that of a `long`.
+    element: Option<usize>,
     place: Place,
-    offset: usize,
+    pub(crate) offset: usize,
     size: usize,
 }
 
@@ -38,7 +40,7 @@ enum Place {
 }
 
 impl Format {
-    pub(super) fn parse(system: &str, text: String) -> Option<Self> {
+    pub fn parse(system: &str, text: &str) -> Option<Self> {
         let value = |key| text.lines().find_map(|line| line.strip_prefix(key));
         let fields = text.lines().filter_map(Field::parse);
         Some(Self {
@@ -46,7 +48,6 @@ impl Format {
             system: system.into(),
             name: value("name: ")?.into(),
             fields: fields.filter(|f| !f.name.starts_with("common_")).collect(),
-            text,
         })
     }
 
@@ -74,11 +75,22 @@ impl Field {
             _ if kind.starts_with("__rel_loc") => Place::Relative,
             _ => Place::Inline,
         };
+        let is_pointer = unsized_.contains('*');
+        let count = declaration[unsized_.len()..]
+            .trim_matches(['[', ']'])
+            .parse();
+        let stated = count.ok().and_then(|count| size.checked_div(count));
         Some(Self {
             name: name.into(),
+            is_pointer,
+            element: stated
+                .filter(|size| [1, 2, 4, 8].contains(size))
+                .or(size_of_type(kind).filter(|_| !is_pointer)),
             signed: number("signed:") == Some(1),
             is_array: place != Place::Inline || declaration.ends_with(']'),
-            is_char: kind.split([' ', '[']).any(|w| w == "char") && !kind.contains("unsigned"),
+            is_char: kind.split([' ', '[']).any(|w| w == "char")
+                && !kind.contains("unsigned")
+                && !is_pointer,
             place,
             offset,
             size,
@@ -107,10 +119,22 @@ impl Field {
             [a] => u64::from(a),
             _ => return None,
         };
-        let spare = 64 - 8 * self.size;
         Some(match self.signed {
-            true => ((value << spare) as i64 >> spare) as u64,
+            true => bytes::extend_sign(value, self.size),
             false => value,
+        })
+    }
+
+    /// Takes `array` for this field's, on a kernel whose `long` has that size.
+    pub fn elements<'a>(&self, array: &'a [u8], long: usize) -> impl Iterator<Item = u64> + 'a {
+        let (size, signed) = (self.element.unwrap_or(long), self.signed);
+        let numbers = array.chunks_exact(size).map(bytes::number);
+        numbers.map(move |n| {
+            if signed {
+                bytes::extend_sign(n, size)
+            } else {
+                n
+            }
         })
     }
 
@@ -128,6 +152,23 @@ impl Field {
 
     pub fn text(&self, event: &[u8]) -> Option<String> {
         self.bytes(event).map(bytes::text)
+    }
+}
+
+/// Gives `None` for a `long`. A type that is not known is taken a byte at a time.
+fn size_of_type(kind: &str) -> Option<usize> {
+    let has = |names: &[&str]| {
+        let mut words = kind.split([' ', '[']);
+        words.any(|word| names.contains(&word.trim_start_matches('_')))
+    };
+    match () {
+        () if has(&["u64", "s64", "le64", "be64", "uint64_t"]) || kind.contains("long long") => {
+            Some(8)
+        }
+        () if has(&["long", "size_t"]) => None,
+        () if has(&["u16", "s16", "le16", "be16", "uint16_t", "short"]) => Some(2),
+        () if has(&["u32", "s32", "le32", "be32", "uint32_t", "int", "pid_t"]) => Some(4),
+        () => Some(1),
     }
 }
 
@@ -152,6 +193,23 @@ mod tests {
         assert_eq!(text("__rel_loc char[] s", 4, 4), "c");
         assert_eq!(text("char s[N + 1]", 8, 2), "ab");
         assert_eq!(text("char s[]", 9, 0), "b");
+    }
+
+    #[test]
+    fn arrays_have_their_elements() {
+        let event = b"\x04\0\x04\0\xff\xff\x02\0";
+        let elements = |declaration, offset, size| {
+            let field = field(declaration, offset, size);
+            Vec::from_iter(
+                field
+                    .elements(field.bytes(event).unwrap(), 4)
+                    .map(|n| n as i64),
+            )
+        };
+        assert_eq!(elements("mine_t a[2]", 4, 4), [-1, 2]);
+        assert_eq!(elements("__s16 a[N]", 4, 4), [-1, 2]);
+        assert_eq!(elements("__data_loc long[] a", 0, 4), [0x2ffff]);
+        assert_eq!(elements("struct s a", 5, 3), [-1, 2, 0]);
     }
 
     #[test]

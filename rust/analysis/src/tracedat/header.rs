@@ -4,9 +4,11 @@
 //! option points to.
 
 use super::bytes::{text, Bytes, CUT_SHORT, MAX_TABLE};
-use super::{Buffer, Compression, Field, Format, Stream, Symbols, TraceDat, MAGIC};
+use super::{printk, MAGIC, UNKNOWN_CLOCK};
+use super::{Buffer, Compression, Field, Format, Stream, Symbols, TraceDat};
 use anyhow::{bail, ensure, Context, Result};
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{BufReader, Seek, SeekFrom},
 };
@@ -18,6 +20,8 @@ pub(super) mod id {
     pub const BUFFER: u16 = 3;
     pub const TRACECLOCK: u16 = 4;
     pub const UNAME: u16 = 5;
+    pub const CPUCOUNT: u16 = 8;
+    pub const STRINGS: u16 = 15;
     pub const HEADER_INFO: u16 = 16;
     pub const FTRACE_EVENTS: u16 = 17;
     pub const EVENT_FORMATS: u16 = 18;
@@ -37,12 +41,21 @@ struct Parser {
     size: u64,
     trace: TraceDat,
     page_size: usize,
-    /// The choice in the last copy of `trace_clock`.
+    /// The text of the option that tells of the clock. In version 6 it is often empty, and says
+    /// only that each buffer's list of CPUs is followed by a copy of `trace_clock`.
     clock: Option<String>,
     /// The buffer that the next statistics are about.
     subject: String,
-    ended_in_seconds: Vec<String>,
+    statistics: BTreeMap<String, Statistics>,
     streams: usize,
+}
+
+/// What the `stats` of a buffer's CPUs say.
+#[derive(Default)]
+struct Statistics {
+    /// Whether the present was given in seconds, if it was given.
+    in_seconds: Option<bool>,
+    dropped: BTreeMap<u32, u64>,
 }
 
 pub(super) fn read(file: File) -> Result<TraceDat> {
@@ -57,7 +70,8 @@ pub(super) fn read(file: File) -> Result<TraceDat> {
         trace: TraceDat {
             file,
             compression: Compression::None,
-            last_link: None,
+            long: 8,
+            strings: Default::default(),
             formats: Default::default(),
             commands: Default::default(),
             symbols: Symbols::default(),
@@ -68,15 +82,19 @@ pub(super) fn read(file: File) -> Result<TraceDat> {
         page_size: 0,
         clock: None,
         subject: String::new(),
-        ended_in_seconds: Vec::new(),
+        statistics: BTreeMap::new(),
         streams: 0,
     };
     parser.file()?;
     for buffer in &mut parser.trace.buffers {
-        buffer.ended_in_seconds = parser.ended_in_seconds.contains(&buffer.name);
-        // Where it does not know a buffer's clock, trace-cmd writes `local`.
-        if matches!(buffer.clock.as_str(), "" | "local") {
-            buffer.clock = parser.clock.as_deref().unwrap_or("local").into();
+        let statistics = parser.statistics.remove(&buffer.name).unwrap_or_default();
+        buffer.ended_in_seconds = statistics.in_seconds == Some(true);
+        buffer.dropped = statistics.dropped;
+        if buffer.clock.is_empty() {
+            buffer.clock = UNKNOWN_CLOCK.into();
+        }
+        if statistics.in_seconds == Some(false) && buffer.counts_nanoseconds() {
+            buffer.clock = "an unknown counter".into();
         }
     }
     Ok(parser.trace)
@@ -138,6 +156,11 @@ impl Parser {
                 let (offset, size) = (self.input.u64()?, self.input.u64()?);
                 self.add_stream(&mut buffer, cpu, offset, size)?;
             }
+            if let Some(option) = &self.clock {
+                let copy = self.input.blob64().map(|copy| text(&copy));
+                let copy = copy.unwrap_or_default();
+                buffer.clock = chosen(&copy).or(chosen(option)).unwrap_or_default().into();
+            }
             self.add_buffer(buffer)?;
         }
         Ok(())
@@ -149,8 +172,7 @@ impl Parser {
         let mut next = self.input.u64()?;
         let mut tables_read = 0u32;
         for _ in 0..MAX_OPTION_SECTIONS {
-            let start = next;
-            let (section, compressed) = self.section(start, id::DONE)?;
+            let section = self.section(next, id::DONE)?;
             let mut options = section.as_slice();
             next = loop {
                 let (kind, option) = (options.u16()?, options.blob32()?);
@@ -161,7 +183,7 @@ impl Parser {
                     id::BUFFER_TEXT => bail!(LATENCY),
                     id::HEADER_INFO..=id::CMDLINES if tables_read & (1 << kind) == 0 => {
                         tables_read |= 1 << kind;
-                        let (section, _) = self.section(option.u64()?, kind)?;
+                        let section = self.section(option.u64()?, kind)?;
                         let input = &mut section.as_slice();
                         table(&mut self.trace, &mut self.page_size, kind, input)?;
                     }
@@ -169,8 +191,6 @@ impl Parser {
                 }
             };
             if next == 0 {
-                let end = start + 16 + (section.len() - options.len()) as u64;
-                self.trace.last_link = (!compressed).then_some(end - 8);
                 return Ok(());
             }
         }
@@ -191,16 +211,16 @@ impl Parser {
         Ok(flags & 1 != 0)
     }
 
-    fn section(&mut self, offset: u64, kind: u16) -> Result<(Vec<u8>, bool)> {
+    fn section(&mut self, offset: u64, kind: u16) -> Result<Vec<u8>> {
         if !self.enter_section(offset, kind)? {
-            return Ok((self.input.blob64()?, false));
+            return self.input.blob64();
         }
         let (_size, packed, plain) = (self.input.u64()?, self.input.u32()?, self.input.u32()?);
         ensure!(u64::from(plain) <= MAX_TABLE, CUT_SHORT);
         let packed = self.input.blob(packed.into())?;
         let mut plain = vec![0; plain as usize];
         self.trace.compression.expand(&packed, &mut plain)?;
-        Ok((plain, true))
+        Ok(plain)
     }
 
     fn buffer_option(&mut self, mut option: &[u8]) -> Result<()> {
@@ -246,17 +266,19 @@ impl Parser {
         let text = text(option);
         match kind {
             id::UNAME => self.trace.uname = Some(text),
-            id::TRACECLOCK => {
-                let chosen = text.split_once('[').and_then(|(_, t)| t.split_once(']'));
-                self.clock = chosen.map(|(clock, _)| clock.into());
-            }
+            id::TRACECLOCK => self.clock = Some(text),
             id::CPUSTAT => {
                 let value = |key| text.lines().find_map(|line| line.strip_prefix(key));
+                let number = |key| value(key)?.trim().parse::<u64>().ok();
                 if let Some(name) = value("Buffer: ") {
                     self.subject = name.into();
                 }
-                if value("now ts:").is_some_and(|now| now.contains('.')) {
-                    self.ended_in_seconds.push(self.subject.clone());
+                let statistics = self.statistics.entry(self.subject.clone()).or_default();
+                let in_seconds = value("now ts:").map(|now| now.contains('.'));
+                statistics.in_seconds = statistics.in_seconds.max(in_seconds);
+                if let (Some(cpu), Some(count @ 1..)) = (number("CPU:"), number("dropped events:"))
+                {
+                    statistics.dropped.insert(cpu as u32, count);
                 }
             }
             _ => {}
@@ -268,7 +290,7 @@ fn table(trace: &mut TraceDat, page: &mut usize, kind: u16, input: &mut impl Byt
     match kind {
         id::HEADER_INFO => {
             input.string()?;
-            *page = page_size(&text(&input.blob64()?))?;
+            (trace.long, *page) = page_layout(&text(&input.blob64()?))?;
             input.string()?;
             input.blob64()?;
         }
@@ -279,7 +301,7 @@ fn table(trace: &mut TraceDat, page: &mut usize, kind: u16, input: &mut impl Byt
             }
         }
         id::KALLSYMS => trace.symbols = Symbols::parse(&input.blob32()?),
-        id::PRINTK => drop(input.blob32()?),
+        id::PRINTK => trace.strings = printk::strings(&text(&input.blob32()?)),
         _ => {
             let command = |line: &str| {
                 let (pid, name) = line.split_once(' ')?;
@@ -293,20 +315,26 @@ fn table(trace: &mut TraceDat, page: &mut usize, kind: u16, input: &mut impl Byt
 
 fn formats(trace: &mut TraceDat, system: &str, input: &mut impl Bytes) -> Result<()> {
     for _ in 0..input.u32()? {
-        if let Some(format) = Format::parse(system, text(&input.blob64()?)) {
+        if let Some(format) = Format::parse(system, &text(&input.blob64()?)) {
             trace.formats.insert(format.id, format);
         }
     }
     Ok(())
 }
 
-/// Checks that pages are laid out as a 64-bit kernel's.
-fn page_size(header_page: &str) -> Result<usize> {
+/// The sizes of the kernel's `long` and of a page.
+fn page_layout(header_page: &str) -> Result<(usize, usize)> {
     let end = |name| {
         let mut fields = header_page.lines().filter_map(Field::parse);
         let field = fields.find(|field| field.name == name);
         field.map(|field| field.end()).context(CUT_SHORT)
     };
-    ensure!(end("commit")? == 16, "it comes from a 32-bit kernel");
-    end("data")
+    let long = end("commit")?.wrapping_sub(8);
+    ensure!(matches!(long, 4 | 8), CUT_SHORT);
+    Ok((long, end("data")?))
+}
+
+/// The clock that the text of a `trace_clock` shows as selected.
+pub fn chosen(menu: &str) -> Option<&str> {
+    Some(menu.split_once('[')?.1.split_once(']')?.0)
 }

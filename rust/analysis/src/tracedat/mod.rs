@@ -11,32 +11,41 @@ mod compression;
 mod cursor;
 mod events;
 mod format;
-pub mod graft;
 mod header;
 mod note;
+mod printk;
+pub mod ring;
 mod symbols;
+pub mod write;
 
 pub(crate) use cursor::{Cursor, Head};
-pub use events::{Context, Event, Events, Item, Loss};
+pub use events::{context_of, id_of, pid_of, Context, Event, Events, Item, Loss};
 pub use format::{Field, Format};
-pub use note::Note;
+pub use header::chosen;
+pub use note::{Lists, Note};
 pub use symbols::Symbols;
 
 use crate::sync;
 use anyhow::{Context as _, Result};
 use compression::Compression;
 use rustc_hash::FxHashMap;
-use std::{fs::File, ops::Range, path::Path};
+use std::{collections::BTreeMap, fs::File, ops::Range, path::Path};
+
+/// The name of the clock of a buffer whose file does not tell it, and has no sign that it counts
+/// anything but nanoseconds.
+pub const UNKNOWN_CLOCK: &str = "unknown";
 
 pub const MAGIC: &[u8] = b"\x17\x08\x44tracing";
 
 pub struct TraceDat {
     file: File,
     compression: Compression,
-    /// In version 7, where the offset of a further section of options would go.
-    last_link: Option<u64>,
+    /// The size of the kernel's `long`.
+    pub(crate) long: usize,
     formats: FxHashMap<u16, Format>,
     commands: FxHashMap<u32, String>,
+    /// The kernel's constant strings that events point to, such as the formats of `trace_printk`.
+    strings: FxHashMap<u64, String>,
     pub symbols: Symbols,
     /// Those that hold any page.
     pub buffers: Vec<Buffer>,
@@ -53,6 +62,8 @@ pub struct Buffer {
     pub clock: String,
     /// Whether it holds sync records or the note, and is not one of the user's.
     pub is_sync: bool,
+    /// By CPU, how many events the kernel refused for want of room. No page tells of them.
+    pub dropped: BTreeMap<u32, u64>,
     /// Whether its last statistics gave the time in seconds.
     ended_in_seconds: bool,
     page_size: usize,
@@ -70,6 +81,11 @@ impl Buffer {
     /// The CPUs that wrote to it.
     pub fn cpus(&self) -> impl Iterator<Item = u32> + '_ {
         self.streams.iter().map(|stream| stream.cpu)
+    }
+
+    pub fn counts_nanoseconds(&self) -> bool {
+        let clocks = "local global perf mono mono_raw boot tai kvm_host";
+        self.clock == UNKNOWN_CLOCK || clocks.split(' ').any(|clock| clock == self.clock)
     }
 
     pub fn counts_cycles(&self) -> bool {
@@ -123,7 +139,11 @@ impl TraceDat {
 
     /// Every event of these buffers, in order of stamp.
     pub fn events_of(&self, buffers: &[usize]) -> Result<Events<'_>> {
-        Events::new(self, buffers)
+        Events::new(self, buffers, None)
+    }
+
+    pub fn events_on(&self, buffer: usize, cpu: u32) -> Result<Events<'_>> {
+        Events::new(self, &[buffer], Some(cpu))
     }
 
     /// One CPU's sync records, in order. Those of a file with no buffer for them are looked for
@@ -135,7 +155,7 @@ impl TraceDat {
         let (Some(format), Some(stream)) = (self.format_named("pmuclock", "sync"), stream) else {
             return Ok(SyncRecords(None));
         };
-        let layout = sync::Layout::parse(&format.text)?;
+        let layout = sync::Layout::of(format)?;
         let cursor = Cursor::new(self, buffer, stream)?;
         Ok(SyncRecords(Some((layout, cursor))))
     }
@@ -154,6 +174,51 @@ impl TraceDat {
     pub fn format_named(&self, system: &str, name: &str) -> Option<&Format> {
         let mut formats = self.formats.values();
         formats.find(|format| format.system == system && format.name == name)
+    }
+
+    /// The tasks that did the recording. A stock file tells them only by their name.
+    pub fn recorder(&self) -> Vec<u32> {
+        let noted = self.note.iter().flat_map(|note| &note.lists.recorder);
+        let named = self.commands.iter().filter(|task| task.1 == "trace-cmd");
+        match noted.clone().next() {
+            Some(_) => noted.copied().collect(),
+            None => named.map(|task| *task.0).collect(),
+        }
+    }
+
+    /// Whether [`Self::shortfalls`] tells of calls or events that are missing.
+    pub fn lacks_events(&self, buffer: usize) -> bool {
+        let is_cut = |note: &Note| !note.complete || note.ended_early.is_some();
+        self.note.as_ref().is_some_and(is_cut) || !self.buffers[buffer].dropped.is_empty()
+    }
+
+    /// What the recording lacks, other than the events that [`Loss`]es tell of.
+    pub fn shortfalls(&self, buffer: usize) -> Vec<String> {
+        let mut list = Vec::new();
+        if let Some(note) = &self.note {
+            if !note.complete {
+                list.push("the recorder was killed, so the last events may be missing".into());
+            }
+            let early = note.ended_early.iter();
+            list.extend(early.map(|why| format!("the recording of every CPU ended early, {why}")));
+            list.extend(
+                note.lists
+                    .lacks
+                    .iter()
+                    .map(|what| format!("the recording lacks {what}")),
+            );
+        }
+        list.extend(self.buffers[buffer].dropped.iter().map(|(cpu, count)| {
+            format!(
+                "CPU {cpu} dropped {count} events, from when its buffer was full: \
+                 record with a larger buffer, and without nooverwrite"
+            )
+        }));
+        list
+    }
+
+    pub fn string_at(&self, address: u64) -> Option<&str> {
+        self.strings.get(&address).map(String::as_str)
     }
 
     /// The name that the kernel last saved for a task.

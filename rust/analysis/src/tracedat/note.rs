@@ -1,14 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What `pmuclock record` says about a recording. It is a marker in the buffer of sync records,
-//! so every reader of trace.dat shows it as one, and `trace-cmd convert` keeps it.
+//! so every reader of trace.dat shows it as one, and `trace-cmd convert` keeps it. Its lists, which
+//! no one marker could hold, are in further markers.
 
 use super::{Item, TraceDat};
-use crate::origin::Origin;
+use crate::{origin::Origin, overhead::Measurement};
 use anyhow::{ensure, Context, Result};
-use std::{fmt, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    ops::Range,
+};
 
 const KEY: &str = "pmuclock-recording: ";
+const LISTS_KEY: &str = "pmuclock-lists: 1\n";
+/// Linux 6.1 cuts a marker off at 1,024 bytes.
+const MARKER_BYTES: usize = 1000;
 
 /// It is written when the recording starts, and again when it ends.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,8 +28,23 @@ pub struct Note {
     pub switched_to: Option<String>,
     /// Where that clock's stamps lie, if it counts nanoseconds.
     pub switched_stamps: Option<Range<u64>>,
+    /// Why the recording ended before its subject, and when.
+    pub ended_early: Option<String>,
     /// Whether this is the note of the end.
     pub complete: bool,
+    pub lists: Lists,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lists {
+    /// The functions that were left out from some point on.
+    pub folded: BTreeSet<String>,
+    /// What the kernel could not record, and why.
+    pub lacks: BTreeSet<String>,
+    /// The recorder's own threads.
+    pub recorder: BTreeSet<u32>,
+    /// The tracer's cost, by CPU and then by turn: 0 is before the subject, and 1 after it.
+    pub overhead: BTreeMap<(u32, u32), Measurement>,
 }
 
 impl Note {
@@ -31,19 +54,22 @@ impl Note {
             return Ok(None);
         };
         let (mut events, mut found) = (trace.events_of(&[buffer])?, None::<Self>);
+        let mut lists = Lists::default();
         while let Some(item) = events.next()? {
             let text = match item {
                 Item::Event(event) if event.id() == marker.id => event.text("buf"),
-                _ => None,
+                _ => continue,
             };
-            if let Some(text) = text.filter(|text| text.starts_with(KEY)) {
-                // Raw stamps do not order the notes of two CPUs.
-                if !found.as_ref().is_some_and(|note| note.complete) {
-                    found = Some(Self::parse(&text)?);
-                }
+            let text = text.unwrap_or_default();
+            if let Some(lines) = text.strip_prefix(LISTS_KEY) {
+                let added = lines.lines().try_for_each(|line| lists.add(line));
+                added.context("its note is damaged: copy or record it again")?;
+            // Raw stamps do not order the notes of two CPUs.
+            } else if text.starts_with(KEY) && !found.as_ref().is_some_and(|note| note.complete) {
+                found = Some(Self::parse(&text)?);
             }
         }
-        Ok(found)
+        Ok(found.map(|note| Self { lists, ..note }))
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -62,11 +88,21 @@ impl Note {
             flight_recorder: get("flight_recorder: ") == Some("true"),
             switched_to: get("switched_to: ").map(Into::into),
             switched_stamps: get("switched_stamps: ").and_then(range),
+            ended_early: get("ended_early: ").map(Into::into),
             complete: get("complete: ") == Some("true"),
+            lists: Lists::default(),
         })
+    }
+
+    /// The texts of the markers that hold it.
+    pub fn markers(&self) -> Vec<String> {
+        let mut markers = self.lists.markers();
+        markers.push(self.to_string());
+        markers
     }
 }
 
+/// All but the lists.
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{KEY}1")?;
@@ -78,7 +114,45 @@ impl fmt::Display for Note {
         if let Some(Range { start, end }) = self.switched_stamps {
             writeln!(f, "switched_stamps: {start} {end}")?;
         }
+        if let Some(why) = &self.ended_early {
+            writeln!(f, "ended_early: {}", why.replace(char::is_control, " "))?;
+        }
         writeln!(f, "complete: {}", self.complete)?;
         self.origin.fmt(f)
+    }
+}
+
+impl Lists {
+    fn add(&mut self, line: &str) -> Option<()> {
+        match line.split_once(": ") {
+            Some(("folded", name)) => drop(self.folded.insert(name.into())),
+            Some(("lacks", what)) => drop(self.lacks.insert(what.into())),
+            Some(("recorder", tid)) => drop(self.recorder.insert(tid.parse().ok()?)),
+            Some(("overhead", words)) => {
+                let [cpu, turn, figures] = Vec::from_iter(words.splitn(3, ' ')).try_into().ok()?;
+                let key = (cpu.parse().ok()?, turn.parse().ok()?);
+                self.overhead.insert(key, Measurement::parse(figures)?);
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// The texts of the markers that hold them. A reader joins those of all markers.
+    pub fn markers(&self) -> Vec<String> {
+        let folded = self.folded.iter().map(|name| format!("folded: {name}\n"));
+        let lacks = self.lacks.iter().map(|what| format!("lacks: {what}\n"));
+        let recorder = self.recorder.iter().map(|tid| format!("recorder: {tid}\n"));
+        let overhead = self.overhead.iter();
+        let overhead =
+            overhead.map(|((cpu, turn), cost)| format!("overhead: {cpu} {turn} {cost}\n"));
+        let mut markers = Vec::<String>::new();
+        for line in folded.chain(lacks).chain(recorder).chain(overhead) {
+            match markers.last_mut() {
+                Some(marker) if marker.len() + line.len() <= MARKER_BYTES => *marker += &line,
+                _ => markers.push(format!("{LISTS_KEY}{line}")),
+            }
+        }
+        markers
     }
 }

@@ -6,6 +6,8 @@ use std::{borrow::Cow, ops::Range};
 
 /// ftrace gives a function's address as that of its call site, a few instructions in.
 const PROLOGUE: u64 = 32;
+/// No function is larger.
+const LARGEST: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Symbols {
@@ -14,7 +16,7 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub(super) fn parse(kallsyms: &[u8]) -> Self {
+    pub fn parse(kallsyms: &[u8]) -> Self {
         let mut symbols = Self::default();
         for line in String::from_utf8_lossy(kallsyms).lines() {
             symbols.add(line);
@@ -43,11 +45,30 @@ impl Symbols {
         self.by_address.is_empty()
     }
 
+    /// Where the first function of this name starts.
+    pub fn address(&self, name: &str) -> Option<u64> {
+        let mut symbols = self.by_address.iter();
+        Some(
+            symbols
+                .find(|symbol| self.names[symbol.1.clone()] == *name)?
+                .0,
+        )
+    }
+
+    /// The name of the function that `address` lies in, or else the address in hexadecimal.
+    pub fn containing(&self, address: u64) -> Cow<'_, str> {
+        self.within(address, LARGEST)
+    }
+
     /// The name of the function that starts at `address`, or else the address in hexadecimal.
     pub fn function(&self, address: u64) -> Cow<'_, str> {
+        self.within(address, PROLOGUE)
+    }
+
+    fn within(&self, address: u64, reach: u64) -> Cow<'_, str> {
         let above = self.by_address.partition_point(|s| s.0 <= address);
         match self.by_address[..above].last() {
-            Some((start, name)) if address - start <= PROLOGUE => self.names[name.clone()].into(),
+            Some((start, name)) if address - start <= reach => self.names[name.clone()].into(),
             _ => format!("{address:#x}").into(),
         }
     }

@@ -78,7 +78,10 @@ impl Ring {
 }
 
 pub struct Contents<'a> {
-    pub clock: &'a str,
+    /// Without one, the file does not tell it.
+    pub clock: Option<&'a str>,
+    /// The size of the kernel's `long`.
+    pub long: usize,
     pub kallsyms: String,
     /// The text of the events' `stats`.
     pub stats: &'a str,
@@ -117,12 +120,14 @@ impl Contents<'_> {
     pub fn bytes(&self) -> Vec<u8> {
         let word = |number: usize| (number as u32).to_le_bytes();
         let mut file = b"\x17\x08\x44tracing6\0\0\x08\0\x10\0\0header_page\0".to_vec();
-        file.extend(blob(
+        let (long, data) = (self.long, 8 + self.long);
+        file.extend(blob(format!(
             "\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n\
-             \tfield: local_t commit;\toffset:8;\tsize:8;\tsigned:1;\n\
+             \tfield: local_t commit;\toffset:8;\tsize:{long};\tsigned:1;\n\
              \tfield: int overwrite;\toffset:8;\tsize:1;\tsigned:1;\n\
-             \tfield: char data;\toffset:16;\tsize:4080;\tsigned:0;\n",
-        ));
+             \tfield: char data;\toffset:{data};\tsize:{};\tsigned:0;\n",
+            PAGE - data
+        )));
         file.extend([&b"header_event\0"[..], &blob("#\n"), &word(3)].concat());
         file.extend(EVENTS[..3].iter().flat_map(format));
         file.extend(word(2));
@@ -145,38 +150,40 @@ impl Contents<'_> {
             ]
             .concat(),
         );
-        let clock = format!("[{}]\n\0", self.clock);
+        let clock = self.clock.map(|clock| format!("uptime [{clock}]\n"));
         let mut option = |id: u8, data: &[u8]| {
             file.extend([&[id, 0][..], &word(data.len()), data].concat());
             file.len() - data.len()
         };
-        option(4, clock.as_bytes());
+        // As old releases of trace-cmd do, this leaves the clock's name to each buffer.
+        self.clock.map(|_| option(4, b""));
         option(2, format!("{}\0", self.stats).as_bytes());
         let link = self
             .sync
             .map(|_| option(3, b"\0\0\0\0\0\0\0\0pmuclock-1-sync\0"));
         file.extend([0, 0]);
-        append(&mut file, self.events, &clock);
+        append(&mut file, self.events, &clock, long);
         if let Some((link, sync)) = link.zip(self.sync) {
             let offset = file.len() as u64;
             file[link..][..8].copy_from_slice(&offset.to_le_bytes());
-            append(&mut file, sync, &clock);
+            append(&mut file, sync, &clock, long);
         }
         file
     }
 }
 
-fn append(file: &mut Vec<u8>, rings: &[Ring], clock: &str) {
+fn append(file: &mut Vec<u8>, rings: &[Ring], clock: &Option<String>, long: usize) {
+    let clock = clock.as_ref().map(blob).unwrap_or_default();
     file.extend(b"flyrecord\0");
-    let mut offset = (file.len() + 16 * rings.len() + 8 + clock.len()).next_multiple_of(PAGE);
+    let mut offset = (file.len() + 16 * rings.len() + clock.len()).next_multiple_of(PAGE);
     for size in rings.iter().map(|ring| ring.pages.len() * PAGE) {
         file.extend([offset as u64, size as u64].map(u64::to_le_bytes).concat());
         offset += size;
     }
-    file.extend(blob(clock));
+    file.extend(clock);
     for page in rings.iter().flat_map(|ring| &ring.pages) {
         file.resize(file.len().next_multiple_of(PAGE), 0);
-        file.extend(page);
+        file.extend([&page[..8 + long], &page[16..]].concat());
     }
     file.resize(offset, 0);
 }

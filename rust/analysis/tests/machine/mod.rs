@@ -7,6 +7,7 @@ pub mod file;
 
 use fastrand::Rng;
 use file::{Contents, Ring, ENTRY, EXIT, MARKER, SWITCH, SYNC};
+use pmuclock_analysis::calls::Method;
 use pmuclock_analysis::tracedat::{Context, Note, TraceDat};
 use std::{collections::BTreeMap, io::Write};
 
@@ -56,6 +57,12 @@ pub struct Machine {
     tasks: Vec<Task>,
     pub now: u64,
     pub clock: &'static str,
+    pub tells_clock: bool,
+    pub long: usize,
+    /// What the tracer takes on the first CPU inside a call and outside it. The others are slower.
+    pub tracer: [u64; 2],
+    /// Each record costs up to this much more or less.
+    pub noise: u64,
     pub stats: &'static str,
     pub records_switches: bool,
     /// Whether interrupts come after a returning call has given up its depth, as before Linux 6.10.
@@ -92,6 +99,10 @@ impl Machine {
             tasks: (0..TASKS).map(|_| Task::default()).collect(),
             now: 1 << 40,
             clock: "pmu_cycles",
+            tells_clock: true,
+            long: 8,
+            tracer: [0; 2],
+            noise: 0,
             stats: "now ts: 1\n",
             records_switches: true,
             interrupts_returns: false,
@@ -157,7 +168,11 @@ impl Machine {
     }
 
     pub fn note(&mut self, note: &Note) {
-        let mut text = format!("{:8}{note}", "").into_bytes();
+        note.markers().iter().for_each(|text| self.mark(text));
+    }
+
+    fn mark(&mut self, text: &str) {
+        let mut text = format!("{:8}{text}", "").into_bytes();
         text.resize((text.len() + 1).next_multiple_of(8), 0);
         let word = |bytes: &[u8]| u64::from_le_bytes(bytes.try_into().unwrap());
         let (stamp, fields) = (self.stamp(0), Vec::from_iter(text.chunks(8).map(word)));
@@ -207,6 +222,16 @@ impl Machine {
     }
 
     fn record(&mut self, cpu: usize, id: u16, context: Context, fields: &[u64]) {
+        let [inside, outside] = self.tracer.map(|cost| cost * (cpu as u64 + 1));
+        self.cpus[cpu].raw += match id {
+            ENTRY => outside,
+            EXIT => inside,
+            _ => (inside + outside) / 2,
+        };
+        if self.noise > 0 {
+            self.cpus[cpu].raw =
+                self.cpus[cpu].raw + self.random.u64(..=2 * self.noise) - self.noise;
+        }
         let (stamp, task) = (self.stamp(cpu), self.cpus[cpu].task);
         let flags = [0, 0x10, 0x08, 0x48][context as usize];
         self.events[cpu].push(stamp, id, flags, task as u32 + 1, fields);
@@ -310,13 +335,22 @@ impl Machine {
     pub fn bytes(&self) -> Vec<u8> {
         let symbol = |function| format!("{:x} T {}\n", TEXT + 64 * function, name(function));
         let contents = Contents {
-            clock: self.clock,
+            clock: self.tells_clock.then_some(self.clock),
+            long: self.long,
             kallsyms: (0..=FUNCTIONS).map(symbol).collect(),
             stats: self.stats,
             events: &self.events,
             sync: Some(self.sync.as_slice()).filter(|sync| !sync.is_empty()),
         };
         contents.bytes()
+    }
+}
+
+/// The method that takes nothing out, for a machine whose tracer costs nothing.
+pub fn gross() -> Method {
+    Method {
+        gross: true,
+        ..Method::default()
     }
 }
 

@@ -27,8 +27,8 @@ pub fn hand_over(device: File, clock: Clock) -> Result<RawFd> {
         )
     })?;
     if descriptor != clock.descriptor {
-        eprintln!(
-            "pmuclock: descriptor {} is in use, so {} takes descriptor {descriptor} (clockid {})",
+        crate::say!(
+            "descriptor {} is in use, so {} takes descriptor {descriptor} (clockid {})",
             clock.descriptor,
             clock.name,
             clockid(descriptor)

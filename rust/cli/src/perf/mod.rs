@@ -25,10 +25,18 @@ pub fn run(mut args: Vec<OsString>) -> Result<ExitCode> {
     let perf = locate::real_perf().context(MISSING)?;
     for value in options::clock_values(&args) {
         let (option, name) = args[value.index].as_bytes().split_at(value.offset);
+        // perf itself would take the `=` of `-k=NAME` for a part of the name.
+        let name = name.strip_prefix(b"=").unwrap_or(name);
         let id = match Clock::named(name) {
             Some(clock) => clockid(descriptor::hand_over(open(clock)?, clock)?),
             // ftrace's name for the host's side of `kvm_host`, which perf does not know.
-            None if name == b"mono_raw" => libc::CLOCK_MONOTONIC_RAW,
+            None if matches!(
+                &name.to_ascii_lowercase()[..],
+                b"mono_raw" | b"clock_mono_raw"
+            ) =>
+            {
+                libc::CLOCK_MONOTONIC_RAW
+            }
             None => continue,
         };
         args[value.index] = format!("{}{id}", String::from_utf8_lossy(option)).into();
@@ -68,18 +76,18 @@ fn open(clock: Clock) -> Result<File> {
     match status {
         Ok(Some(status)) => {
             if matches!(status.state(clock), "partial" | "unsynchronised") {
-                eprintln!("pmuclock: warning: {}", status.explain(clock));
+                crate::say!("warning: {}", status.explain(clock));
             }
             if status.get("probes") == Some("disarmed") {
-                eprintln!(
-                    "pmuclock: warning: kprobes are disarmed, so perf will be refused {} \
+                crate::say!(
+                    "warning: kprobes are disarmed, so perf will be refused {} \
                      (echo 1 > /sys/kernel/debug/kprobes/enabled)",
                     clock.name
                 );
             }
         }
         Ok(None) => {}
-        Err(error) => eprintln!("pmuclock: warning: {error:#}"),
+        Err(error) => crate::say!("warning: {error:#}"),
     }
     Ok(device)
 }

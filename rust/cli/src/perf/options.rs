@@ -13,6 +13,9 @@ const GLOBAL_VALUED: &str = "--buildid-dir --debug --debug-file --debugfs-dir";
 /// perf's own options that stand for a command.
 const GLOBAL_FINAL: &str = "--help --version -h -v -vv";
 
+/// The commands whose `record`, which may be abbreviated, passes its options on to `perf record`.
+const RECORDING_TOOLS: &str = "c2c kmem kvm kwork lock mem sched timechart";
+
 /// Short options whose value is the rest of the argument, or else the next argument.
 const SHORT_VALUED: &[u8] = b"CDFGcejkmoprtu";
 /// Short options whose value is the rest of the argument, or else absent.
@@ -44,7 +47,7 @@ struct Valued {
 pub fn clock_values(args: &[OsString]) -> Vec<Value> {
     let mut args = args.iter().map(|arg| arg.as_bytes()).enumerate();
     let mut values = Vec::new();
-    if command(&mut args.by_ref().map(|(_, arg)| arg)) != Some(b"record") {
+    if !records(&mut args.by_ref().map(|(_, arg)| arg)) {
         return values;
     }
     while let Some((index, arg)) = args.next() {
@@ -113,6 +116,18 @@ fn takes_rest(letter: &u8) -> bool {
 
 fn words(list: &str) -> impl Iterator<Item = &[u8]> {
     list.split(' ').map(str::as_bytes)
+}
+
+/// Consumes all that comes before the options of `perf record`, and tells whether those follow.
+fn records<'a>(args: &mut impl Iterator<Item = &'a [u8]>) -> bool {
+    match command(args) {
+        Some(b"record") => true,
+        Some(tool) if words(RECORDING_TOOLS).any(|word| word == tool) => {
+            let mut own = args.take_while(|&arg| arg != b"--");
+            own.any(|arg| arg.len() > 2 && b"record".starts_with(arg))
+        }
+        _ => false,
+    }
 }
 
 /// Consumes perf's own options and the command's name.
@@ -195,7 +210,15 @@ mod tests {
 
     #[test]
     fn other_commands() {
-        check(&["report -k no", "stat record -k no", "sched record -k no"]);
+        check(&[
+            "report -k no",
+            "stat record -k no",
+            "sched latency -k no",
+            "sched -i x rec -k YES",
+            "kvm --guest stat record -a -k YES",
+            "mem -t load record -k YES app -k no",
+            "lock contention -- record -k no",
+        ]);
     }
 
     #[test]

@@ -1,40 +1,61 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Runs a recorder, and outlives Ctrl-C so that the recording can be finished.
+//! Runs a command, and outlives Ctrl-C so that the recording can be finished.
 
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use std::{
     io, mem,
-    os::unix::process::{CommandExt, ExitStatusExt},
-    process::{Command, ExitCode, ExitStatus},
+    os::unix::process::CommandExt,
+    process::{Child, Command, ExitStatus},
     ptr,
     sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst},
 };
 
-/// The running recorder, or 0.
-static RECORDER: AtomicI32 = AtomicI32::new(0);
+/// The running command, or 0.
+static COMMAND: AtomicI32 = AtomicI32::new(0);
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// Runs `command` to its end. SIGINT, SIGTERM and SIGHUP reach it as SIGINT, as does the death of
-/// this thread. From this call on, those signals no longer end this process.
-pub fn run(command: &mut Command) -> Result<ExitStatus> {
-    catch_signals()?;
-    let stop_with_parent = || {
-        // SAFETY: This option takes no pointer.
-        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGINT as libc::c_ulong) };
-        Ok(())
-    };
-    // SAFETY: The closure makes one system call, which is safe between fork and exec.
-    let child = unsafe { command.pre_exec(stop_with_parent) }.spawn();
-    let program = command.get_program().to_string_lossy();
-    let mut child = child.with_context(|| format!("cannot run {program}"))?;
-    RECORDER.store(child.id() as i32, SeqCst);
-    if INTERRUPTED.load(SeqCst) {
-        interrupt_recorder();
+/// SIGINT, SIGTERM and SIGHUP reach it as SIGINT, as does the death of the thread that started it.
+pub struct Running(Child);
+
+impl Running {
+    /// Starts nothing once a signal has come. Call [`catch_signals`] first.
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        check_not_interrupted()?;
+        let stop_with_parent = || {
+            // SAFETY: This option takes no pointer.
+            unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGINT as libc::c_ulong) };
+            // A signal has come since the fork, and was handled in this copy of the process.
+            match interrupted() {
+                true => Err(io::ErrorKind::Interrupted.into()),
+                false => Ok(()),
+            }
+        };
+        // SAFETY: The closure makes one system call, which is safe between fork and exec.
+        let child = unsafe { command.pre_exec(stop_with_parent) }.spawn();
+        let child = child.or_else(|error| {
+            check_not_interrupted()?;
+            Err(error).context(format!(
+                "cannot run {}",
+                command.get_program().to_string_lossy()
+            ))
+        })?;
+        COMMAND.store(child.id() as i32, SeqCst);
+        if interrupted() {
+            interrupt();
+        }
+        Ok(Self(child))
     }
-    let status = child.wait();
-    RECORDER.store(0, SeqCst);
-    status.with_context(|| format!("cannot wait for {program}"))
+
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    pub fn wait(mut self) -> Result<ExitStatus> {
+        let status = self.0.wait();
+        COMMAND.store(0, SeqCst);
+        status.context("cannot wait for the command")
+    }
 }
 
 /// From now on SIGINT, SIGTERM and SIGHUP do not end this process, but make it [`interrupted`].
@@ -50,10 +71,9 @@ pub fn interrupted() -> bool {
     INTERRUPTED.load(SeqCst)
 }
 
-/// The status that a shell would report.
-pub fn exit_code(status: ExitStatus) -> ExitCode {
-    let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    ExitCode::from(code.unwrap_or(1) as u8)
+pub fn check_not_interrupted() -> Result<()> {
+    ensure!(!interrupted(), "interrupted before the recording began");
+    Ok(())
 }
 
 fn catch(signal: libc::c_int) -> io::Result<()> {
@@ -78,16 +98,16 @@ fn catch(signal: libc::c_int) -> io::Result<()> {
 
 extern "C" fn on_signal(signal: libc::c_int, info: &libc::siginfo_t, _: *mut libc::c_void) {
     INTERRUPTED.store(true, SeqCst);
-    // The terminal sends Ctrl-C to the recorder too.
+    // The terminal sends Ctrl-C to the command too.
     if (signal, info.si_code) != (libc::SIGINT, libc::SI_KERNEL) {
-        interrupt_recorder();
+        interrupt();
     }
 }
 
-fn interrupt_recorder() {
-    let recorder = RECORDER.load(SeqCst);
-    if recorder > 0 {
+pub fn interrupt() {
+    let command = COMMAND.load(SeqCst);
+    if command > 0 {
         // SAFETY: It takes no pointer.
-        unsafe { libc::kill(recorder, libc::SIGINT) };
+        unsafe { libc::kill(command, libc::SIGINT) };
     }
 }

@@ -1,185 +1,203 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The buffers that a recording uses, which are given up however this process ends.
+//! The buffers that a recording uses, and their files in tracefs.
 
+use super::journal::{self, Journal};
 use crate::sysroot;
 use anyhow::{anyhow, Context, Result};
+use pmuclock_analysis::tracedat::Format;
 use std::{
-    fs::{self, File, OpenOptions},
-    io::{self, Write},
-    os::{
-        fd::{AsFd, AsRawFd},
-        unix::process::CommandExt,
-    },
+    fs::{self, File},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    process::{self, Child, Command, Stdio},
+    process,
 };
 
 pub const TRACEFS: &str = "/sys/kernel/tracing";
 
-/// Waits for its input to close, as even SIGKILL makes it do. An instance is busy for as long as
-/// a recorder has one of its files open, or someone has given it a hist trigger with a variable.
-const JANITOR: &str = r#"
-trap '' HUP INT QUIT TERM
-read -r _
-[ -d "$1" ] || exit 0
-echo 0 >"$1/tracing_on"
-rmdir "$1" && exit 0
-grep -l '^[^#]' "$1"/events/*/*/trigger | while read -r trigger; do : >"$trigger"; done
-for _ in $(seq 300); do
-    rmdir "$1" || [ ! -d "$1" ] && exit 0
-    sleep 0.2
-done
-"#;
-
-/// Starts a script that tidies `path` once this process has closed its input, or has died.
-pub fn janitor(script: &str, path: &Path, more: &[&String], output: Stdio) -> Result<Child> {
-    Command::new("/bin/sh")
-        .args(["-c", script, "pmuclock-janitor"])
-        .arg(path)
-        .args(more)
-        .env("PATH", "/usr/bin:/bin")
-        .stdin(Stdio::piped())
-        .stdout(output)
-        .stderr(Stdio::null())
-        .process_group(0)
-        .spawn()
-        .context("cannot run /bin/sh")
-}
-
-/// Opens `path` and locks it, unless another recording has.
-pub fn lock(path: &Path) -> io::Result<Option<File>> {
-    let file = File::open(path)?;
+pub fn memory_page() -> usize {
     // SAFETY: It takes no pointer.
-    let locked = unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } == 0;
-    Ok(locked.then_some(file))
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// The clock that the text of a `trace_clock` shows as selected.
-pub fn chosen(menu: &str) -> Option<&str> {
-    menu.split(['[', ']']).nth(1)
+pub fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten();
+    entries.flatten().map(|entry| entry.path())
 }
 
-/// One field of the `stats` of each CPU of the buffer in `directory`.
-pub fn stats<'a>(directory: &Path, field: &'a str) -> impl Iterator<Item = String> + 'a {
-    let cpus = fs::read_dir(directory.join("per_cpu"))
-        .into_iter()
-        .flatten();
-    cpus.filter_map(move |cpu| {
-        let stats = fs::read_to_string(cpu.ok()?.path().join("stats")).ok()?;
-        let value = stats
-            .lines()
-            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        Some(value?.trim().to_owned())
-    })
+/// The directory of each event of the buffer in `directory`.
+pub fn events_in(directory: &Path) -> impl Iterator<Item = PathBuf> {
+    entries(&directory.join("events")).flat_map(|system| entries(&system))
 }
 
-/// The name of this process's instance for a purpose.
-pub fn name_for(role: &str) -> String {
-    format!("pmuclock-{}-{role}", process::id())
+/// The entries of a list such as `set_graph_function`, without their modules or comments.
+pub fn names(list: &str) -> impl Iterator<Item = &str> {
+    let lines = list.lines().filter(|line| *line != "no pid");
+    let words = lines.filter_map(|line| line.split([' ', '\t']).next());
+    words.filter(|word| !word.starts_with('#'))
 }
 
-/// A private instance, or the borrowed top-level buffer.
+/// A private instance, or the top-level buffer.
 pub struct Instance {
-    /// The top-level buffer has none.
-    name: Option<String>,
-    path: PathBuf,
-    janitor: Child,
+    /// The top-level buffer's is empty.
+    pub name: String,
+    pub path: PathBuf,
 }
 
 impl Instance {
-    /// Makes the instance `pmuclock-PID-ROLE`.
-    pub fn create(role: &str) -> Result<Self> {
-        let name = name_for(role);
+    pub fn top() -> Self {
+        Self {
+            name: String::new(),
+            path: sysroot::path(TRACEFS),
+        }
+    }
+
+    /// Makes the instance `pmuclock-PID-ROLE`, which lasts as long as the journal.
+    pub fn create(journal: &Journal, role: &str) -> Result<Self> {
+        let name = format!("pmuclock-{}-{role}", process::id());
         let path = sysroot::path(TRACEFS).join("instances").join(&name);
+        journal.will_remove(&path)?;
         fs::create_dir(&path).map_err(|error| {
             let remedy = match error.kind() {
-                io::ErrorKind::NotFound => format!("mount -t tracefs nodev {TRACEFS}"),
-                io::ErrorKind::AlreadyExists => "rmdir it if nothing uses it".into(),
-                io::ErrorKind::PermissionDenied => "run as root".into(),
+                ErrorKind::NotFound => format!("mount -t tracefs nodev {TRACEFS}"),
+                ErrorKind::PermissionDenied => "run as root".into(),
                 _ => "see `pmuclock status`".into(),
             };
             anyhow!("cannot create {}: {error} ({remedy})", path.display())
         })?;
-        let janitor = janitor(JANITOR, &path, &[], Stdio::null());
-        let janitor = janitor.inspect_err(|_| drop(fs::remove_dir(&path)))?;
-        Ok(Self {
-            name: Some(name),
-            path,
-            janitor,
-        })
+        Ok(Self { name, path })
     }
 
-    /// The top-level buffer, which `janitor` will put back as it was.
-    pub fn top(path: PathBuf, janitor: Child) -> Self {
-        Self {
-            name: None,
-            path,
-            janitor,
-        }
-    }
-
-    pub fn is_top(&self) -> bool {
-        self.name.is_none()
-    }
-
-    /// The arguments that name it to trace-cmd. The top-level buffer's options must come first.
-    pub fn option(&self) -> impl Iterator<Item = &str> {
-        self.name.iter().flat_map(|name| ["-B", name])
-    }
-
-    /// An output for trace-cmd. The top-level buffer is not put back while that is open, since it
-    /// would be emptied under its reader.
-    pub fn lease(&self) -> Result<Stdio> {
-        Ok(match (&self.name, &self.janitor.stdin) {
-            (None, Some(input)) => input.as_fd().try_clone_to_owned()?.into(),
-            _ => Stdio::null(),
-        })
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn has(&self, file: &str) -> bool {
+        self.path.join(file).exists()
     }
 
     /// Those of `files` that it has. A kernel without the function tracer lacks some.
     pub fn having(&self, files: [&'static str; 2]) -> impl Iterator<Item = &'static str> + '_ {
-        files
-            .into_iter()
-            .filter(|file| self.path.join(file).exists())
+        files.into_iter().filter(|file| self.has(file))
+    }
+
+    pub fn bytes(&self, file: &str) -> Result<Vec<u8>> {
+        let path = self.path.join(file);
+        fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
     pub fn read(&self, file: &str) -> Result<String> {
-        let path = self.path.join(file);
-        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+        Ok(String::from_utf8_lossy(&self.bytes(file)?).trim().into())
     }
 
-    /// Replaces what `file` holds, as `echo VALUE > FILE` does.
+    pub fn format(&self, system: &str, event: &str) -> Option<Format> {
+        Format::parse(
+            system,
+            &self.read(&format!("events/{system}/{event}/format")).ok()?,
+        )
+    }
+
+    /// Replaces what `file` holds.
     pub fn write(&self, file: &str, value: &str) -> Result<()> {
         let path = self.path.join(file);
-        let file = OpenOptions::new().write(true).truncate(true).open(&path);
-        file.and_then(|mut file| file.write_all(value.as_bytes()))
-            .with_context(|| format!("cannot write {value:?} to {}", path.display()))
+        let written = journal::write(&path, value);
+        written.with_context(|| format!("cannot write {value:?} to {}", path.display()))
+    }
+
+    /// Adds to the list that `file` holds.
+    pub fn append(&self, file: &str, value: &str) -> Result<()> {
+        let path = self.path.join(file);
+        let file = File::options().append(true).open(&path);
+        file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()))
+            .with_context(|| format!("cannot add {value:?} to {}", path.display()))
+    }
+
+    /// Every CPU that the machine may ever have, in order.
+    pub fn cpus(&self) -> Vec<u32> {
+        let number = |path: PathBuf| {
+            path.file_name()?
+                .to_str()?
+                .strip_prefix("cpu")?
+                .parse()
+                .ok()
+        };
+        let mut cpus = Vec::from_iter(entries(&self.path.join("per_cpu")).filter_map(number));
+        cpus.sort_unstable();
+        cpus
+    }
+
+    /// One field of the `stats` of each CPU.
+    pub fn stats<'a>(&'a self, field: &'a str) -> impl Iterator<Item = String> + 'a {
+        self.cpus().into_iter().filter_map(move |cpu| {
+            let stats = self.read(&format!("per_cpu/cpu{cpu}/stats")).ok()?;
+            let value =
+                |line: &str| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().into());
+            stats.lines().find_map(value)
+        })
+    }
+
+    /// The size of each CPU's buffer, unless they differ.
+    pub fn size_kb(&self) -> Option<usize> {
+        // Until its first use, the file says "7 (expanded: 1408)".
+        let text = self.read("buffer_size_kb").ok()?;
+        text.trim_end_matches(')').rsplit(' ').next()?.parse().ok()
+    }
+
+    pub fn page_size(&self) -> usize {
+        let kb = self.read("buffer_subbuf_size_kb").ok();
+        let kb = kb.and_then(|kb| kb.parse::<usize>().ok());
+        kb.map_or_else(memory_page, |kb| kb << 10)
+    }
+
+    /// One for each of [`Self::cpus`], so that a CPU which comes online later is read too.
+    pub fn pipes(&self) -> Result<Vec<Pipe>> {
+        let page_size = self.page_size();
+        let open = |cpu| {
+            let path = self.path.join(format!("per_cpu/cpu{cpu}/trace_pipe_raw"));
+            let mut options = File::options();
+            let file = options
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(&path);
+            let file = file.with_context(|| format!("cannot open {}", path.display()))?;
+            Ok(Pipe {
+                cpu,
+                page_size,
+                file,
+            })
+        };
+        self.cpus().into_iter().map(open).collect()
     }
 }
 
-impl Drop for Instance {
-    fn drop(&mut self) {
-        if self.name.is_some() {
-            let _ = fs::remove_dir(&self.path);
+/// One CPU's pages. It is polled: a reader that waited would have the tracer raise interrupts in
+/// the middle of the calls that it measures.
+pub struct Pipe {
+    pub cpu: u32,
+    pub page_size: usize,
+    file: File,
+}
+
+impl Pipe {
+    /// Fills `block` with whole pages as far as the CPU has any, and gives those.
+    pub fn read<'a>(&self, block: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        let mut filled = 0;
+        for page in block.chunks_exact_mut(self.page_size) {
+            match (&self.file).read(page) {
+                Ok(0) => break,
+                Ok(_) => filled += self.page_size,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                // The CPU has never been online.
+                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => break,
+                Err(error) => return Err(error),
+            }
+            // Reading on would chase the writer, one event at a time.
+            if self.has_caught_up(page) {
+                break;
+            }
         }
-        // This closes its input first.
-        let restored = self.janitor.wait().is_ok_and(|status| status.success());
-        if self.is_top() && !restored {
-            eprintln!(
-                "pmuclock: warning: ftrace's top-level buffer is switched off but not put back, \
-                 since something else has it open: stop that, and run trace-cmd reset"
-            );
-        }
-        if let Some(name) = self.name.as_ref().filter(|_| self.path.exists()) {
-            eprintln!(
-                "pmuclock: warning: the tracefs instance {name} is still in use: rmdir {}",
-                self.path().display()
-            );
-        }
+        Ok(&block[..filled])
+    }
+
+    fn has_caught_up(&self, page: &[u8]) -> bool {
+        let used = u32::from_le_bytes([page[8], page[9], page[10], 0]);
+        (used as usize) < self.page_size / 2
     }
 }

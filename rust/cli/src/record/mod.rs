@@ -1,23 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `pmuclock record`: runs a stock recorder, and keeps what the analysis needs beside its events.
+//! `pmuclock record`: records a trace or a profile, with what the analysis needs beside it.
 
+mod calibrate;
 mod child;
-mod graph;
+mod copy;
+mod disk;
+mod fold;
 mod instance;
+mod journal;
 mod profile;
+mod setup;
+mod shared;
 mod stream;
 mod subject;
-mod switch;
 mod sync;
+mod tables;
 mod top;
 mod trace;
-mod trace_cmd;
+mod watch;
+
+pub use journal::{sweep, tidy, TidyArgs};
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use pmuclock_analysis::timeline::Clock;
-use std::{ffi::OsString, path::PathBuf, process::ExitCode};
+use std::{
+    ffi::OsString,
+    os::unix::process::ExitStatusExt,
+    path::PathBuf,
+    process::{ExitCode, ExitStatus},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,6 +49,9 @@ pub struct Args {
     /// Trace the whole system while the program runs [default with neither a program nor --pid]
     #[arg(short, long, conflicts_with_all = ["perf", "pid"])]
     all: bool,
+    /// Go on tracing the small, hot functions too, rather than fold them into their callers
+    #[arg(long, conflicts_with = "perf")]
+    no_fold: bool,
     /// Keep only the latest events that fit the buffers
     #[arg(long, conflicts_with = "perf")]
     flight_recorder: bool,
@@ -60,9 +78,50 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+impl Args {
+    fn traces_functions(&self) -> bool {
+        !self.graph.is_empty() || self.event.is_empty()
+    }
+
+    fn tracer(&self) -> &'static str {
+        match self.traces_functions() {
+            true => "function_graph",
+            false => "nop",
+        }
+    }
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     match &args.perf {
         Some(options) => profile::record(args, options),
         None => trace::record(args),
     }
+}
+
+/// The command's status as a shell would report it, but never 0 for a recording that ended early.
+fn exit_code(status: Option<ExitStatus>, ended_early: bool) -> ExitCode {
+    let code = |status: ExitStatus| status.code().or(status.signal().map(|signal| 128 + signal));
+    let code = status.map_or(0, |status| code(status).unwrap_or(1)) as u8;
+    ExitCode::from(code.max(ended_early.into()))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn thread_id() -> u32 {
+    // SAFETY: It has no preconditions.
+    unsafe { libc::gettid() as u32 }
+}
+
+/// Lets this thread's pauses run over by about half of `pause`. They then end at a tick, and need
+/// no interrupt of their own on a CPU that is being measured.
+fn wake_with_ticks(pause: Duration) {
+    // SAFETY: This option takes no pointer.
+    unsafe {
+        libc::prctl(
+            libc::PR_SET_TIMERSLACK,
+            (pause.as_nanos() / 2) as libc::c_ulong,
+        )
+    };
 }

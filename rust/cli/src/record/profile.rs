@@ -2,26 +2,39 @@
 
 //! `pmuclock record --perf`: stock perf's file, with the sync records appended.
 
-use super::{child, stream::Stream, sync, Args};
+use super::{
+    child::{self, Running},
+    disk::{self, Reserve},
+    instance::Instance,
+    journal::Journal,
+    stream::Stream,
+    sync, Args,
+};
 use crate::{
     output::{self, Output},
-    perf,
+    perf, say,
 };
-use anyhow::{anyhow, bail, Context, Result};
+use anyhow::{anyhow, bail, ensure, Context, Result};
 use pmuclock_analysis::perf::{
-    appendix::{Reference, Writer},
+    appendix::{self, Reference, Writer},
+    records::kind,
     Profile,
 };
+use pmuclock_analysis::tracedat::write::move_tail;
 use std::{
     env,
     ffi::{OsStr, OsString},
     fs::File,
-    io::{self, BufWriter, Seek},
-    os::unix::ffi::{OsStrExt, OsStringExt},
+    io::{self, Write},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::FileExt,
+    },
     path::Path,
     process::{Command, ExitCode},
     sync::mpsc,
     thread,
+    time::Instant,
 };
 
 /// The options of `perf record` that cannot be used here: the short one, the long one, and why.
@@ -53,20 +66,29 @@ pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
     }
     perf::locate::real_perf().context(perf::MISSING)?;
     sync::check_ready(args.clock)?;
+    child::catch_signals()?;
     let output = Output::create_private(path)?;
-    let spool = output::nameless(output.partial())?;
+    let reserve = Reserve::new(&output, Instance::top().cpus().len())?;
+    let mut appendix = Writer::new(Overflowing {
+        file: output::nameless(output.partial())?,
+        rest: Vec::new(),
+        failure: None,
+    });
 
-    let instance = sync::start()?;
-    if let Some(kb) = args.sync_buffer_kb {
-        instance.write("buffer_size_kb", &kb.to_string())?;
+    let journal = Journal::open(None)?;
+    let instance = Instance::create(&journal, "sync")?;
+    journal.borrow(&instance.path.join("options/overwrite"), "1")?;
+    for option in ["stacktrace", "userstacktrace"] {
+        journal.borrow(&instance.path.join("options").join(option), "0")?;
     }
+    sync::enable(args, &instance)?;
     let mut stream = Stream::open(&instance)?;
-    let mut appendix = Writer::new(BufWriter::new(&spool), &sync::origin()?, reference())?;
+    let (origin, reference, began) = (sync::origin()?, reference(), Instant::now());
     let mut perf = command(args, options, output.partial())?;
     let (status, kept) = thread::scope(|scope| {
         let (stop, stopped) = mpsc::channel();
         let copier = scope.spawn(|| stream.copy(&mut appendix, stopped));
-        let status = child::run(&mut perf);
+        let status = Running::spawn(&mut perf).and_then(Running::wait);
         let ended = sync::request().and_then(|()| instance.write("tracing_on", "0"));
         drop(stop);
         let copied = copier
@@ -74,22 +96,75 @@ pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
             .unwrap_or_else(|_| Err(anyhow!("a thread panicked")));
         (status, ended.and(copied))
     });
-    let status = status?;
-    if !output.partial().exists() || Profile::open(output.partial()).is_err() {
-        bail!("perf wrote no usable profile, and ended with {status}");
+    let (status, seconds) = (status?, began.elapsed().as_secs_f64());
+    let mut chunks = appendix.finish()?;
+    let mut why = chunks.failure.take();
+    if Profile::open(output.partial()).is_err() {
+        let mended = output
+            .open()
+            .and_then(Profile::mend)
+            .and_then(|it| has_samples(&it));
+        ensure!(
+            matches!(mended, Ok(true)),
+            "perf wrote no usable profile, and ended with {status}"
+        );
+        why = why.or(Some(match Reserve::new(&output, 0) {
+            Ok(_) => format!("perf ended with {status}"),
+            Err(_) => disk::FULL.into(),
+        }));
     }
-    let kept = kept.and_then(|()| append(appendix, &output));
+    let why = why.map(|why| format!("after {seconds:.1} s, because {why}"));
+    drop(reserve);
+    let head = appendix::head(&origin, reference, why.as_deref());
+    let kept = kept.and_then(|()| append(&head, &chunks, &output.open()?));
     output.commit()?;
     let path = path.display();
     kept.with_context(|| format!("{path} has its samples, but no sync records"))?;
     match stream.lost {
-        0 => eprintln!("pmuclock: wrote {path}"),
-        lost => eprintln!(
-            "pmuclock: warning: {path} lacks {lost} sync records, and may not convert: \
+        0 => say!("wrote {path}"),
+        lost => say!(
+            "warning: {path} lacks {lost} sync records, and may not convert: \
              use a larger --sync-buffer-kb"
         ),
     }
-    Ok(child::exit_code(status))
+    if let Some(why) = &why {
+        say!("the recording ended early, {why}");
+    }
+    Ok(super::exit_code(Some(status), why.is_some()))
+}
+
+/// A file of sync records. Once its disk is full it stops perf, and keeps the rest in memory.
+struct Overflowing {
+    file: File,
+    rest: Vec<u8>,
+    failure: Option<String>,
+}
+
+impl Write for Overflowing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.failure.is_none() {
+            match self.file.write(bytes) {
+                Ok(count) => return Ok(count),
+                Err(error) => self.failure = Some(disk::explain(&error)),
+            }
+            child::interrupt();
+        }
+        self.rest.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn has_samples(profile: &Profile) -> Result<bool> {
+    let mut records = profile.records()?;
+    while let Some(record) = records.read()? {
+        if record.kind == kind::SAMPLE {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Splits words as a shell would, but expands nothing.
@@ -155,16 +230,14 @@ fn reference() -> Reference {
         .1
 }
 
-fn append(appendix: Writer<BufWriter<&File>>, output: &Output) -> Result<()> {
-    let mut spool = appendix
-        .finish()?
-        .into_inner()
-        .map_err(|error| error.into_error())?;
-    let mut file = output.open()?;
-    spool.rewind()?;
-    file.seek(io::SeekFrom::End(0))?;
-    io::copy(&mut spool, &mut file)?;
-    Ok(())
+/// Leaves `file` as it was if that fails.
+fn append(head: &[u8], chunks: &Overflowing, file: &File) -> Result<()> {
+    let (end, size) = (file.metadata()?.len(), chunks.file.metadata()?.len());
+    let start = end + head.len() as u64;
+    let written = move_tail(&chunks.file, 0, size, file, start)
+        .and_then(|()| file.write_all_at(&chunks.rest, start + size))
+        .and_then(|()| file.write_all_at(head, end));
+    Ok(written.inspect_err(|_| drop(file.set_len(end)))?)
 }
 
 #[cfg(test)]

@@ -2,14 +2,26 @@
 
 //! Whom a trace follows, and for how long.
 
-use super::{child, instance::Instance, Args};
+use super::{
+    child::{self, Running},
+    instance::{entries, Instance},
+    Args,
+};
+use crate::say;
 use anyhow::{ensure, Context, Result};
+use nix::{
+    errno::Errno,
+    poll::{poll, PollFd, PollFlags, PollTimeout},
+    sys::resource::{getrlimit, setrlimit, Resource::RLIMIT_NOFILE},
+};
 use std::{
     fs::{self, File},
-    io::Write,
-    os::unix::{fs::MetadataExt, process::CommandExt},
-    process::{self, Command, ExitCode},
-    thread,
+    io::{self, Write},
+    os::{
+        fd::{AsFd, FromRawFd, OwnedFd},
+        unix::{fs::MetadataExt, process::CommandExt},
+    },
+    process::{self, Command, ExitStatus},
     time::Duration,
 };
 
@@ -17,77 +29,123 @@ const FILTERS: [&str; 2] = ["set_ftrace_pid", "set_event_pid"];
 /// The kernel's `PID_NS_INIT_INO`.
 const FIRST_NAMESPACE: u64 = 0xefff_fffc;
 
-pub fn check(args: &Args) -> Result<()> {
-    let namespace = fs::metadata("/proc/self/ns/pid");
-    ensure!(
-        namespace.map_or(true, |namespace| namespace.ino() == FIRST_NAMESPACE),
-        "ftrace knows tasks by the host's pids, and this is a PID namespace: record from the host"
-    );
-    args.pid.iter().try_for_each(|&pid| threads(pid).map(drop))
+pub struct Subject<'a> {
+    args: &'a Args,
+    /// The processes whose end the recording waits for.
+    awaited: Vec<OwnedFd>,
+    command: Option<Running>,
+    /// The limits on open files that this process was given.
+    files: (u64, u64),
 }
 
-fn threads(pid: u32) -> Result<String> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task"));
-    let entries = entries.with_context(|| format!("there is no process {pid}"))?;
-    let names = entries.flatten().map(|entry| entry.file_name());
-    Ok(names
-        .map(|name| name.to_string_lossy().into_owned() + "\n")
-        .collect())
-}
+impl<'a> Subject<'a> {
+    pub fn new(args: &'a Args) -> Result<Self> {
+        let namespace = fs::metadata("/proc/self/ns/pid");
+        ensure!(
+            namespace.map_or(true, |namespace| namespace.ino() == FIRST_NAMESPACE),
+            "ftrace knows tasks by the host's pids, and this is a PID namespace: record from the host"
+        );
+        // Each CPU takes two files.
+        let files = getrlimit(RLIMIT_NOFILE)?;
+        setrlimit(RLIMIT_NOFILE, files.1, files.1)?;
+        let open = |&pid| process_of(pid).with_context(|| format!("there is no process {pid}"));
+        Ok(Self {
+            args,
+            awaited: args.pid.iter().map(open).collect::<Result<_>>()?,
+            command: None,
+            files,
+        })
+    }
 
-fn is_running(pid: u32) -> bool {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"));
-    status.is_ok_and(|text| !(text.contains("\nState:\tZ") && text.contains("\nThreads:\t1\n")))
-}
-
-/// Lets `events` record the subject, by giving it back its `cpumask`, and waits for the end.
-pub fn follow(args: &Args, events: &Instance, cpumask: &str) -> Result<ExitCode> {
-    let mut command = args.command.split_first().map(|(program, arguments)| {
-        let mut command = Command::new(program);
-        command.args(arguments);
-        command
-    });
-    match &mut command {
-        Some(command) if !args.all && args.pid.is_empty() => admit(command, events, cpumask)?,
-        _ => {
-            let tasks = args.pid.iter().map(|&pid| threads(pid));
-            let tasks: String = tasks.collect::<Result<_>>()?;
-            for filter in events.having(FILTERS) {
-                events.write(filter, &tasks)?;
+    /// Switches `events` on for the subject, and runs any command.
+    pub fn start(&mut self, events: &Instance) -> Result<()> {
+        let args = self.args;
+        let mut command = args.command.split_first().map(|(program, arguments)| {
+            let mut command = Command::new(program);
+            command.args(arguments);
+            command
+        });
+        child::check_not_interrupted()?;
+        match &mut command {
+            Some(command) if !args.all && args.pid.is_empty() => admit(command, events)?,
+            _ => {
+                let tasks = args.pid.iter().map(|pid| format!("/proc/{pid}/task"));
+                let tasks = tasks.flat_map(|directory| entries(directory.as_ref()));
+                let tasks = tasks.filter_map(|task| Some(task.file_name()?.to_str()?.to_owned()));
+                let tasks = Vec::from_iter(tasks).join(" ");
+                ensure!(
+                    tasks.is_empty() == args.pid.is_empty(),
+                    "the process has ended"
+                );
+                for filter in events.having(FILTERS) {
+                    events.write(filter, &tasks)?;
+                }
+                events.write("tracing_on", "1")?;
             }
-            events.write("tracing_cpumask", cpumask)?;
+        }
+        let Some(command) = &mut command else {
+            say!("recording; Ctrl-C ends it");
+            return Ok(());
+        };
+        let (soft, hard) = self.files;
+        // SAFETY: The closure makes one system call, which is safe between fork and exec.
+        unsafe { command.pre_exec(move || Ok(setrlimit(RLIMIT_NOFILE, soft, hard)?)) };
+        let running = self.command.insert(Running::spawn(command)?);
+        self.awaited = vec![process_of(running.id())?];
+        Ok(())
+    }
+
+    /// Waits for a while at most, and tells whether the recording is over.
+    pub fn wait(&mut self, longest: Duration) -> Result<bool> {
+        let first = self.awaited.first();
+        let mut first = Vec::from_iter(first.map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN)));
+        match poll(&mut first, PollTimeout::try_from(longest)?) {
+            Ok(0) | Err(Errno::EINTR) => Ok(self.command.is_none() && child::interrupted()),
+            Ok(_) => {
+                self.awaited.remove(0);
+                Ok(self.awaited.is_empty())
+            }
+            Err(error) => Err(error).context("cannot wait for the process"),
         }
     }
-    if let Some(command) = &mut command {
-        return child::run(command).map(child::exit_code);
+
+    /// Waits for the command, if there is one.
+    pub fn finish(self) -> Result<Option<ExitStatus>> {
+        self.command.map(Running::wait).transpose()
     }
-    eprintln!("pmuclock: recording; Ctrl-C ends it");
-    let running = || args.pid.is_empty() || args.pid.iter().any(|&pid| is_running(pid));
-    while !child::interrupted() && running() {
-        thread::sleep(Duration::from_millis(100));
+}
+
+/// A descriptor that can be read once the whole process of the thread `tid` has ended.
+fn process_of(tid: u32) -> Result<OwnedFd> {
+    let status = fs::read(format!("/proc/{tid}/status"))?;
+    let status = String::from_utf8_lossy(&status);
+    let pid = status.lines().find_map(|line| line.strip_prefix("Tgid:\t"));
+    let pid: libc::pid_t = pid.context("its status has no Tgid")?.parse()?;
+    // SAFETY: It takes no pointer.
+    match unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) } {
+        // SAFETY: The descriptor is new, and nothing else owns it.
+        descriptor @ 0.. => Ok(unsafe { OwnedFd::from_raw_fd(descriptor as i32) }),
+        _ => Err(io::Error::last_os_error().into()),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 /// Has the new process make itself the subject, just before its exec.
-fn admit(command: &mut Command, events: &Instance, cpumask: &str) -> Result<()> {
+fn admit(command: &mut Command, events: &Instance) -> Result<()> {
     let open = |name| {
-        let path = events.path().join(name);
+        let path = events.path.join(name);
         let file = File::options().write(true).open(&path);
         file.with_context(|| format!("cannot open {}", path.display()))
     };
-    let filters = events
-        .having(FILTERS)
-        .map(open)
-        .collect::<Result<Vec<_>>>()?;
-    let (mut mask, cpumask) = (open("tracing_cpumask")?, cpumask.to_owned());
+    let filters = events.having(FILTERS).map(open);
+    let filters = filters.collect::<Result<Vec<_>>>()?;
+    let mut switch = open("tracing_on")?;
     let enter = move || {
         let mut pid = [b' '; 16];
         write!(&mut pid[..], "{}", process::id())?;
         for mut filter in &filters {
             filter.write_all(&pid)?;
         }
-        mask.write_all(cpumask.as_bytes())
+        switch.write_all(b"1")
     };
     // SAFETY: The closure neither allocates nor locks, so it is safe between fork and exec.
     unsafe { command.pre_exec(enter) };

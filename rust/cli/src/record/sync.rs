@@ -2,7 +2,7 @@
 
 //! What a recording needs beside its events: sync records, and where it was made.
 
-use super::instance::Instance;
+use super::{instance::Instance, Args};
 use crate::{clock::Clock as Device, module::Status, sysroot};
 use anyhow::{bail, Context, Result};
 use pmuclock_analysis::{origin::Origin, timeline::Clock};
@@ -21,12 +21,14 @@ pub fn check_ready(clock: Clock) -> Result<()> {
     }
 }
 
-/// Makes an instance that takes the sync records alone, starting with one of each CPU.
-pub fn start() -> Result<Instance> {
-    let instance = Instance::create("sync")?;
+/// Has `instance` take the sync records, starting with one of each CPU.
+pub fn enable(args: &Args, instance: &Instance) -> Result<()> {
+    if let Some(kb) = args.sync_buffer_kb {
+        let sized = instance.write("buffer_size_kb", &kb.to_string());
+        sized.context("use a smaller --sync-buffer-kb")?;
+    }
     instance.write("events/pmuclock/sync/enable", "1")?;
-    request()?;
-    Ok(instance)
+    request()
 }
 
 /// Has every CPU make a record now. Call it after the last stamp.

@@ -4,44 +4,43 @@
 //! and one for the sync records and the note.
 
 use super::{
-    child,
-    graph::Choice,
-    instance::{self, Instance},
-    subject, switch, sync, top,
-    trace_cmd::TraceCmd,
+    calibrate, child,
+    copy::{Copier, Lane, EVENTS, SYNC},
+    disk::{Disk, Reserve},
+    fold::{Folder, Sample},
+    instance::{self, Instance, Pipe},
+    journal::Journal,
+    lock,
+    setup::Buffers,
+    subject::Subject,
+    sync,
+    tables::{self, Tables},
+    watch::{self, Watch},
     Args,
 };
-use crate::output::Output;
-use anyhow::{anyhow, bail, Context, Result};
-use pmuclock_analysis::tracedat::{graft::graft, Note, TraceDat};
+use crate::{
+    output::{self, Output},
+    say,
+};
+use anyhow::{bail, Context, Result};
+use pmuclock_analysis::{
+    calls::Layout,
+    overhead::{Census, Measurement, FUNCTIONS},
+    tracedat::{write::Part, Lists, Note, Symbols},
+};
 use std::{
-    fs,
     path::Path,
-    process::{Command, ExitCode},
-    sync::mpsc,
+    process::{self, ExitCode},
+    sync::{mpsc, Mutex},
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-/// Without `--buffer-kb`, each CPU gets the first, unless all would need more than the second.
-const BUFFER_KB: usize = 16 << 10;
-const ALL_BUFFERS_KB: usize = 256 << 10;
-
-const SCHEDULER: [&str; 2] = ["sched:sched_switch", "sched:sched_waking"];
-
-/// A new instance has the top one's options, so those that matter are set.
-const OPTIONS: [(&str, &str); 10] = [
-    ("overwrite", "1"),
-    ("markers", "1"),
-    ("irq-info", "1"),
-    ("stacktrace", "0"),
-    ("userstacktrace", "0"),
-    ("function-trace", "1"),
-    ("function-fork", "1"),
-    ("event-fork", "1"),
-    ("sleep-time", "1"),
-    ("funcgraph-irqs", "1"),
-];
+/// More threads than this would only wait for the disk.
+const MAX_COPIERS: usize = 32;
+/// The longest that the copiers pause, and the same where they take only sync records.
+const PAUSE: Duration = Duration::from_millis(10);
+const SYNC_PAUSE: Duration = Duration::from_millis(50);
 
 pub fn record(args: &Args) -> Result<ExitCode> {
     let path = args.output.as_deref().unwrap_or(Path::new("trace.dat"));
@@ -49,186 +48,302 @@ pub fn record(args: &Args) -> Result<ExitCode> {
         bail!("a trace.dat cannot go to a pipe, since it is not written in order: name a file");
     }
     sync::check_ready(args.clock)?;
-    subject::check(args)?;
+    let mut subject = Subject::new(args)?;
     child::catch_signals()?;
     let output = Output::create_private(path)?;
+    let (spool, file) = (output::nameless(output.partial())?, output.open()?);
+    let reserve = Reserve::new(&output, Instance::top().cpus().len())?;
+    let journal = Journal::open(Some([&spool, &file]))?;
+    let disk = Mutex::new(Disk::new(spool, reserve)?);
 
-    let syncs = Instance::create("sync")?;
-    // It is dropped after the tracer that goes by it.
-    let _choice;
-    let events = buffer_for_events(args, &syncs)?;
-    _choice = traces_functions(args)
-        .then(|| Choice::set(&args.graph))
-        .transpose()?;
-    let cpumask = prepare(args, &events, &syncs)?;
-    let recorder = start(args, &events, &syncs, output.partial())?;
-    let mut note = Note {
-        origin: sync::origin()?,
-        clock: args.clock.name().into(),
-        flight_recorder: args.flight_recorder,
-        ..Note::default()
-    };
-    syncs.write("trace_marker", &note.to_string())?;
-    sync::request()?;
-
-    let began = Instant::now();
-    let (code, switch) = thread::scope(|scope| {
-        let (stop, stopped) = mpsc::channel();
-        let watcher = scope.spawn(|| switch::watch(&events, args.clock.name(), began, stopped));
-        let code = subject::follow(args, &events, &cpumask);
-        let _ = events.write("tracing_on", "0");
-        drop(stop);
-        (code, watcher.join().ok().flatten())
-    });
-    let code = code?;
-    note.complete = true;
-    if let Some(switch) = switch {
-        (note.switched_to, note.switched_stamps) = (Some(switch.clock), switch.stamps);
-    }
-    let noted = sync::request().and_then(|()| syncs.write("trace_marker", &note.to_string()));
-    let lost = [&events, &syncs].map(overwritten);
-    recorder.finish()?;
-    if args.flight_recorder {
-        extract(args, &events, &output)?;
-    }
-    let whole = TraceDat::open(output.partial());
-    whole.context("trace-cmd wrote no usable file: is the disk full?")?;
+    let (note, lost) = session(args, &journal, &disk, &mut subject)?;
+    drop(journal);
+    let disk = disk
+        .into_inner()
+        .unwrap_or_else(|poisoned| poisoned.into_inner());
+    let finished = disk.finish(&file, instance::memory_page());
+    finished.with_context(|| format!("cannot write {}", path.display()))?;
     output.commit()?;
-    noted.with_context(|| format!("{} lacks its last sync records", path.display()))?;
 
-    eprintln!("pmuclock: wrote {}", path.display());
+    say!("wrote {}", path.display());
+    if !note.lists.folded.is_empty() {
+        say!(
+            "{} small, hot functions are folded into their callers: \
+             the report lists them, and --no-fold traces them all",
+            note.lists.folded.len()
+        );
+    }
     if lost[0] > 0 && !args.flight_recorder {
         let remedy = "use a larger --buffer-kb, or trace less with --graph";
-        eprintln!("pmuclock: warning: {} events were lost: {remedy}", lost[0]);
+        say!("warning: {} events were lost: {remedy}", lost[0]);
     }
     if lost[1] > 0 {
-        let remedy = "use a larger --sync-buffer-kb";
-        eprintln!(
-            "pmuclock: warning: {} sync records were lost: {remedy}",
+        say!(
+            "warning: {} sync records were lost: use a larger --sync-buffer-kb",
             lost[1]
         );
     }
-    Ok(code)
+    Ok(super::exit_code(
+        subject.finish()?,
+        note.ended_early.is_some(),
+    ))
 }
 
-fn traces_functions(args: &Args) -> bool {
-    !args.graph.is_empty() || args.event.is_empty()
+/// What the parts of a recording share.
+struct Session<'a> {
+    args: &'a Args,
+    buffers: &'a Buffers,
+    disk: &'a Mutex<Disk>,
+    sample: &'a Sample,
+    /// It is there if the tracer's cost can be measured.
+    folder: Option<Folder<'a>>,
+    note: Note,
 }
 
-/// A private instance if that can do all that is asked, judging by `probe`, which is one.
-fn buffer_for_events(args: &Args, probe: &Instance) -> Result<Instance> {
-    let tracers = probe.read("available_tracers")?;
-    let has_tracer = !traces_functions(args) || tracers.contains("function_graph");
-    if has_tracer && probe.path().join("options/copy_trace_marker").exists() {
-        return Instance::create("events");
+/// Fills the spool. Gives the note, and how many events and sync records the kernel overwrote.
+fn session(
+    args: &Args,
+    journal: &Journal,
+    disk: &Mutex<Disk>,
+    subject: &mut Subject,
+) -> Result<(Note, [u64; 2])> {
+    let calibrates = args.traces_functions() && calibrate::is_possible();
+    if args.traces_functions() && !calibrates {
+        say!("warning: the loaded module is too old to measure the tracer's cost: load it again");
     }
-    match top::borrow(OPTIONS.into_iter().map(|(option, _)| option)) {
-        Err(why) if has_tracer => {
-            eprintln!(
-                "pmuclock: warning: the recording will lack programs' markers, which this kernel \
-                 gives only to ftrace's top-level buffer, and {why:#}"
-            );
-            Instance::create("events")
+    let buffers = Buffers::new(args, journal, calibrates)?;
+    let Buffers { events, syncs, .. } = &buffers;
+    let tables = Tables::start(journal, &mut lock(disk), &buffers.enabled)?;
+    // trace-cmd wants a top-level buffer in every file.
+    let top = (!events.name.is_empty()).then(Instance::top);
+    for (number, instance) in [
+        (0, top.as_ref()),
+        (EVENTS, Some(events)),
+        (SYNC, Some(syncs)),
+    ] {
+        if let Some(it) = instance {
+            lock(disk).add(&Part::buffer(
+                number,
+                &it.name,
+                args.clock.name(),
+                it.page_size(),
+            ))?;
         }
-        top => top.map_err(|why| {
-            anyhow!("this kernel traces functions only in ftrace's top-level buffer, and {why:#}")
-        }),
     }
-}
 
-/// Leaves `events` with no CPU to record on, since trace-cmd starts it before there is a subject.
-/// Gives the mask that it had.
-fn prepare(args: &Args, events: &Instance, syncs: &Instance) -> Result<String> {
-    let cpumask = events.read("tracing_cpumask")?;
-    events.write("tracing_cpumask", "0")?;
-    for instance in [events, syncs] {
-        let selected = instance.write("trace_clock", args.clock.name());
-        selected.context("the clock cannot be selected (see `pmuclock status`)")?;
-    }
-    let cpus = fs::read_dir(events.path().join("per_cpu"))?.count().max(1);
-    let default = BUFFER_KB.min(ALL_BUFFERS_KB / cpus) as u32;
-    let kb = args.buffer_kb.unwrap_or(default);
-    let sized = events.write("buffer_size_kb", &kb.to_string());
-    sized.context("use a smaller --buffer-kb")?;
-    if let Some(kb) = args.sync_buffer_kb {
-        syncs.write("buffer_size_kb", &kb.to_string())?;
-    }
-    Ok(cpumask)
-}
-
-/// A kernel may lack the option.
-fn set_option(instance: &Instance, option: &str, value: &str) -> Result<()> {
-    let file = format!("options/{option}");
-    match instance.read(&file) {
-        Ok(old) if old.trim() != value => instance.write(&file, value),
-        _ => Ok(()),
-    }
-}
-
-/// Streams both instances to `file`, or only the sync records of a flight recording.
-fn start(args: &Args, events: &Instance, syncs: &Instance, file: &Path) -> Result<TraceCmd> {
-    let clock = args.clock.name();
-    let enable = |command: &mut Command| {
-        command.args(events.option()).args(["-C", clock]);
-        if traces_functions(args) {
-            command.args(["-p", "function_graph"]);
-        }
-        // With the top-level buffer, trace-cmd clears the choice of functions and makes its own.
-        for function in args.graph.iter().filter(|_| events.is_top()) {
-            command.args(["-g", function]);
-        }
-        for event in args.event.iter().map(String::as_str).chain(SCHEDULER) {
-            command.args(["-e", event]);
-        }
+    let symbols = calibrates.then(|| tables.symbols()).unwrap_or_default();
+    let folder = calibrates.then(|| Folder::new(events, &symbols, buffers.named.clone()));
+    let (sample, layout) = (Sample::default(), layout()?);
+    let mut session = Session {
+        args,
+        buffers: &buffers,
+        disk,
+        sample: &sample,
+        folder: folder.transpose()?,
+        note: Note {
+            origin: sync::origin()?,
+            clock: args.clock.name().into(),
+            flight_recorder: args.flight_recorder,
+            ..Note::default()
+        },
     };
-    let mut record = TraceCmd::command("record");
-    record.arg("-o").arg(file).stdout(events.lease()?);
-    if args.flight_recorder {
-        let mut start = TraceCmd::command("start");
-        enable(start.stdout(events.lease()?));
-        TraceCmd::run(start)?;
-        // The file must describe the events that will be added to it.
-        record.arg("-a");
-    } else {
-        enable(&mut record);
+    session.note.lists.lacks.extend(buffers.lacks.clone());
+    if let Some(folder) = &mut session.folder {
+        folder.leave_out([FUNCTIONS[2]])?;
     }
-    record
-        .args(syncs.option())
-        .args(["-C", clock, "-e", "pmuclock:sync"]);
-    let recorder = TraceCmd::stream(record)?;
-    for (option, value) in OPTIONS {
-        set_option(events, option, value)?;
-        set_option(syncs, option, value)?;
+    child::check_not_interrupted()?;
+    events.write("current_tracer", args.tracer())?;
+    let pipes = [events.pipes()?, syncs.pipes()?];
+    session.calibrate(0, &pipes[0], &layout, &symbols)?;
+    let mut lanes = session.lanes(&pipes, &layout);
+    session.stream(&mut lanes, subject)?;
+
+    let mut copier = Copier::new(disk, &sample);
+    let (of_events, of_syncs) = lanes.split_at_mut(pipes[0].len());
+    // From here on, nothing is a reason to give up what has been recorded.
+    session.attempt(sync::request());
+    for lane in of_events {
+        session.attempt(copier.drain(lane));
     }
-    // Programs write their markers to the top instance.
-    set_option(events, "copy_trace_marker", "1")?;
-    // Tracing the readers would give them more to read, without end.
-    for filter in events.having(["set_ftrace_notrace_pid", "set_event_notrace_pid"]) {
-        events.write(filter, &recorder.pids())?;
+    let lost = [events, syncs].map(|it| it.stats("overrun").flat_map(|n| n.parse::<u64>()).sum());
+    for instance in [events, syncs] {
+        session.attempt(tables::add_statistics(&mut lock(disk), instance));
     }
-    Ok(recorder)
+    session.attempt(tables.finish(journal, &mut lock(disk)));
+    let failure = lock(disk).failure.clone();
+    session.attempt(failure.map_or(Ok(()), |why| bail!(why)));
+    if session.note.ended_early.is_none() {
+        let measured = session.calibrate(1, &pipes[0], &layout, &symbols);
+        session.attempt(measured);
+    }
+    session.note.complete = true;
+    let noted = session
+        .write_note()
+        .and_then(|()| syncs.write("tracing_on", "0"));
+    session.attempt(noted);
+    for lane in of_syncs {
+        session.attempt(copier.drain(lane));
+    }
+    Ok((session.note, lost))
 }
 
-/// Adds what a flight recorder holds to the file of sync records.
-fn extract(args: &Args, events: &Instance, output: &Output) -> Result<()> {
-    let mut aside = output.partial().as_os_str().to_owned();
-    aside.push(".events");
-    let aside = Output::create_private(aside.as_ref())?;
-    let mut extract = TraceCmd::command("extract");
-    extract.arg("-o").arg(aside.partial()).args(events.option());
-    extract.stdout(events.lease()?);
-    TraceCmd::run(extract)?;
-    let mut extracted = TraceDat::open(aside.partial())?;
-    // trace-cmd extract cannot be told the clock.
-    for buffer in &mut extracted.buffers {
-        buffer.name = instance::name_for("events");
-        buffer.clock = args.clock.name().into();
-    }
-    graft(&output.open()?, &extracted).context("cannot add the flight recorder's events")
+fn layout() -> Result<Layout> {
+    let names = ["funcgraph_entry", "funcgraph_exit"];
+    let formats = Vec::from_iter(
+        names
+            .into_iter()
+            .filter_map(|name| Instance::top().format("ftrace", name)),
+    );
+    Layout::of(|_, name| formats.iter().find(|format| format.name == name))
 }
 
-/// How many events the kernel has overwritten.
-fn overwritten(instance: &Instance) -> u64 {
-    let counts = instance::stats(instance.path(), "overrun");
-    counts.filter_map(|count| count.parse::<u64>().ok()).sum()
+impl<'a> Session<'a> {
+    /// Takes a failure for the reason why the recording ends, unless it has one.
+    fn attempt(&mut self, result: Result<()>) {
+        if let (Err(error), None) = (result, &self.note.ended_early) {
+            say!("the recording ends here, because {error:#}");
+            self.note.ended_early = Some(format!("because {error:#}"));
+        }
+    }
+
+    fn write_note(&mut self) -> Result<()> {
+        if let Some(folder) = &self.folder {
+            self.note.lists.folded.extend(folder.left_out()?);
+        }
+        self.mark(self.note.markers())
+    }
+
+    fn mark(&self, markers: Vec<String>) -> Result<()> {
+        let mut markers = markers.iter().map(|text| text.trim_end());
+        markers.try_for_each(|text| self.buffers.syncs.append("trace_marker", text))
+    }
+
+    fn calibrate(
+        &mut self,
+        turn: u32,
+        pipes: &[Pipe],
+        layout: &Layout,
+        symbols: &Symbols,
+    ) -> Result<()> {
+        if self.folder.is_some() {
+            for (cpu, cost) in calibrate::run(&self.buffers.events, pipes, layout, symbols)? {
+                self.note.lists.overhead.insert((cpu, turn), cost);
+            }
+        }
+        Ok(())
+    }
+
+    fn folds(&self) -> bool {
+        self.folder.is_some() && !self.args.no_fold && !self.args.flight_recorder
+    }
+
+    /// Those of the events come first.
+    fn lanes<'b>(&self, pipes: &'b [Vec<Pipe>; 2], layout: &'b Layout) -> Vec<Lane<'b>> {
+        let sizes = [&self.buffers.events, &self.buffers.syncs].map(|it| it.size_kb().unwrap_or(0));
+        let overhead = &self.note.lists.overhead;
+        let typical = Measurement::pool(overhead.values()).filter(|_| self.folds());
+        let of_events = pipes[0].iter().map(|pipe| {
+            let mut lane = Lane::new(EVENTS, pipe, sizes[0]);
+            let own = |typical| overhead.get(&(pipe.cpu, 0)).copied().unwrap_or(typical);
+            lane.census = typical.map(|typical| Census::new(layout, own(typical)));
+            lane
+        });
+        let of_syncs = pipes[1].iter().map(|pipe| Lane::new(SYNC, pipe, sizes[1]));
+        of_events.chain(of_syncs).collect()
+    }
+
+    /// Records until the subject ends or something goes wrong, and leaves the events off.
+    fn stream(&mut self, lanes: &mut [Lane], subject: &mut Subject) -> Result<()> {
+        let (skipped, pause) = match self.args.flight_recorder {
+            true => (lanes.len() / 2, SYNC_PAUSE),
+            false => (0, PAUSE),
+        };
+        let count = thread::available_parallelism().map_or(1, usize::from);
+        let mut shares = Vec::from_iter((0..count.min(MAX_COPIERS)).map(|_| Vec::new()));
+        for (index, lane) in lanes.iter_mut().skip(skipped).enumerate() {
+            shares[index % count.min(MAX_COPIERS)].push(lane);
+        }
+        let (disk, sample, events) = (self.disk, self.sample, &self.buffers.events);
+        thread::scope(|scope| {
+            let (mut stops, mut copiers) = (Vec::new(), Vec::new());
+            for share in &mut shares {
+                let ((stop, stopped), (tell, told)) = (mpsc::channel(), mpsc::channel());
+                scope.spawn(move || {
+                    let _ = tell.send(super::thread_id());
+                    Copier::new(disk, sample).stream(share, pause, stopped);
+                });
+                stops.push(stop);
+                copiers.push(told.recv()?);
+            }
+            // Tracing the copiers would give them more to copy, without end.
+            let list = Vec::from_iter(copiers.iter().map(u32::to_string)).join(" ");
+            for filter in events.having(["set_ftrace_notrace_pid", "set_event_notrace_pid"]) {
+                events.write(filter, &list)?;
+            }
+            self.note
+                .lists
+                .recorder
+                .extend(copiers.into_iter().chain([process::id()]));
+            self.write_note()?;
+            sync::request()?;
+            let watch = Watch::new(events, self.args.traces_functions());
+            self.folder.as_ref().map(|folder| folder.choose(sample));
+            subject.start(events)?;
+            let began = Instant::now();
+            let result = self.follow(subject, watch);
+            let _ = events.write("tracing_on", "0");
+            self.attempt(result);
+            if let Some(why) = &mut self.note.ended_early {
+                *why = format!("after {:.1} s, {why}", began.elapsed().as_secs_f64());
+            }
+            Ok(())
+        })
+    }
+
+    fn follow(&mut self, subject: &mut Subject, mut watch: Watch) -> Result<()> {
+        let mut pause = PAUSE;
+        super::wake_with_ticks(pause);
+        loop {
+            let ended = subject.wait(pause)?;
+            if ended || watch.checked.elapsed() >= watch::PERIOD {
+                watch
+                    .check(&mut self.note)
+                    .map_or(Ok(()), |why| bail!(why))?;
+            }
+            lock(self.disk)
+                .failure
+                .clone()
+                .map_or(Ok(()), |why| bail!(why))?;
+            if ended {
+                return Ok(());
+            }
+            // A program that has settled is looked at less often.
+            pause = match self.fold()? {
+                true => PAUSE,
+                false => (pause + pause / 4).min(watch::PERIOD),
+            };
+        }
+    }
+
+    /// Tells whether it found anything to leave out.
+    fn fold(&mut self) -> Result<bool> {
+        let Some(folder) = self.folder.as_ref().filter(|_| self.folds()) else {
+            return Ok(false);
+        };
+        let mut folded = folder.choose(self.sample);
+        folded.retain(|name| self.note.lists.folded.insert(name.clone()));
+        let lists = Lists {
+            folded,
+            ..Lists::default()
+        };
+        // The file must list them even if this process is killed.
+        self.mark(lists.markers())?;
+        match &mut self.folder {
+            Some(folder) if !lists.folded.is_empty() => {
+                folder.leave_out(lists.folded.iter().map(String::as_str))?;
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
+    }
 }

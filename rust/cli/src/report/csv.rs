@@ -9,7 +9,7 @@ use super::{
 
 type Column = (&'static str, fn(&Row) -> String);
 
-const COLUMNS: [Column; 16] = [
+const COLUMNS: [Column; 18] = [
     ("function", |row| quote(&row.function)),
     ("calls", |row| row.calls.to_string()),
     ("self_cycles", |row| row.self_cycles.to_string()),
@@ -21,13 +21,17 @@ const COLUMNS: [Column; 16] = [
     ("wall_ns", |row| row.wall_ns.to_string()),
     ("context", |row| row.context.into()),
     ("interrupt_cycles", |row| row.interrupt_cycles.to_string()),
-    ("self_overhead_cycles", |row| cell(row.self_overhead_cycles)),
-    ("total_overhead_cycles", |row| {
-        cell(row.total_overhead_cycles)
+    ("gross_self_cycles", |row| row.gross_self_cycles.to_string()),
+    ("gross_total_cycles", |row| {
+        row.gross_total_cycles.to_string()
     }),
     ("switches", |row| row.switches.to_string()),
     ("migrations", |row| row.migrations.to_string()),
     ("left_out_calls", |row| row.left_out_calls.to_string()),
+    ("self_error_cycles", |row| row.self_error_cycles.to_string()),
+    ("total_error_cycles", |row| {
+        row.total_error_cycles.to_string()
+    }),
 ];
 
 pub fn report(report: &Report) -> String {
@@ -35,13 +39,23 @@ pub fn report(report: &Report) -> String {
     lines(names("", &COLUMNS), rows)
 }
 
-/// The new recording's columns, and then the old one's.
+/// The new recording's columns, the old one's, and the verdicts.
 pub fn diff(diff: &Diff) -> String {
     let mut old = COLUMNS.to_vec();
     old.retain(|column| !matches!(column.0, "function" | "context"));
     let rows = diff.functions.iter();
-    let rows = rows.map(|pair| cells(&pair.new, &COLUMNS) + "," + &cells(&pair.old, &old));
-    lines(names("", &COLUMNS) + "," + &names("old_", &old), rows)
+    let rows = rows.map(|pair| {
+        let (new, old) = (cells(&pair.new, &COLUMNS), cells(&pair.old, &old));
+        format!(
+            "{new},{old},{},{}",
+            pair.self_change.name(),
+            pair.total_change.name()
+        )
+    });
+    lines(
+        names("", &COLUMNS) + "," + &names("old_", &old) + ",self_change,total_change",
+        rows,
+    )
 }
 
 fn names(prefix: &str, columns: &[Column]) -> String {

@@ -2,9 +2,42 @@
 
 //! Two reports, function by function.
 
-use super::model::{Report, Row, FORMAT};
+use super::{
+    grouped,
+    model::{Report, Row, FORMAT},
+};
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap, mem};
+
+/// Two runs of one program differ by themselves. No difference below this part of the grand total
+/// is called a change.
+const RUN_TO_RUN: u64 = 100;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Change {
+    /// The difference is inside the margin.
+    None,
+    More,
+    Less,
+    /// A recording lacks calls, so its total is too low by an amount that is not known.
+    Unknown,
+}
+
+impl Change {
+    /// Each side is a figure and its error.
+    pub fn between(old: (u64, u64), new: (u64, u64), slack: u64) -> Self {
+        match old.0.abs_diff(new.0) <= old.1.saturating_add(new.1).saturating_add(slack) {
+            true => Self::None,
+            false if new.0 > old.0 => Self::More,
+            false => Self::Less,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["none", "more", "less", "unknown"][self as usize]
+    }
+}
 
 #[derive(Serialize)]
 pub struct Diff {
@@ -12,6 +45,10 @@ pub struct Diff {
     /// Their `functions` and `warnings` have moved here.
     pub old: Report,
     pub new: Report,
+    /// Of the grand total.
+    pub change: Change,
+    /// The greatest difference in the grand total that is not called a change.
+    margin_cycles: u64,
     pub warnings: Vec<String>,
     /// The greatest change in self cycles comes first.
     pub functions: Vec<Pair>,
@@ -22,6 +59,8 @@ pub struct Diff {
 pub struct Pair {
     pub old: Row,
     pub new: Row,
+    pub self_change: Change,
+    pub total_change: Change,
 }
 
 impl Diff {
@@ -40,14 +79,48 @@ impl Diff {
             let own = mem::take(&mut report.warnings).into_iter();
             warnings.extend(own.map(|warning| format!("{}: {warning}", report.file)));
         }
-        let mut functions = Vec::from_iter(pairs.into_values().map(|[old, new]| Pair { old, new }));
+        let slack = old.total_cycles.max(new.total_cycles) / RUN_TO_RUN;
+        let pair = |[old, new]: [Row; 2]| {
+            let change = |of: fn(&Row) -> (u64, u64)| Change::between(of(&old), of(&new), slack);
+            Pair {
+                self_change: change(|row| (row.self_cycles, row.self_error_cycles)),
+                total_change: change(|row| (row.total_cycles, row.total_error_cycles)),
+                old,
+                new,
+            }
+        };
+        let mut functions = Vec::from_iter(pairs.into_values().map(pair));
+        let [before, after] = [&old, &new].map(|it| (it.total_cycles, it.total_error_cycles));
         functions.sort_by_key(|pair| Reverse(pair.new.self_cycles.abs_diff(pair.old.self_cycles)));
         Self {
             format: FORMAT,
+            change: match old.whole && new.whole {
+                true => Change::between(before, after, slack),
+                false => Change::Unknown,
+            },
+            margin_cycles: before.1.saturating_add(after.1).saturating_add(slack),
             old,
             new,
             warnings,
             functions,
+        }
+    }
+
+    pub fn verdict_line(&self) -> String {
+        let (old, new) = (self.old.total_cycles, self.new.total_cycles);
+        let (difference, margin) = (grouped(old.abs_diff(new)), grouped(self.margin_cycles));
+        let ratio = new as f64 / old.max(1) as f64;
+        let word = if new > old { "More" } else { "Fewer" };
+        match self.change {
+            Change::None => format!(
+                "No change: the totals differ by {difference} cycles, which is inside the margin \
+                 of {margin}."
+            ),
+            Change::Unknown => "The totals cannot be compared, since calls are missing.".into(),
+            _ => format!(
+                "{word} cycles: {ratio:.2} times as many ({:+.1}%), a difference of {difference} ± {margin}.",
+                100.0 * (ratio - 1.0)
+            ),
         }
     }
 }

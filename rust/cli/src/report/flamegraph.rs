@@ -3,7 +3,7 @@
 //! The report as a flame graph: an SVG with no script, in which a box's width is its cycles.
 
 use super::{grouped, model::Report, printable};
-use pmuclock_analysis::{summary::Summary, tracedat::Context};
+use pmuclock_analysis::{calls::Role, summary::Summary, tracedat::Context};
 use std::collections::HashMap;
 
 const WIDTH: f64 = 1200.0;
@@ -18,7 +18,7 @@ struct Node<'a> {
     name: &'a str,
     context: Context,
     parent: usize,
-    cycles: u128,
+    cycles: i128,
     children: Vec<usize>,
 }
 
@@ -44,6 +44,10 @@ fn tree(summary: &Summary) -> Vec<Node<'_>> {
     };
     let mut by_path: Vec<usize> = Vec::new();
     for path in &summary.paths.paths {
+        if path.role != Role::Shown {
+            by_path.push(0);
+            continue;
+        }
         let parent = match (path.caller, path.context) {
             (Some(caller), _) => by_path[caller as usize],
             (None, Context::Task) => 0,
@@ -57,9 +61,16 @@ fn tree(summary: &Summary) -> Vec<Node<'_>> {
         by_path.push(child(parent, name, path.context));
     }
     for (&node, &cycles) in by_path.iter().zip(&summary.by_path) {
-        nodes[node].cycles += u128::from(cycles);
+        nodes[node].cycles += i128::from(cycles);
     }
     for id in (1..nodes.len()).rev() {
+        // A function's own cycles may be below zero, by its error. It must still hold its callees.
+        let callees = nodes[id]
+            .children
+            .iter()
+            .map(|&child| nodes[child].cycles)
+            .sum();
+        nodes[id].cycles = nodes[id].cycles.max(callees);
         let Node { parent, cycles, .. } = nodes[id];
         nodes[parent].cycles += cycles;
     }
@@ -84,7 +95,7 @@ pub fn draw(report: &Report, summary: &Summary) -> String {
         }
     }
 
-    let mut captions = vec![report.headline(), report.overhead_line()];
+    let mut captions = report.captions();
     for warning in &report.warnings {
         let cause = warning.split(": ").next().unwrap_or_default();
         captions.push(format!("Warning: {cause}."));

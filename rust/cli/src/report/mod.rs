@@ -13,7 +13,7 @@ use crate::{output::Output, progress::Progress};
 use anyhow::{bail, ensure, Context, Result};
 use diff::Diff;
 use model::Report;
-use pmuclock_analysis::{summary::Summary, tracedat::TraceDat};
+use pmuclock_analysis::{calls::Method, summary::Summary, tracedat::TraceDat};
 use serde::Serialize;
 use std::{
     fs,
@@ -33,12 +33,15 @@ pub struct Args {
     /// Print CSV
     #[arg(long, group = "form")]
     csv: bool,
-    /// Write a flame graph to this file, which must not exist
+    /// Write a flame graph to this file, which must not exist; - is stdout
     #[arg(long, value_name = "OUT.svg", group = "form", conflicts_with = "diff")]
     flamegraph: Option<PathBuf>,
     /// Show what has changed since this recording
     #[arg(long, value_name = "OLD")]
     diff: Option<PathBuf>,
+    /// Show the cycles as they were recorded, with the tracer's
+    #[arg(long)]
+    gross: bool,
     /// The most functions in each part of the table; 0 shows all
     #[arg(long, value_name = "N", default_value_t = 40, conflicts_with = "form")]
     limit: usize,
@@ -48,26 +51,61 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let svg = args.flamegraph.as_deref().map(Output::create).transpose()?;
-    let svg = svg.map(Output::interruptible);
-    let (report, summary) = read(&args.file, args.buffer.as_deref())?;
-    let (text, warnings) = if let Some(svg) = svg {
-        let written = fs::write(svg.partial(), flamegraph::draw(&report, &summary));
-        written.with_context(|| format!("cannot write {}", svg.partial().display()))?;
-        svg.commit()?;
-        (String::new(), report.warnings)
-    } else if let Some(old) = &args.diff {
+    let svg = args
+        .flamegraph
+        .as_deref()
+        .filter(|&path| path != Path::new("-"));
+    let svg = svg
+        .map(Output::create)
+        .transpose()?
+        .map(Output::interruptible);
+    let trace = TraceDat::open(&args.file)?;
+    let old = args.diff.as_deref().map(TraceDat::open).transpose()?;
+    // What either recording has folded can be compared only as a part of its callers.
+    let notes = [Some(&trace), old.as_ref()]
+        .into_iter()
+        .flatten()
+        .flat_map(|it| &it.note);
+    let method = Method {
+        gross: args.gross,
+        folded: notes.flat_map(|note| note.lists.folded.clone()).collect(),
+    };
+    let (report, summary) = args.read(&args.file, &trace, &method)?;
+    let (mut text, totals, warnings) = if args.flamegraph.is_some() {
+        (
+            flamegraph::draw(&report, &summary),
+            report.total_line(),
+            report.warnings,
+        )
+    } else if let Some((path, old)) = args.diff.as_ref().zip(old) {
         drop(summary);
-        let diff = Diff::between(read(old, args.buffer.as_deref())?.0, report);
-        (args.show(&diff, csv::diff, table::diff)?, diff.warnings)
+        let diff = Diff::between(args.read(path, &old, &method)?.0, report);
+        let totals = [
+            diff.old.total_line(),
+            diff.new.total_line(),
+            diff.verdict_line(),
+        ];
+        (
+            args.show(&diff, csv::diff, table::diff)?,
+            totals.join(" "),
+            diff.warnings,
+        )
     } else {
         let text = args.show(&report, csv::report, table::report)?;
-        (text, report.warnings)
+        (text, report.total_line(), report.warnings)
     };
-    // The table has them in it.
+    if let Some(svg) = svg {
+        let written = fs::write(svg.partial(), std::mem::take(&mut text));
+        written.with_context(|| format!("cannot write {}", svg.partial().display()))?;
+        svg.commit()?;
+    }
+    // CSV has no place for the totals, and the table has one even for the warnings.
+    if args.csv {
+        crate::say!("{totals}");
+    }
     if args.json || args.csv || args.flamegraph.is_some() {
         for warning in warnings {
-            eprintln!("pmuclock: warning: {warning}");
+            crate::say!("warning: {warning}");
         }
     }
     let mut stdout = io::stdout().lock();
@@ -96,15 +134,14 @@ impl Args {
             limit => table(what, limit),
         })
     }
-}
 
-fn read(path: &Path, buffer: Option<&str>) -> Result<(Report, Summary)> {
-    let trace = TraceDat::open(path)?;
-    let report = choose(&trace, buffer).and_then(|buffer| {
-        let summary = summarise(&trace, buffer)?;
-        Ok((Report::new(path, &trace, buffer, &summary), summary))
-    });
-    report.with_context(|| format!("cannot report on {}", path.display()))
+    fn read(&self, path: &Path, trace: &TraceDat, method: &Method) -> Result<(Report, Summary)> {
+        let report = choose(trace, self.buffer.as_deref()).and_then(|buffer| {
+            let summary = summarise(trace, buffer, method)?;
+            Ok((Report::new(path, trace, buffer, method, &summary), summary))
+        });
+        report.with_context(|| format!("cannot report on {}", path.display()))
+    }
 }
 
 fn choose(trace: &TraceDat, wanted: Option<&str>) -> Result<usize> {
@@ -122,14 +159,14 @@ fn choose(trace: &TraceDat, wanted: Option<&str>) -> Result<usize> {
     }
 }
 
-fn summarise(trace: &TraceDat, buffer: usize) -> Result<Summary> {
+fn summarise(trace: &TraceDat, buffer: usize, method: &Method) -> Result<Summary> {
     let clock = &trace.buffers[buffer].clock;
     ensure!(
         trace.buffers[buffer].counts_cycles(),
         "its clock is {clock:?}, which does not count cycles: record on pmu_cycles"
     );
     let mut progress = Progress::new("reading");
-    let summary = Summary::of(trace, buffer, |fraction| progress.show(fraction))?;
+    let summary = Summary::of(trace, buffer, method, |fraction| progress.show(fraction))?;
     if trace.clock_was_switched(buffer) && !summary.findings.switch_located {
         bail!(
             "{}, and the cycles cannot be told from the other stamps: {}",
@@ -137,6 +174,11 @@ fn summarise(trace: &TraceDat, buffer: usize) -> Result<Summary> {
             warnings::SWITCH_REMEDY
         );
     }
+    ensure!(
+        summary.findings.entries > 0 || summary.findings.unpaired == 0,
+        "it has returns but no entries, as when tracing_thresh is set: \
+         write 0 to that file in tracefs and record again, or use pmuclock record"
+    );
     ensure!(
         !summary.functions.is_empty(),
         "it holds no function calls: record with --graph FUNCTION, and see that the function runs"

@@ -4,14 +4,14 @@
 
 use super::{grouped, printable, warnings};
 use pmuclock_analysis::{
-    calls::Function,
-    summary::{self, Summary, Totals},
+    calls::{Function, Method},
+    summary::{Summary, Totals},
     tracedat::TraceDat,
 };
 use serde::Serialize;
 use std::{cmp::Reverse, path::Path};
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -23,7 +23,15 @@ pub struct Report {
     pub left_out_calls: u64,
     pub unpaired_events: u64,
     pub lost_events: u64,
+    /// Whether the recording lacks nothing, so that its total can be compared with another's.
+    pub whole: bool,
+    pub total_cycles: u64,
+    pub gross_total_cycles: u64,
+    pub total_error_cycles: u64,
+    /// With `--gross`, neither is known.
+    pub slowdown: Option<f64>,
     pub overhead: Option<Overhead>,
+    pub folded: Vec<String>,
     pub warnings: Vec<String>,
     pub functions: Vec<Row>,
 }
@@ -32,6 +40,8 @@ pub struct Report {
 pub struct Overhead {
     pub inside_cycles: u64,
     pub outside_cycles: u64,
+    pub error_cycles: u64,
+    pub measured: bool,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -47,34 +57,52 @@ pub struct Row {
     pub max_cycles: u64,
     pub wall_ns: u64,
     pub interrupt_cycles: u64,
-    pub self_overhead_cycles: Option<u64>,
-    pub total_overhead_cycles: Option<u64>,
+    pub gross_self_cycles: u64,
+    pub gross_total_cycles: u64,
     pub switches: u64,
     pub migrations: u64,
     pub left_out_calls: u64,
+    pub self_error_cycles: u64,
+    pub total_error_cycles: u64,
 }
 
 impl Report {
-    pub fn new(path: &Path, trace: &TraceDat, buffer: usize, summary: &Summary) -> Self {
+    pub fn new(
+        path: &Path,
+        trace: &TraceDat,
+        buffer: usize,
+        method: &Method,
+        summary: &Summary,
+    ) -> Self {
         let functions = summary.paths.functions.iter().zip(&summary.functions);
         let mut functions: Vec<_> = functions
             .filter(|(_, totals)| totals.calls + totals.left_out > 0)
-            .map(|(function, totals)| Row::new(function, totals, summary.overhead))
+            .map(|(function, totals)| Row::new(function, totals, summary))
             .collect();
         functions.sort_by_cached_key(|row| (Reverse(row.self_cycles), row.function.clone()));
+        let (total, cost) = (summary.grand_total(), summary.overhead.typical);
+        let left_out_calls = summary.left_out.values().sum();
         Self {
             format: FORMAT,
             file: printable(&path.to_string_lossy()),
             clock: trace.buffers[buffer].clock.clone(),
             events: summary.findings.events,
             calls: functions.iter().map(|row| row.calls).sum(),
-            left_out_calls: summary.left_out.values().sum(),
+            left_out_calls,
             unpaired_events: summary.findings.unpaired,
             lost_events: summary.findings.lost_events,
-            overhead: summary.overhead.map(|overhead| Overhead {
-                inside_cycles: overhead.inside,
-                outside_cycles: overhead.outside,
+            whole: left_out_calls + summary.findings.losses == 0 && !trace.lacks_events(buffer),
+            total_cycles: total.net,
+            gross_total_cycles: total.gross,
+            total_error_cycles: total.error,
+            slowdown: (!method.gross).then(|| (100.0 * summary.slowdown()).round() / 100.0),
+            overhead: (!method.gross).then_some(Overhead {
+                inside_cycles: cost.inside.round() as u64,
+                outside_cycles: cost.outside.round() as u64,
+                error_cycles: cost.error.ceil() as u64,
+                measured: summary.overhead.measured,
             }),
+            folded: method.folded.iter().map(|name| printable(name)).collect(),
             warnings: warnings::list(trace, buffer, summary),
             functions,
         }
@@ -88,36 +116,61 @@ impl Report {
         )
     }
 
-    pub fn overhead_line(&self) -> String {
-        match self.overhead {
-            Some(overhead) => format!(
-                "The figures include the tracer's overhead: {} cycles inside each call, \
-                 and {} more in its caller.",
-                overhead.inside_cycles, overhead.outside_cycles
+    pub fn total_line(&self) -> String {
+        let (total, error) = (grouped(self.total_cycles), grouped(self.total_error_cycles));
+        let of = if self.whole {
+            ""
+        } else {
+            " of the calls that are whole"
+        };
+        match self.slowdown {
+            Some(slowdown) => format!(
+                "Total{of}: {total} ± {error} cycles. Tracing made the tasks at least \
+                 {slowdown:.1} times as slow."
             ),
-            None => "The figures include the tracer's overhead; there are too few calls to \
-                     measure it."
-                .into(),
+            None => format!("Total{of}: {total} cycles as recorded, with the tracer's."),
         }
+    }
+
+    pub fn overhead_line(&self) -> Option<String> {
+        let cost = self.overhead?;
+        Some(format!(
+            "The tracer's cost is taken out: {} ± {} cycles a call, {}.",
+            grouped(cost.inside_cycles.saturating_add(cost.outside_cycles)),
+            grouped(cost.error_cycles),
+            match cost.measured {
+                true => "as measured while recording",
+                false => "as estimated from the cheapest calls",
+            }
+        ))
+    }
+
+    /// What a table or a flame graph says first.
+    pub fn captions(&self) -> Vec<String> {
+        let lines = [self.headline(), self.total_line()];
+        lines.into_iter().chain(self.overhead_line()).collect()
     }
 }
 
 impl Row {
-    fn new(function: &Function, totals: &Totals, overhead: Option<summary::Overhead>) -> Self {
+    fn new(function: &Function, totals: &Totals, summary: &Summary) -> Self {
+        let [own, total] = summary.figures(totals);
         Self {
             function: printable(&function.name),
             context: function.context.name(),
             calls: totals.calls,
-            self_cycles: totals.self_cycles,
-            total_cycles: totals.total.cycles,
+            self_cycles: own.net,
+            total_cycles: total.net,
             min_cycles: totals.each.min,
             median_cycles: totals.each.percentile(50),
             p99_cycles: totals.each.percentile(99),
             max_cycles: totals.each.max,
             wall_ns: totals.total.wall_ns,
-            interrupt_cycles: totals.total.interrupts,
-            self_overhead_cycles: overhead.map(|overhead| totals.self_overhead(overhead)),
-            total_overhead_cycles: overhead.map(|overhead| totals.total_overhead(overhead)),
+            interrupt_cycles: totals.total.interrupts.max(0) as u64,
+            gross_self_cycles: own.gross,
+            gross_total_cycles: total.gross,
+            self_error_cycles: own.error,
+            total_error_cycles: total.error,
             switches: totals.total.switches,
             migrations: totals.total.migrations,
             left_out_calls: totals.left_out,

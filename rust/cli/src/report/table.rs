@@ -3,7 +3,7 @@
 //! The report for a terminal.
 
 use super::{
-    diff::{Diff, Pair},
+    diff::{Change, Diff, Pair},
     grouped,
     model::{Report, Row},
 };
@@ -21,10 +21,9 @@ pub fn report(report: &Report, limit: usize) -> String {
     let columns: &[Column<Row>] = &[
         ("calls", |row| grouped(row.calls)),
         ("self", |row| figure(row.measured(row.self_cycles))),
+        ("±", |row| figure(row.measured(row.self_error_cycles))),
         ("total", |row| figure(row.measured(row.total_cycles))),
-        ("tracer", |row| {
-            share(row.total_overhead_cycles, row.total_cycles)
-        }),
+        ("±", |row| figure(row.measured(row.total_error_cycles))),
         ("min", |row| figure(row.measured(row.min_cycles))),
         ("median", |row| figure(row.measured(row.median_cycles))),
         ("p99", |row| figure(row.measured(row.p99_cycles))),
@@ -33,7 +32,8 @@ pub fn report(report: &Report, limit: usize) -> String {
             figure(row.measured(row.wall_ns.saturating_add(500) / 1000))
         }),
     ];
-    preamble(&[report], &report.warnings) + &parts(&report.functions, |row| row, columns, limit)
+    let table = parts(&report.functions, |row| row, columns, limit);
+    preamble(report.captions(), &report.warnings) + &table + &folded(&report.folded, limit)
 }
 
 pub fn diff(diff: &Diff, limit: usize) -> String {
@@ -42,34 +42,52 @@ pub fn diff(diff: &Diff, limit: usize) -> String {
         ("change", |pair| change(pair.old.calls, pair.new.calls)),
         ("self", |pair| grouped(pair.new.self_cycles)),
         ("change", |pair| {
-            change(pair.old.self_cycles, pair.new.self_cycles)
+            judged(
+                pair.self_change,
+                change(pair.old.self_cycles, pair.new.self_cycles),
+            )
         }),
         ("total", |pair| grouped(pair.new.total_cycles)),
         ("change", |pair| {
-            change(pair.old.total_cycles, pair.new.total_cycles)
+            judged(
+                pair.total_change,
+                change(pair.old.total_cycles, pair.new.total_cycles),
+            )
         }),
         ("median", |pair| {
             figure(pair.new.measured(pair.new.median_cycles))
         }),
-        ("change", |Pair { old, new }| match (old.calls, new.calls) {
-            (0, 0) => "-".into(),
-            (0, _) => "new".into(),
-            (_, 0) => "gone".into(),
-            _ => {
-                let ratio = new.median_cycles as f64 / old.median_cycles as f64;
-                format!("{:+.1}%", 100.0 * (ratio - 1.0))
+        ("change", |Pair { old, new, .. }| {
+            match (old.calls, new.calls) {
+                (0, 0) => "-".into(),
+                (0, _) => "new".into(),
+                (_, 0) => "gone".into(),
+                _ => {
+                    let ratio = new.median_cycles as f64 / old.median_cycles.max(1) as f64;
+                    let median = |row: &Row| {
+                        (
+                            row.median_cycles,
+                            row.total_error_cycles.div_ceil(row.calls),
+                        )
+                    };
+                    let verdict = Change::between(median(old), median(new), 0);
+                    judged(verdict, format!("{:+.1}%", 100.0 * (ratio - 1.0)))
+                }
             }
         }),
     ];
     let table = parts(&diff.functions, |pair| &pair.new, columns, limit);
-    preamble(&[&diff.old, &diff.new], &diff.warnings) + &table
+    let captions = [
+        diff.old.captions(),
+        diff.new.captions(),
+        vec![diff.verdict_line()],
+    ]
+    .concat();
+    preamble(captions, &diff.warnings) + &table + &folded(&diff.new.folded, limit)
 }
 
-fn preamble(reports: &[&Report], warnings: &[String]) -> String {
-    let mut text = String::new();
-    for report in reports {
-        text += &format!("{}\n{}\n", report.headline(), report.overhead_line());
-    }
+fn preamble(captions: Vec<String>, warnings: &[String]) -> String {
+    let mut text = captions.join("\n") + "\n";
     for warning in warnings {
         text += &format!("Warning: {warning}.\n");
     }
@@ -89,7 +107,11 @@ fn parts<T>(items: &[T], row: fn(&T) -> &Row, columns: &[Column<T>], limit: usiz
         for (title, cell) in columns {
             let cells = shown.iter().map(|item| cell(item));
             let cells = Vec::from_iter([title.to_string()].into_iter().chain(cells));
-            let width = cells.iter().map(String::len).max().unwrap_or(0);
+            let width = cells
+                .iter()
+                .map(|cell| cell.chars().count())
+                .max()
+                .unwrap_or(0);
             for (line, cell) in lines.iter_mut().zip(cells) {
                 *line += &format!("{cell:>width$}  ");
             }
@@ -113,9 +135,22 @@ fn figure(figure: Option<u64>) -> String {
     figure.map_or("-".into(), grouped)
 }
 
-fn share(part: Option<u64>, whole: u64) -> String {
-    let percent = |part| format!("{:.0}%", 100.0 * part as f64 / whole as f64);
-    part.filter(|_| whole > 0).map_or("-".into(), percent)
+/// A difference inside its margin is not shown.
+fn judged(verdict: Change, difference: String) -> String {
+    match verdict {
+        Change::None => "~".into(),
+        _ => difference,
+    }
+}
+
+fn folded(names: &[String], limit: usize) -> String {
+    let (shown, hidden) = names.split_at(limit.min(names.len()));
+    let more = match hidden.len() {
+        _ if names.is_empty() => return String::new(),
+        0 => String::new(),
+        count => format!(" ({count} more: --limit 0 shows all)"),
+    };
+    format!("\nFolded into their callers: {}{more}\n", shown.join(", "))
 }
 
 fn change(old: u64, new: u64) -> String {

@@ -30,11 +30,8 @@ pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
         count.map(|count| format!("{} calls are left out", grouped(count)))
     };
     let spoilt = |doubt| left_out(doubt).unwrap_or("no call is affected".into());
-    let mut list = Vec::new();
+    let mut list = Vec::from_iter(trace.shortfalls(buffer).iter().map(|text| printable(text)));
 
-    if note.is_some_and(|note| !note.complete) {
-        list.push("the recorder was killed, so the last events may be missing".into());
-    }
     if findings.losses > 0 {
         let count = match (findings.lost_events, findings.uncounted_losses) {
             (0, _) => "some".into(),
@@ -43,6 +40,7 @@ pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
         };
         let cause = match note {
             Some(note) if note.flight_recorder => "the flight recorder kept only the latest",
+            Some(note) if note.ended_early.is_some() => "the recording ended early",
             Some(_) => "use a larger --buffer-kb, or trace less with --graph",
             None => "use a larger trace-cmd -b, or trace less with -g",
         };
@@ -51,7 +49,7 @@ pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
         ));
     }
     if let Some(calls) = left_out(Doubt::LostEvents) {
-        list.push(format!("{calls} because records are missing inside them"));
+        list.push(format!("{calls} because records are missing inside them: use a larger buffer, and see that nothing else turns tracing off and on"));
     }
     if trace.clock_was_switched(buffer) || !findings.switched_cpus.is_empty() {
         let calls = spoilt(Doubt::SwitchedClock);

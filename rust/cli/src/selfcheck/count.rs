@@ -2,7 +2,8 @@
 
 //! The raw clock against a second counter that perf reads in its own way.
 
-use super::{cpus, Outcome};
+use super::Outcome;
+use crate::cpus;
 use anyhow::{Context, Result};
 use perf_event_open_sys::{bindings, perf_event_open};
 use std::{
@@ -17,7 +18,12 @@ const DURATION: Duration = Duration::from_secs(2);
 /// Perf pauses the two counters a few cycles apart at every interrupt.
 const TOLERANCE: f64 = 0.001;
 
-fn open_counter(cpu: usize, exclude_guest: bool) -> io::Result<File> {
+/// `pid` and `cpu` are as for `perf_event_open`.
+pub fn open_counter(
+    pid: i32,
+    cpu: i32,
+    adjust: impl FnOnce(&mut bindings::perf_event_attr),
+) -> io::Result<File> {
     let mut attr = bindings::perf_event_attr {
         type_: bindings::PERF_TYPE_HARDWARE,
         size: size_of::<bindings::perf_event_attr>() as u32,
@@ -25,24 +31,33 @@ fn open_counter(cpu: usize, exclude_guest: bool) -> io::Result<File> {
         ..Default::default()
     };
     attr.set_pinned(1);
-    attr.set_exclude_guest(exclude_guest.into());
+    adjust(&mut attr);
     // SAFETY: The attributes are valid and state their size.
-    match unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, 0) } {
+    match unsafe {
+        perf_event_open(
+            &mut attr,
+            pid,
+            cpu,
+            -1,
+            bindings::PERF_FLAG_FD_CLOEXEC.into(),
+        )
+    } {
         // SAFETY: The descriptor is new, and nothing else owns it.
         descriptor @ 0.. => Ok(unsafe { File::from_raw_fd(descriptor) }),
         _ => Err(io::Error::last_os_error()),
     }
 }
 
+pub fn read(mut counter: &File) -> Result<u64> {
+    let mut bytes = [0; 8];
+    let read = counter.read_exact(&mut bytes);
+    read.context("perf has no second counter free: stop what pins the others")?;
+    Ok(u64::from_ne_bytes(bytes))
+}
+
 /// Perf's count just before and just after the clock's.
-fn bracket(mut counter: &File, clock: &pmuclock::Clock) -> Result<[u64; 3]> {
-    let mut count = || -> Result<u64> {
-        let mut bytes = [0; 8];
-        let read = counter.read_exact(&mut bytes);
-        read.context("perf has no second counter free: stop what pins the others")?;
-        Ok(u64::from_ne_bytes(bytes))
-    };
-    Ok([count()?, clock.read()?, count()?])
+fn bracket(counter: &File, clock: &pmuclock::Clock) -> Result<[u64; 3]> {
+    Ok([read(counter)?, clock.read()?, read(counter)?])
 }
 
 /// How far `counted` lies outside what perf's counts allow, as a fraction.
@@ -60,7 +75,9 @@ pub fn check(clock: &pmuclock::Clock, cpus: &[usize], exclude_guest: bool) -> Re
     let (mut worst, mut rates) = ((0.0, cpus[0]), Vec::new());
     for &cpu in cpus {
         cpus::move_to(cpu)?;
-        let counter = match open_counter(cpu, exclude_guest) {
+        let counter = match open_counter(-1, cpu as i32, |attr| {
+            attr.set_exclude_guest(exclude_guest.into())
+        }) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 return Ok(Outcome::Skip("only root may count a whole CPU".into()));
             }

@@ -2,14 +2,14 @@
 
 //! `pmuclock selfcheck`: a few seconds of tests on this machine, and a report to paste into a bug.
 //!
-//! It changes nothing, and prints no host name.
+//! It leaves nothing changed, and prints no host name.
 
 mod cost;
 mod count;
-mod cpus;
 mod order;
+mod report;
 
-use crate::{clock::Clock, module::Status, sysroot};
+use crate::{clock::Clock, cpus, module::Status, sysroot};
 use anyhow::{Context, Result};
 use std::process::ExitCode;
 
@@ -129,6 +129,9 @@ pub fn run() -> Result<ExitCode> {
             );
         }
         println!("     {} read cost: {}", clock.name, cost::measure(&open)?);
+    }
+    if status.state(Clock::CYCLES) != "unavailable" {
+        tally.add("the report against perf's count", report::check(cpus[0]));
     }
     println!(
         "\n{} passed, {} failed, {} skipped",

@@ -2,7 +2,8 @@
 
 //! A thread that keeps moving must never see the clock decrease.
 
-use super::{cpus, Outcome};
+use super::Outcome;
+use crate::cpus;
 use anyhow::Result;
 use std::time::{Duration, Instant};
 

@@ -7,6 +7,7 @@ use crate::{clock::Clock, module::Status, perf::locate, sysroot};
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
+    process::{Command, Stdio},
 };
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
@@ -268,7 +269,25 @@ fn tracefs() -> Verdict {
 
 fn perf() -> Verdict {
     match locate::real_perf() {
-        Some(path) => Good(path.display().to_string()),
+        Some(path) => match Command::new(&path)
+            .arg("--version")
+            .stdin(Stdio::null())
+            .output()
+        {
+            Ok(output) if output.status.success() && output.stdout.starts_with(b"perf version") => {
+                Good(path.display().to_string())
+            }
+            Ok(output) => {
+                let said = [output.stderr, output.stdout].join(&b' ');
+                let said = String::from_utf8_lossy(&said).replace(char::is_control, " ");
+                let said = Vec::from_iter(said.split_whitespace()).join(" ");
+                Bad(
+                    format!("{} does not run perf, and says: {said}", path.display()),
+                    "install the perf that it asks for",
+                )
+            }
+            Err(error) => Bad(format!("{}: {error}", path.display()), "install perf again"),
+        },
         None => Bad(
             "not in PATH".into(),
             "install it (on Debian, the package linux-perf)",

@@ -23,6 +23,7 @@ pub struct Args {
 
 /// Succeeds whenever it can report, whatever the report says.
 pub fn run(args: &Args) -> Result<ExitCode> {
+    crate::record::sweep();
     let status = Status::read()?;
     let report = Report {
         version: report::VERSION,

@@ -16,6 +16,21 @@ pub fn allowed() -> Result<Vec<usize>> {
         .collect())
 }
 
+/// The CPUs that were set aside at boot, and should not be disturbed.
+pub fn isolated() -> Vec<usize> {
+    let read = |name| crate::sysroot::read(&format!("/sys/devices/system/cpu/{name}"));
+    let lists = ["isolated", "nohz_full"].map(|name| read(name).unwrap_or_default());
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.parse::<usize>().ok()?..=last.parse().ok()?)
+    };
+    let ranges = lists
+        .iter()
+        .flat_map(|list| list.split(','))
+        .filter_map(range);
+    ranges.flatten().collect()
+}
+
 pub fn move_to(cpu: usize) -> Result<()> {
     let mut set = CpuSet::new();
     set.set(cpu)?;

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What calls take, as recorded and without the tracer.
+
+use super::layout::Kind;
+use crate::overhead::Overhead;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cycles {
+    /// As recorded.
+    pub gross: u64,
+    /// Without the tracer's. It may be below zero, by about its error.
+    pub net: i64,
+    /// How many records' cost was taken out, which [`Overhead::error`] turns into an error.
+    pub records: u64,
+}
+
+impl Cycles {
+    pub(super) fn of_tracer(gross: u64) -> Self {
+        Self {
+            gross,
+            ..Self::default()
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, other: Self) {
+        self.gross = self.gross.wrapping_add(other.gross);
+        self.net = self.net.wrapping_add(other.net);
+        self.records = self.records.wrapping_add(other.records);
+    }
+}
+
+/// What a call and its callees took.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cost {
+    /// On a CPU, and outside interrupts.
+    pub cycles: Cycles,
+    /// The net cycles of the interrupts that it took.
+    pub interrupts: i64,
+    pub switches: u64,
+    pub migrations: u64,
+    pub wall_ns: u64,
+}
+
+impl Cost {
+    /// Adds everything but the wall time, which each call measures for itself.
+    #[inline(always)]
+    pub fn add(&mut self, other: &Self) {
+        self.cycles.add(other.cycles);
+        self.interrupts = self.interrupts.wrapping_add(other.interrupts);
+        self.switches += other.switches;
+        self.migrations += other.migrations;
+    }
+
+    pub(super) fn less(&self, part: &Self) -> Self {
+        Self {
+            cycles: Cycles {
+                gross: self.cycles.gross.saturating_sub(part.cycles.gross),
+                net: self.cycles.net.wrapping_sub(part.cycles.net),
+                records: self.cycles.records.saturating_sub(part.cycles.records),
+            },
+            interrupts: self.interrupts.wrapping_sub(part.interrupts),
+            switches: self.switches.saturating_sub(part.switches),
+            migrations: self.migrations.saturating_sub(part.migrations),
+            wall_ns: self.wall_ns.saturating_sub(part.wall_ns),
+        }
+    }
+}
+
+/// Takes the tracer's cost out of one CPU's stretches.
+///
+/// A call adds one stretch that ends at its exit, and one of its caller's that ends at its entry.
+/// So the former is charged the tracer's cost inside a call, and the latter its cost outside.
+pub(super) struct Deduction {
+    /// In 256ths of a cycle.
+    inside: u64,
+    outside: u64,
+    /// The fraction of a cycle that the previous stretch left over.
+    carry: u64,
+    event_weight: u64,
+}
+
+impl Deduction {
+    pub fn new(overhead: &Overhead, cpu: u32) -> Self {
+        let cost = overhead.on(cpu);
+        let fixed = |cycles: f64| (cycles * 256.0).min(f64::from(u32::MAX)) as u64;
+        Self {
+            inside: fixed(cost.inside),
+            outside: fixed(cost.outside),
+            carry: 0,
+            event_weight: overhead.event_weight(),
+        }
+    }
+
+    /// A stretch of `gross` cycles that ends at an event of `kind`.
+    #[inline(always)]
+    pub fn apply(&mut self, gross: u64, kind: Kind) -> Cycles {
+        let (cost, records) = match kind {
+            Kind::Entry { .. } => (self.outside, 1),
+            Kind::Exit { .. } => (self.inside, 1),
+            _ => ((self.inside + self.outside) / 2, self.event_weight),
+        };
+        let cost = cost + self.carry;
+        self.carry = cost % 256;
+        Cycles {
+            gross,
+            net: gross.wrapping_sub(cost / 256) as i64,
+            records,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the tracer costs, and how well that is known. Documentation/overhead.md has the method.
+
+mod calibration;
+mod estimate;
+mod small;
+
+pub use calibration::{Calibration, FUNCTIONS};
+pub use small::{Census, Sizes};
+
+use crate::tracedat::TraceDat;
+use anyhow::Result;
+use std::{collections::BTreeMap, fmt};
+
+/// The tracer takes slightly other paths in other contexts, which no calibration sees. This is
+/// that error, as a share of its cost.
+const LEAST_ERROR: f64 = 0.005;
+/// No figure of a sound recording comes near this.
+const LIMIT: f64 = 1e12;
+
+/// What tracing one call costs on one CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Measurement {
+    /// Between the call's own two stamps.
+    pub inside: f64,
+    /// Before and after them, where its caller is running.
+    pub outside: f64,
+    /// How far the true mean of their sum may be from it.
+    pub error: f64,
+    /// The standard deviation of their sum from call to call.
+    pub spread: f64,
+}
+
+impl Measurement {
+    pub fn per_call(&self) -> f64 {
+        self.inside + self.outside
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.split(' ').map(|word| word.parse().ok());
+        let mut next = || numbers.next()?.filter(|n: &f64| (0.0..LIMIT).contains(n));
+        Some(Self {
+            inside: next()?,
+            outside: next()?,
+            error: next()?,
+            spread: next()?,
+        })
+    }
+
+    /// The mean of several, with an error that reaches each of them.
+    pub fn pool<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Option<Self> {
+        let count = all.clone().count() as f64;
+        let mean = |of: fn(&Self) -> f64| all.clone().map(of).sum::<f64>() / count;
+        let (inside, outside) = (mean(|m| m.inside), mean(|m| m.outside));
+        let distance = |m: &Self| (m.inside - inside).abs() + (m.outside - outside).abs();
+        Some(Self {
+            inside,
+            outside,
+            error: mean(|m| m.error) + all.clone().map(distance).reduce(f64::max)?,
+            spread: mean(|m| m.spread),
+        })
+    }
+}
+
+impl fmt::Display for Measurement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:.2} {:.2} ", self.inside, self.outside)?;
+        write!(f, "{:.2} {:.2}", self.error, self.spread)
+    }
+}
+
+/// The tracer's cost in one recording. The default is that it costs nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Overhead {
+    cpus: BTreeMap<u32, Measurement>,
+    /// The mean of the CPUs that have events, with the greatest error and spread among them.
+    pub typical: Measurement,
+    /// Whether the recorder measured it. Otherwise it is estimated from the calls.
+    pub measured: bool,
+}
+
+impl Overhead {
+    pub fn of(trace: &TraceDat, buffer: usize) -> Result<Self> {
+        let cpus = trace.buffers[buffer].cpus();
+        let noted = trace.note.iter().flat_map(|note| &note.lists.overhead);
+        let Some(others) = Measurement::pool(noted.clone().map(|entry| entry.1)) else {
+            return Ok(Self::new(estimate::by_cpu(trace, buffer)?, false));
+        };
+        let on = |cpu| {
+            let own = noted.clone().filter(|(key, _)| key.0 == cpu);
+            let mut cost = Measurement::pool(own.map(|entry| entry.1)).unwrap_or(others);
+            cost.error += LEAST_ERROR * cost.per_call();
+            (cpu, cost)
+        };
+        Ok(Self::new(cpus.map(on).collect(), true))
+    }
+
+    fn new(cpus: BTreeMap<u32, Measurement>, measured: bool) -> Self {
+        let most = |of: fn(&Measurement) -> f64| cpus.values().map(of).fold(0.0, f64::max);
+        let typical = Measurement {
+            error: most(|m| m.error),
+            spread: most(|m| m.spread),
+            ..Measurement::pool(cpus.values()).unwrap_or_default()
+        };
+        Self {
+            cpus,
+            typical,
+            measured,
+        }
+    }
+
+    pub fn on(&self, cpu: u32) -> Measurement {
+        self.cpus.get(&cpu).copied().unwrap_or_default()
+    }
+
+    /// How many records of calls are as uncertain as one other event, whose cost is not measured.
+    /// It is taken to be that of such a record, give or take half.
+    pub fn event_weight(&self) -> u64 {
+        (self.typical.per_call() / 2.0 / self.typical.error.max(1.0)).ceil() as u64
+    }
+
+    /// The error of a figure from which the cost of `records` entries and exits was taken.
+    pub fn error(&self, records: u64) -> u64 {
+        let calls = records as f64 / 2.0;
+        (calls * self.typical.error + 3.0 * self.typical.spread * calls.sqrt()).ceil() as u64
+    }
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds, while a recording runs, the small and hot functions that it should leave out.
+//!
+//! This looks at each CPU alone and takes a call that sleeps for a large one. Such roughness can
+//! only cost detail, since a function that is left out becomes a part of its callers.
+
+use super::Measurement;
+use crate::calls::{Kind, Layout};
+use crate::tracedat::{context_of, pid_of, ring::Page, Context};
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+/// A function is hot from this many calls on.
+const HOT: u64 = 48;
+/// The cycles of a call without a traced caller would be lost, so few may be such.
+const OUTERMOST_SHARE: u64 = 16;
+/// Patching the kernel is worth it for this many calls, and for this share of all.
+const WORTH_CALLS: u64 = 1000;
+const WORTH_SHARE: u64 = 16;
+
+#[derive(Clone, Copy, Default)]
+struct Size {
+    calls: u64,
+    outermost: u64,
+    /// The sum of their totals, net of the tracer and in units of its cost for a call.
+    cost: f64,
+}
+
+/// The calls that have been seen, by address.
+#[derive(Default)]
+pub struct Sizes(FxHashMap<u64, Size>);
+
+impl Sizes {
+    /// Moves all of `other` here.
+    pub fn absorb(&mut self, other: &mut Self) {
+        for (address, size) in other.0.drain() {
+            let sum = self.0.entry(address).or_default();
+            sum.calls += size.calls;
+            sum.outermost += size.outermost;
+            sum.cost += size.cost;
+        }
+    }
+
+    /// Takes out the hot functions that cost less than tracing them does and that `may_go`, once
+    /// they make enough of the calls.
+    pub fn take_small(&mut self, may_go: impl Fn(u64) -> bool) -> Vec<u64> {
+        let is_small = |size: &Size| {
+            size.calls >= HOT
+                && size.cost < size.calls as f64
+                && size.outermost * OUTERMOST_SHARE <= size.calls
+        };
+        let small = self.0.iter().filter(|f| is_small(f.1) && may_go(*f.0));
+        let calls: u64 = small.clone().map(|(_, size)| size.calls).sum();
+        let all: u64 = self.0.values().map(|size| size.calls).sum();
+        if calls < WORTH_CALLS.max(all / WORTH_SHARE) {
+            return Vec::new();
+        }
+        let small = Vec::from_iter(small.map(|(&address, _)| address));
+        for address in &small {
+            self.0.remove(address);
+        }
+        small
+    }
+
+    /// Forgets the calls so far, since a program may move on to other work.
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+struct Frame {
+    address: u64,
+    context: Context,
+    outermost: bool,
+    /// Its own cycles so far and those of its callees, without the tracer's.
+    cycles: f64,
+}
+
+/// Follows the calls of one CPU.
+pub struct Census<'a> {
+    layout: &'a Layout,
+    overhead: Measurement,
+    frames: Vec<Frame>,
+    pid: u32,
+    stamp: u64,
+    pub sizes: Sizes,
+}
+
+impl<'a> Census<'a> {
+    pub fn new(layout: &'a Layout, overhead: Measurement) -> Self {
+        Self {
+            layout,
+            overhead,
+            frames: Vec::new(),
+            pid: 0,
+            stamp: 0,
+            sizes: Sizes::default(),
+        }
+    }
+
+    /// Says that the next page does not follow the previous one.
+    pub fn skip(&mut self) {
+        self.frames.clear();
+    }
+
+    pub fn add_page(&mut self, bytes: &[u8]) -> Result<()> {
+        let mut page = Page::live(bytes)?;
+        if page.missed.is_some() {
+            self.skip();
+        }
+        while let Some(event) = page.next(bytes)? {
+            self.add(&bytes[event], page.stamp)?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, event: &[u8], stamp: u64) -> Result<()> {
+        if std::mem::replace(&mut self.pid, pid_of(event)) != self.pid {
+            // They sleep, and may go on elsewhere.
+            for frame in std::mem::take(&mut self.frames) {
+                self.count(&frame, HOT as f64);
+            }
+        }
+        let kind = self.layout.decode(event)?;
+        let elapsed = stamp.saturating_sub(std::mem::replace(&mut self.stamp, stamp));
+        if let Some(top) = self.frames.last_mut() {
+            top.cycles += elapsed as f64 - self.overhead.per_call() / 2.0;
+        }
+        match kind {
+            Kind::Entry { address, depth } => {
+                let context = context_of(event);
+                let interrupts = self.frames.last().is_some_and(|top| top.context < context);
+                self.frames.push(Frame {
+                    address,
+                    context,
+                    outermost: depth == 0 || interrupts,
+                    cycles: 0.0,
+                });
+            }
+            Kind::Exit { address, .. } => match self.frames.pop() {
+                Some(frame) if frame.address == address => {
+                    self.count(&frame, frame.cycles / self.overhead.per_call());
+                    if let Some(caller) = self.frames.last_mut().filter(|_| !frame.outermost) {
+                        caller.cycles += frame.cycles;
+                    }
+                }
+                _ => self.skip(),
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, frame: &Frame, cost: f64) {
+        let size = self.sizes.0.entry(frame.address).or_default();
+        size.calls += 1;
+        size.outermost += u64::from(frame.outermost);
+        size.cost += cost;
+    }
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A recording's room on the disk. Some is held back, so that the file can be finished when the
+//! rest has filled.
+
+use crate::output::{self, Output};
+use anyhow::{Context, Result};
+use pmuclock_analysis::tracedat::write::{Part, Spool};
+use std::{fs::File, io, os::fd::AsRawFd};
+
+/// Each half of the reserve has this much, and that much more for each CPU.
+const HALF: u64 = 1 << 20;
+const HALF_PER_CPU: u64 = 32 << 10;
+
+/// Room on the output's disk, which is free again once this is dropped.
+pub struct Reserve(File, u64);
+
+impl Reserve {
+    pub fn new(output: &Output, cpus: usize) -> Result<Self> {
+        let half = HALF + HALF_PER_CPU * cpus as u64;
+        let file = output::nameless(output.partial())?;
+        // SAFETY: It takes no pointer.
+        match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, 2 * half as libc::off_t) } {
+            0 => Ok(Self(file, half)),
+            error => Err(io::Error::from_raw_os_error(error))
+                .context("there is no room for a recording: free some, or name another output"),
+        }
+    }
+}
+
+pub struct Disk {
+    spool: Spool,
+    reserve: Reserve,
+    /// Why no more events are taken.
+    pub failure: Option<String>,
+}
+
+impl Disk {
+    pub fn new(spool: File, reserve: Reserve) -> Result<Self> {
+        Ok(Self {
+            spool: Spool::new(spool)?,
+            reserve,
+            failure: None,
+        })
+    }
+
+    /// Adds a part unless the disk has filled, and tells whether it did.
+    pub fn offer(&mut self, part: &Part) -> bool {
+        if self.failure.is_none() {
+            if let Err(error) = self.spool.add(part) {
+                self.failure = Some(explain(&error));
+                let _ = self.reserve.0.set_len(self.reserve.1);
+            }
+        }
+        self.failure.is_none()
+    }
+
+    /// Adds a part without which the events would be of little use.
+    pub fn add(&mut self, part: &Part) -> io::Result<()> {
+        match self.offer(part) {
+            true => Ok(()),
+            false => self.spool.add(part),
+        }
+    }
+
+    pub fn finish(self, out: &File, page_size: usize) -> io::Result<()> {
+        drop(self.reserve);
+        self.spool.finish(out, page_size)
+    }
+}
+
+/// Why a recording ends at a failed write.
+pub fn explain(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => FULL.into(),
+        _ => format!("a write failed: {error}"),
+    }
+}
+
+pub const FULL: &str = "the disk filled: free some room, or record less";

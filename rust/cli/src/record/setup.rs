@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sets up the two buffers of a trace, so that nothing which other tools left behind matters.
+
+use super::{instance::Instance, journal::Journal, shared, top, Args};
+use crate::say;
+use anyhow::{anyhow, ensure, Context, Result};
+use pmuclock_analysis::overhead::FUNCTIONS;
+use std::collections::BTreeSet;
+
+/// Without `--buffer-kb`, each CPU gets the first, unless all would need more than the second.
+const BUFFER_KB: usize = 16 << 10;
+const ALL_BUFFERS_KB: usize = 256 << 10;
+
+const SCHEDULER: [&str; 2] = ["sched:sched_switch", "sched:sched_waking"];
+
+/// A new instance has the top one's options, so those that matter are set. On older kernels, all
+/// instances share those of function_graph.
+const OPTIONS: [(&str, &str); 14] = [
+    ("overwrite", "1"),
+    ("markers", "1"),
+    ("irq-info", "1"),
+    ("record-cmd", "1"),
+    ("disable_on_free", "0"),
+    ("pause-on-trace", "0"),
+    ("stacktrace", "0"),
+    ("userstacktrace", "0"),
+    ("function-trace", "1"),
+    ("function-fork", "1"),
+    ("event-fork", "1"),
+    ("sleep-time", "1"),
+    ("funcgraph-irqs", "1"),
+    ("funcgraph-retaddr", "0"),
+];
+
+/// The buffer of events is ready, but off.
+pub struct Buffers {
+    pub events: Instance,
+    pub syncs: Instance,
+    /// The events that either records, as `SYSTEM:EVENT`.
+    pub enabled: Vec<String>,
+    /// The functions that the user asked for.
+    pub named: BTreeSet<String>,
+    /// What this kernel cannot record at present, and why.
+    pub lacks: Option<String>,
+}
+
+impl Buffers {
+    pub fn new(args: &Args, journal: &Journal, calibrates: bool) -> Result<Self> {
+        let mut enabled = matching_events(&args.event)?;
+        let syncs = Instance::create(journal, "sync")?;
+        let mut named = BTreeSet::new();
+        if args.traces_functions() {
+            let mut roots = Vec::from_iter(args.graph.iter().map(String::as_str));
+            roots.extend((calibrates && !roots.is_empty()).then_some(FUNCTIONS[0]));
+            named = shared::borrow(journal, &roots)?;
+        }
+        let (events, lacks) = buffer_for_events(args, journal, &syncs)?;
+        events.write("tracing_on", "0")?;
+        events.write("tracing_cpumask", &syncs.read("tracing_cpumask")?)?;
+        for instance in [&events, &syncs] {
+            let selected = instance.write("trace_clock", args.clock.name());
+            selected.context("the clock cannot be selected (see `pmuclock status`)")?;
+            for (option, value) in OPTIONS {
+                journal.borrow(&instance.path.join("options").join(option), value)?;
+            }
+        }
+        // Programs write their markers to the top instance.
+        journal.borrow(&events.path.join("options/copy_trace_marker"), "1")?;
+
+        let default = BUFFER_KB.min(ALL_BUFFERS_KB / events.cpus().len().max(1)) as u32;
+        let sized = events.write(
+            "buffer_size_kb",
+            &args.buffer_kb.unwrap_or(default).to_string(),
+        );
+        sized.context("use a smaller --buffer-kb")?;
+        for event in &enabled {
+            events.write(
+                &format!("events/{}/enable", event.replacen(':', "/", 1)),
+                "1",
+            )?;
+        }
+        super::sync::enable(args, &syncs)?;
+        enabled.insert("pmuclock:sync".into());
+        Ok(Self {
+            events,
+            syncs,
+            enabled: enabled.into_iter().collect(),
+            named,
+            lacks,
+        })
+    }
+}
+
+/// The scheduler's events, and those that the user's patterns match.
+fn matching_events(patterns: &[String]) -> Result<BTreeSet<String>> {
+    let mut matches = BTreeSet::from(SCHEDULER.map(String::from));
+    if patterns.is_empty() {
+        return Ok(matches);
+    }
+    let top = Instance::top();
+    let available = top.read("available_events")?;
+    for pattern in patterns {
+        let found = Vec::from_iter(
+            available
+                .lines()
+                .filter(|event| names_event(pattern, event)),
+        );
+        let list = top.path.join("available_events");
+        ensure!(
+            !found.is_empty(),
+            "the kernel has no event {pattern:?}: see {}",
+            list.display()
+        );
+        matches.extend(found.into_iter().map(Into::into));
+    }
+    Ok(matches)
+}
+
+/// A pattern is a system, an event, both, or `all`. `event` is `SYSTEM:EVENT`.
+fn names_event(pattern: &str, event: &str) -> bool {
+    let (system, name) = event.split_once(':').unwrap_or_default();
+    let fits = |pattern: &str, text| {
+        pattern.is_empty() || glob::Pattern::new(pattern).is_ok_and(|p| p.matches(text))
+    };
+    match pattern.split_once([':', '/']) {
+        _ if pattern.trim_matches([':', '/']).is_empty() => false,
+        Some((first, second)) => fits(first, system) && fits(second, name),
+        None => pattern == "all" || fits(pattern, system) || fits(pattern, name),
+    }
+}
+
+/// A private instance if that can do all that is asked, judging by `probe`, which is one.
+fn buffer_for_events(
+    args: &Args,
+    journal: &Journal,
+    probe: &Instance,
+) -> Result<(Instance, Option<String>)> {
+    let has_tracer = probe.read("available_tracers")?.contains(args.tracer());
+    if has_tracer && probe.has("options/copy_trace_marker") {
+        return Ok((Instance::create(journal, "events")?, None));
+    }
+    match top::borrow(journal, args.clock.name(), args.tracer()) {
+        Ok(top) => Ok((top, None)),
+        Err(why) if has_tracer => {
+            let lack = format!(
+                "programs' markers, which this kernel gives only to ftrace's top-level buffer, \
+                 and {why:#}"
+            );
+            say!("warning: the recording will lack {lack}");
+            Ok((Instance::create(journal, "events")?, Some(lack)))
+        }
+        Err(why) => Err(anyhow!(
+            "this kernel traces functions only in ftrace's top-level buffer, and {why:#}"
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn events_are_named_as_for_trace_cmd() {
+        let names = |pattern| super::names_event(pattern, "sched:sched_switch");
+        let right =
+            "all sched sched_switch sched:sched_switch sched/sched_sw* sched: *:*itch s[a-d]hed";
+        assert!(right.split(' ').all(names));
+        assert!(![
+            "",
+            ":",
+            "sch",
+            "irq:sched_switch",
+            "sched_switch:sched",
+            "["
+        ]
+        .into_iter()
+        .any(names));
+    }
+}

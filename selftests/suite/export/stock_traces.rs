@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a file of stock trace-cmd holds is read: each buffer's own clock, the events that were
+//! dropped, arrays and stacks. It clears the top-level trace buffer.
+
+use crate::Test;
+use pmuclock_analysis::tracedat::TraceDat;
+use testlib::{prelude::*, profile, trace, tracefs::ROOT};
+
+pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(900).disruptive();
+
+fn run() -> Result<()> {
+    for file in [
+        "tracing_on",
+        "trace_clock",
+        "options/overwrite",
+        "options/stacktrace",
+    ] {
+        undo::keep(&format!("{ROOT}/{file}"))?;
+    }
+    module::load()?;
+    let result = clocks().and_then(|()| dropped()).and_then(|()| fields());
+    profile::run("trace-cmd reset")?;
+    result
+}
+
+fn clocks() -> Result<()> {
+    for version in [6, 7] {
+        for (top, other) in [("pmu_cycles", "local"), ("mono", "pmu_cycles")] {
+            profile::run(&format!(
+                "trace-cmd record --file-version {version} -C {top} -e sched_process_exit \
+                 -B pmuclock-selftest-other -C {other} -e sched_process_exit true"
+            ))?;
+            let buffers = TraceDat::open("trace.dat".as_ref())?.buffers;
+            let clocks = Vec::from_iter(buffers.iter().map(|buffer| buffer.clock.as_str()));
+            ensure!(
+                clocks == [top, other],
+                "version {version}: {clocks:?}, not {top} and {other}"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn dropped() -> Result<()> {
+    profile::run(
+        "trace-cmd record -C pmu_cycles -O nooverwrite -b 8 -s 100000000 -p function_graph -g vfs_read \
+         -F dd if=/dev/zero of=/dev/null bs=1 count=3000",
+    )?;
+    let report = trace::json("trace.dat")?;
+    let said = report["warnings"].to_string();
+    ensure!(
+        report["whole"] == false && said.contains("dropped"),
+        "{said}"
+    );
+    Ok(())
+}
+
+fn fields() -> Result<()> {
+    profile::run("trace-cmd record -C local -T -e sys_enter -e sched_process_exit -F true")?;
+    let (ours, theirs) = (
+        profile::run("pmuclock export --text trace.dat")?,
+        profile::run("trace-cmd report")?,
+    );
+    let has_six = |line: &&str| line.contains("args=\"[") && line.matches(", ").count() == 5;
+    let calls = ours.lines().filter(has_six).count();
+    ensure!(
+        calls > 0 && calls == theirs.matches("sys_enter: ").count(),
+        "{calls} arrays in:\n{ours}"
+    );
+    let frames = [
+        ours.matches(" <= do_exit <= ").count(),
+        theirs.matches("=> do_exit (").count(),
+    ];
+    ensure!(
+        frames[0] > 0 && frames[0] == frames[1],
+        "{frames:?} stacks in:\n{ours}"
+    );
+    Ok(())
+}
