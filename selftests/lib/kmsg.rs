@@ -19,6 +19,8 @@ const HARMLESS: &[&str] = &[
     "Disabling lock debugging due to kernel taint",
     // A test that did not expect this fails by itself.
     "pmuclock: not loading: ",
+    // The tests that sample most ask for this.
+    "perf: Dynamic interrupt throttling disabled",
     "no longer affine to cpu",
     "hpet: Lost ",
     "hrtimer: interrupt took",

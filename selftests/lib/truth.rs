@@ -6,10 +6,10 @@ use crate::{cpu, file, perf::Attr, programs::Program, tracefs::ROOT, undo};
 use anyhow::{ensure, Context, Result};
 use std::collections::{HashMap, HashSet};
 
-/// It shares no factor with the length of a turn, or nearly so.
-const PERIOD: u64 = 20_011;
+/// Each part has a period of its own from this one up, so that none keeps step with a turn.
+const PERIOD: u64 = 15_013;
 /// The program runs in so many parts, so that the samples of each fit the ring.
-const PARTS: usize = 10;
+const PARTS: usize = 20;
 /// How often it runs while it is sampled.
 const RUNS: usize = 2;
 
@@ -61,14 +61,17 @@ impl<'a> Truth<'a> {
         let cycles = counter.count()?.context("no counter")? - before;
         drop(counter);
 
-        let sampler = Attr::cycles().kernel_only().period(PERIOD).stacks();
-        let sampler = sampler.disabled().on_cpu(cpu::current()?)?;
-        let (mut ring, mut stacks) = (sampler.ring()?, Vec::new());
-        for _ in 0..RUNS * PARTS {
+        // Freeing a ring would be work for the next part.
+        let (mut stacks, mut rings) = (Vec::new(), Vec::new());
+        for part in 0..RUNS * PARTS {
+            let sampler = Attr::cycles().period(PERIOD + 137 * part as u64);
+            let sampler = sampler.stacks().disabled().on_cpu(cpu::current()?)?;
+            let mut ring = sampler.ring()?;
             sampler.set_enabled(true)?;
             (program.run)(program.turns / PARTS)?;
             sampler.set_enabled(false)?;
-            for stack in ring.stacks()? {
+            // A sample in user mode has no stack.
+            for stack in ring.stacks()?.into_iter().filter(|stack| !stack.is_empty()) {
                 // All but the first are return addresses, which may lie just past their function.
                 let names = stack.iter().enumerate();
                 let names = names.map(|(depth, at)| kernel.name(at - depth.min(1) as u64));
@@ -78,6 +81,7 @@ impl<'a> Truth<'a> {
                         .collect(),
                 );
             }
+            rings.push(ring);
         }
         ensure!(stacks.len() > 500, "only {} samples", stacks.len());
         Ok(Self { cycles, stacks })

@@ -3,7 +3,7 @@
 //! Moving this thread between CPUs.
 
 use anyhow::{Context, Result};
-use nix::sched::{sched_getaffinity, sched_setaffinity, CpuSet};
+use nix::sched::{sched_getaffinity, sched_getcpu, sched_setaffinity, CpuSet};
 use nix::unistd::Pid;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
@@ -29,6 +29,14 @@ pub fn isolated() -> Vec<usize> {
         .flat_map(|list| list.split(','))
         .filter_map(range);
     ranges.flatten().collect()
+}
+
+/// Keeps the thread on its present CPU while `action` runs.
+pub fn stay(action: impl FnOnce() -> Result<()>) -> Result<()> {
+    let allowed = sched_getaffinity(THIS_THREAD)?;
+    let result = move_to(sched_getcpu()?).and_then(|()| action());
+    sched_setaffinity(THIS_THREAD, &allowed)?;
+    result
 }
 
 pub fn move_to(cpu: usize) -> Result<()> {

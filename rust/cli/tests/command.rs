@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 const PMUCLOCK: &str = env!("CARGO_BIN_EXE_pmuclock");
 const PERF: &str = r#"#!/bin/sh
-[ "$*" != --version ] || exec echo perf version 6.12
+[ "$*" != --version ] || { echo perf version 6.12; exit; }
 printf '[%s]' "$@"
 for fd in 7 8 9 19; do
     [ ! -e /proc/$$/fd/$fd ] || { read -r text </proc/$$/fd/$fd; printf ' %s=%s' $fd "$text"; }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a file of stock trace-cmd holds is read: each buffer's own clock, the events that were
+//! What a file of stock trace-cmd holds is read: each buffer's clock, the events that were
 //! dropped, arrays and stacks. It clears the top-level trace buffer.
 
 use crate::Test;
@@ -26,7 +26,13 @@ fn run() -> Result<()> {
 
 fn clocks() -> Result<()> {
     for version in [6, 7] {
-        for (top, other) in [("pmu_cycles", "local"), ("mono", "pmu_cycles")] {
+        // trace-cmd stores only the first clock's name, so the other is at least not taken for it.
+        for (top, other, read) in [
+            ("pmu_cycles", "pmu_cycles", "pmu_cycles"),
+            ("pmu_cycles", "local", "unknown"),
+            ("mono", "tai", "unknown"),
+            ("mono", "pmu_cycles", "an unknown counter"),
+        ] {
             profile::run(&format!(
                 "trace-cmd record --file-version {version} -C {top} -e sched_process_exit \
                  -B pmuclock-selftest-other -C {other} -e sched_process_exit true"
@@ -34,7 +40,7 @@ fn clocks() -> Result<()> {
             let buffers = TraceDat::open("trace.dat".as_ref())?.buffers;
             let clocks = Vec::from_iter(buffers.iter().map(|buffer| buffer.clock.as_str()));
             ensure!(
-                clocks == [top, other],
+                clocks == [top, read],
                 "version {version}: {clocks:?}, not {top} and {other}"
             );
         }

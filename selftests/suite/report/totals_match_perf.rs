@@ -47,6 +47,7 @@ fn run() -> Result<()> {
 
 fn compare(program: &Program, truth: &Truth) -> Result<()> {
     trace::record("trace.dat", "", || (program.run)(program.turns))?;
+    let _ = std::fs::copy("trace.dat", format!("/run/out/{}.dat", program.name)); //DBG
     let report = trace::json("trace.dat")?;
     let number = |key: &str| report[key].as_f64().unwrap_or(f64::NAN);
     let list = |key: &str| report[key].as_array().into_iter().flatten();

@@ -150,6 +150,8 @@ pub struct Calls<'a> {
     lost_until: Option<u64>,
     /// The tasks that did the recording, unless their work is to be shown.
     recorder: FxHashSet<u32>,
+    /// When and where RCU works for them.
+    freeing: &'a [(u32, Range<u64>)],
     pub overhead: Overhead,
     pub paths: Paths,
     findings: Findings,
@@ -201,6 +203,11 @@ impl<'a> Calls<'a> {
             spare: Vec::new(),
             lost_until: None,
             recorder: recorder.into_iter().collect(),
+            freeing: trace
+                .note
+                .as_ref()
+                .filter(|_| !method.gross)
+                .map_or(&[], |note| &note.freeing),
             overhead,
             paths: Paths::new(folded, method.gross),
             findings,
@@ -414,7 +421,10 @@ impl<'a> Calls<'a> {
             self.paths
                 .enter(symbols, top.map(|top| top.id), address, event.context());
         let inherits = path.nested && top.is_some_and(|top| top.path.role == Role::Recording);
-        if inherits || (stack.is_recorder && path.context == Context::Task) {
+        let is_now =
+            |(cpu, span): &(u32, Range<u64>)| *cpu == event.cpu && span.contains(&event.stamp);
+        let frees = path.cue == Cue::Frees && self.freeing.iter().any(is_now);
+        if inherits || frees || (stack.is_recorder && path.context == Context::Task) {
             path.role = Role::Recording;
         }
         if path.cue == Cue::Resumes && !std::mem::take(&mut cpu.arriving) {

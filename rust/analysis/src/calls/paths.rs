@@ -39,11 +39,18 @@ pub(super) enum Cue {
     Schedules,
     /// All that it does is to wake a task.
     Wakes,
+    /// It runs RCU's callbacks.
+    Frees,
 }
 
-/// Whether the analysis goes by this function, which a recording should therefore always trace.
+/// Whether a recording should always trace this function: the analysis goes by it, or it is a
+/// system call, by which a reader finds the way.
 pub fn is_landmark(name: &str) -> bool {
-    is_recording(name) || context_by(name).is_some() || cue(name) == Cue::Wakes
+    let calls = ["__x64_sys_", "__ia32_sys_", "__arm64_sys_", "__do_sys_"];
+    calls.iter().any(|prefix| name.starts_with(prefix))
+        || is_recording(name)
+        || context_by(name).is_some()
+        || matches!(cue(name), Cue::Wakes | Cue::Frees)
 }
 
 fn stem(name: &str) -> &str {
@@ -69,6 +76,7 @@ fn cue(name: &str) -> Cue {
         "finish_task_switch" => Cue::Resumes,
         "schedule" | "preempt_schedule_irq" | "__cond_resched" => Cue::Schedules,
         "hrtimer_wakeup" | "__sysvec_irq_work" | "irq_work_run" => Cue::Wakes,
+        "rcu_core" | "rcu_core_si" | "rcu_do_batch" => Cue::Frees,
         _ => Cue::None,
     }
 }

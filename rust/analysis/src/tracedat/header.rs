@@ -34,6 +34,7 @@ pub(super) mod id {
 const MAX_CPUS: u32 = 8192;
 const MAX_STREAMS: usize = 4 * MAX_CPUS as usize;
 const MAX_OPTION_SECTIONS: usize = 1024;
+const UNKNOWN_COUNTER: &str = "an unknown counter";
 const LATENCY: &str = "it holds a latency tracer's text, not events: record with function_graph";
 
 struct Parser {
@@ -53,9 +54,30 @@ struct Parser {
 /// What the `stats` of a buffer's CPUs say.
 #[derive(Default)]
 struct Statistics {
-    /// Whether the present was given in seconds, if it was given.
-    in_seconds: Option<bool>,
+    now: Option<Now>,
     dropped: BTreeMap<u32, u64>,
+}
+
+/// A buffer's clock when its recording ended.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+struct Now {
+    in_seconds: bool,
+    /// Whole seconds, or billions of counts.
+    coarse: u64,
+}
+
+impl Now {
+    fn parse(text: &str) -> Option<Self> {
+        let (in_seconds, coarse) = match text.trim().split_once('.') {
+            Some((seconds, _)) => (true, seconds.parse().ok()?),
+            None => (false, text.trim().parse::<u64>().ok()? / 1_000_000_000),
+        };
+        Some(Self { in_seconds, coarse })
+    }
+
+    fn is_near(self, other: Self) -> bool {
+        self.in_seconds == other.in_seconds && self.coarse.abs_diff(other.coarse) <= 1
+    }
 }
 
 pub(super) fn read(file: File) -> Result<TraceDat> {
@@ -86,17 +108,7 @@ pub(super) fn read(file: File) -> Result<TraceDat> {
         streams: 0,
     };
     parser.file()?;
-    for buffer in &mut parser.trace.buffers {
-        let statistics = parser.statistics.remove(&buffer.name).unwrap_or_default();
-        buffer.ended_in_seconds = statistics.in_seconds == Some(true);
-        buffer.dropped = statistics.dropped;
-        if buffer.clock.is_empty() {
-            buffer.clock = UNKNOWN_CLOCK.into();
-        }
-        if statistics.in_seconds == Some(false) && buffer.counts_nanoseconds() {
-            buffer.clock = "an unknown counter".into();
-        }
-    }
+    parser.apply_statistics();
     Ok(parser.trace)
 }
 
@@ -191,10 +203,59 @@ impl Parser {
                 }
             };
             if next == 0 {
+                // Where it does not know the clock, trace-cmd writes `local`.
+                let mut buffers = self.trace.buffers.iter_mut();
+                let top = buffers.find(|buffer| buffer.name.is_empty() && buffer.clock == "local");
+                if let Some((top, clock)) = top.zip(self.clock.as_deref().and_then(chosen)) {
+                    top.clock = clock.into();
+                }
                 return Ok(());
             }
         }
         bail!(CUT_SHORT)
+    }
+
+    fn apply_statistics(&mut self) {
+        let now = |name: &str| self.statistics.get(name)?.now;
+        let top = self
+            .trace
+            .buffers
+            .iter()
+            .find(|buffer| buffer.name.is_empty());
+        let top = top.map(|top| (top.clock.clone(), now("")));
+        let count = self.trace.buffers.len();
+        for buffer in &mut self.trace.buffers {
+            let own = now(&buffer.name);
+            // trace-cmd gives all buffers the name of one clock, though they may be on several.
+            let told = top
+                .as_ref()
+                .filter(|top| top.0 == buffer.clock)
+                .and_then(|top| top.1);
+            let differs = told.zip(own).is_some_and(|(told, own)| !told.is_near(own));
+            let is_mislabelled = match own.map(|now| now.in_seconds) {
+                Some(false) if buffer.counts_nanoseconds() => true,
+                Some(true) if buffer.counts_cycles() => {
+                    count > 1 && (differs || buffer.name.is_empty())
+                }
+                _ => {
+                    differs
+                        && told.is_some_and(|told| {
+                            Some(told.in_seconds) == own.map(|it| it.in_seconds)
+                        })
+                }
+            };
+            buffer.ended_in_seconds = own.is_some_and(|now| now.in_seconds);
+            if is_mislabelled || buffer.clock.is_empty() {
+                buffer.clock = match own {
+                    Some(Now {
+                        in_seconds: false, ..
+                    }) => UNKNOWN_COUNTER.into(),
+                    _ => UNKNOWN_CLOCK.into(),
+                };
+            }
+            let statistics = self.statistics.get(&buffer.name);
+            buffer.dropped = statistics.map(|it| it.dropped.clone()).unwrap_or_default();
+        }
     }
 
     fn seek(&mut self, offset: u64) -> Result<()> {
@@ -274,8 +335,7 @@ impl Parser {
                     self.subject = name.into();
                 }
                 let statistics = self.statistics.entry(self.subject.clone()).or_default();
-                let in_seconds = value("now ts:").map(|now| now.contains('.'));
-                statistics.in_seconds = statistics.in_seconds.max(in_seconds);
+                statistics.now = statistics.now.max(value("now ts:").and_then(Now::parse));
                 if let (Some(cpu), Some(count @ 1..)) = (number("CPU:"), number("dropped events:"))
                 {
                     statistics.dropped.insert(cpu as u32, count);

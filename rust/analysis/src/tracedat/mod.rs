@@ -22,7 +22,7 @@ pub(crate) use cursor::{Cursor, Head};
 pub use events::{context_of, id_of, pid_of, Context, Event, Events, Item, Loss};
 pub use format::{Field, Format};
 pub use header::chosen;
-pub use note::{Lists, Note};
+pub use note::{Lists, Note, FREEING};
 pub use symbols::Symbols;
 
 use crate::sync;

@@ -15,6 +15,8 @@ use std::{
 
 const KEY: &str = "pmuclock-recording: ";
 const LISTS_KEY: &str = "pmuclock-lists: 1\n";
+/// The markers at the start and at the end of a span of [`Note::freeing`].
+pub const FREEING: [&str; 2] = ["pmuclock-freeing: begins", "pmuclock-freeing: ends"];
 /// Linux 6.1 cuts a marker off at 1,024 bytes.
 const MARKER_BYTES: usize = 1000;
 
@@ -33,6 +35,8 @@ pub struct Note {
     /// Whether this is the note of the end.
     pub complete: bool,
     pub lists: Lists,
+    /// The CPUs and stamps at which RCU may be freeing what the recorder's changes left over.
+    pub freeing: Vec<(u32, Range<u64>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,14 +58,19 @@ impl Note {
             return Ok(None);
         };
         let (mut events, mut found) = (trace.events_of(&[buffer])?, None::<Self>);
-        let mut lists = Lists::default();
+        let (mut lists, mut freeing) = (Lists::default(), Vec::new());
         while let Some(item) = events.next()? {
-            let text = match item {
-                Item::Event(event) if event.id() == marker.id => event.text("buf"),
+            let event = match item {
+                Item::Event(event) if event.id() == marker.id => event,
                 _ => continue,
             };
-            let text = text.unwrap_or_default();
-            if let Some(lines) = text.strip_prefix(LISTS_KEY) {
+            let text = event.text("buf").unwrap_or_default();
+            if text.starts_with(FREEING[0]) {
+                freeing.push((event.cpu, event.stamp..u64::MAX));
+            } else if text.starts_with(FREEING[1]) {
+                let span = freeing.iter_mut().rfind(|span| span.0 == event.cpu);
+                span.into_iter().for_each(|span| span.1.end = event.stamp);
+            } else if let Some(lines) = text.strip_prefix(LISTS_KEY) {
                 let added = lines.lines().try_for_each(|line| lists.add(line));
                 added.context("its note is damaged: copy or record it again")?;
             // Raw stamps do not order the notes of two CPUs.
@@ -69,7 +78,11 @@ impl Note {
                 found = Some(Self::parse(&text)?);
             }
         }
-        Ok(found.map(|note| Self { lists, ..note }))
+        Ok(found.map(|note| Self {
+            lists,
+            freeing,
+            ..note
+        }))
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -90,7 +103,7 @@ impl Note {
             switched_stamps: get("switched_stamps: ").and_then(range),
             ended_early: get("ended_early: ").map(Into::into),
             complete: get("complete: ") == Some("true"),
-            lists: Lists::default(),
+            ..Self::default()
         })
     }
 

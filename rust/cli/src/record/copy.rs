@@ -66,7 +66,7 @@ impl<'a> Copier<'a> {
 
     /// Copies until `stop` has no sender. A failure ends the recording.
     pub fn stream(&mut self, lanes: &mut [&mut Lane], longest: Duration, stop: Receiver<()>) {
-        super::wake_with_ticks(longest);
+        super::keep_up(longest);
         let mut pause = longest;
         while stop.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let mut busiest = 0;

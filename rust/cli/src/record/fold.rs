@@ -4,13 +4,14 @@
 
 use super::{
     instance::{names, Instance},
-    tables,
+    journal, shared, tables,
 };
+use crate::{cpus, sysroot};
 use anyhow::Result;
 use pmuclock_analysis::{
     calls::is_landmark,
     overhead::{Census, Sizes, FUNCTIONS},
-    tracedat::Symbols,
+    tracedat::{Symbols, FREEING},
 };
 use std::{
     collections::{BTreeSet, HashMap},
@@ -20,7 +21,9 @@ use std::{
     },
 };
 
+const TRACED: &str = "set_ftrace_filter";
 const UNTRACED: &str = "set_ftrace_notrace";
+const RCU_BARRIER: &str = "/sys/module/rcutree/parameters/do_rcu_barrier";
 /// How many pages of events one decision rests on at most.
 const SAMPLE_PAGES: isize = 512;
 
@@ -51,6 +54,7 @@ impl Sample {
 /// Takes functions out by number, since the kernel searches all its symbols for each name.
 struct Index {
     numbers: HashMap<String, Vec<usize>>,
+    count: usize,
     /// A module that comes or goes moves the numbers.
     modules: Vec<String>,
 }
@@ -62,7 +66,20 @@ impl Index {
         for (number, name) in (1..).zip(names(&list)) {
             numbers.entry(name.to_owned()).or_default().push(number);
         }
-        Ok(Self { numbers, modules })
+        let count = numbers.values().map(Vec::len).sum();
+        Ok(Self {
+            numbers,
+            count,
+            modules,
+        })
+    }
+
+    /// The numbers of all functions of these names, each after `prefix`.
+    fn list<'a>(&self, prefix: &str, functions: impl IntoIterator<Item = &'a str>) -> String {
+        let numbers = functions
+            .into_iter()
+            .filter_map(|name| self.numbers.get(name));
+        Vec::from_iter(numbers.flatten().map(|number| format!("{prefix}{number}"))).join(" ")
     }
 }
 
@@ -72,31 +89,75 @@ pub struct Folder<'a> {
     /// The functions that the user asked for.
     named: BTreeSet<String>,
     index: Index,
+    /// The modules that the filter lists, if functions are left out by taking them off it.
+    filtered: Option<Vec<String>>,
 }
 
 impl<'a> Folder<'a> {
+    /// `events` must have no tracer yet. It will not trace the calibration's untraced function.
     pub fn new(
         events: &'a Instance,
         symbols: &'a Symbols,
         named: BTreeSet<String>,
+        folds: bool,
     ) -> Result<Self> {
-        Ok(Self {
+        let mut folder = Self {
             events,
             symbols,
             named,
             index: Index::read()?,
-        })
+            filtered: None,
+        };
+        if folds && !folder.obeys_while_running()? {
+            let all = Vec::from_iter((1..=folder.index.count).map(|number| number.to_string()));
+            events.append(TRACED, &all.join(" "))?;
+            folder.filtered = Some(folder.index.modules.clone());
+        }
+        events.write(UNTRACED, &folder.index.list("", [FUNCTIONS[2]]))?;
+        Ok(folder)
     }
 
-    pub fn leave_out<'b>(&mut self, functions: impl IntoIterator<Item = &'b str>) -> Result<()> {
+    /// From Linux 6.11 to 6.14, a running function_graph ignores additions to [`UNTRACED`].
+    fn obeys_while_running(&self) -> Result<bool> {
+        self.events.write(TRACED, &self.index.list("", FUNCTIONS))?;
+        self.events.write("current_tracer", "function_graph")?;
+        self.events
+            .append(UNTRACED, &self.index.list("", [FUNCTIONS[2]]))?;
+        let enabled = Instance::top().read("enabled_functions")?;
+        self.events.write("current_tracer", "nop")?;
+        self.events.write(TRACED, "")?;
+        let obeys = names(&enabled).all(|name| name != FUNCTIONS[2]);
+        Ok(obeys)
+    }
+
+    /// `syncs` gets the markers that tell the recorder's work from the subject's.
+    pub fn leave_out(&mut self, functions: &BTreeSet<String>, syncs: &Instance) -> Result<()> {
         if self.index.modules != tables::modules() {
             self.index = Index::read()?;
         }
-        let numbers = functions
-            .into_iter()
-            .filter_map(|f| self.index.numbers.get(f));
-        let numbers = Vec::from_iter(numbers.flatten().map(usize::to_string));
-        self.events.append(UNTRACED, &numbers.join(" "))
+        let functions = functions.iter().map(String::as_str);
+        if self.filtered.is_none() {
+            return self
+                .events
+                .append(UNTRACED, &self.index.list("", functions));
+        }
+        // RCU frees the old filter later and on the same CPU, in whichever task is running there.
+        cpus::stay(|| {
+            syncs.append("trace_marker", FREEING[0])?;
+            let result = self.events.append(TRACED, &self.index.list("!", functions));
+            let _ = journal::write(&sysroot::path(RCU_BARRIER), "1");
+            syncs.append("trace_marker", FREEING[1]).and(result)
+        })
+    }
+
+    /// What could not be traced.
+    pub fn lack(&self) -> Option<String> {
+        let known = self.filtered.as_ref()?;
+        tables::modules().iter().any(|module| !known.contains(module)).then(|| {
+            "the functions of modules that were loaded meanwhile, whose cycles are their callers': \
+             on this kernel, only --no-fold traces them"
+                .into()
+        })
     }
 
     /// Gives the functions that `sample` shows to be worth leaving out, and asks for more of it.
@@ -114,14 +175,11 @@ impl<'a> Folder<'a> {
             sizes.clear();
             sample.wanted.store(SAMPLE_PAGES, Relaxed);
         }
+        // Beside another tracer, changing a long filter would keep a CPU busy for seconds.
+        if self.filtered.is_some() && !small.is_empty() && shared::users().count() > 1 {
+            return BTreeSet::new();
+        }
         let name = |address| self.symbols.function(address).into();
         small.into_iter().map(name).collect()
-    }
-
-    /// What the kernel says is left out.
-    pub fn left_out(&self) -> Result<BTreeSet<String>> {
-        let list = self.events.read(UNTRACED)?;
-        let folded = names(&list).filter(|name| !FUNCTIONS.contains(name));
-        Ok(folded.map(Into::into).collect())
     }
 }

@@ -80,7 +80,11 @@ impl Instance {
 
     pub fn bytes(&self, file: &str) -> Result<Vec<u8>> {
         let path = self.path.join(file);
-        fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+        // Some files answer only the first read, which must therefore have room for all.
+        let mut bytes = Vec::with_capacity(8 << 10);
+        let read = File::open(&path).and_then(|mut file| file.read_to_end(&mut bytes));
+        read.with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(bytes)
     }
 
     pub fn read(&self, file: &str) -> Result<String> {

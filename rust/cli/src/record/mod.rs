@@ -83,6 +83,11 @@ impl Args {
         !self.graph.is_empty() || self.event.is_empty()
     }
 
+    /// A flight recorder reads no events until its end, so cannot tell which functions are small.
+    fn folds(&self) -> bool {
+        !self.no_fold && !self.flight_recorder
+    }
+
     fn tracer(&self) -> &'static str {
         match self.traces_functions() {
             true => "function_graph",
@@ -114,14 +119,15 @@ fn thread_id() -> u32 {
     unsafe { libc::gettid() as u32 }
 }
 
-/// Lets this thread's pauses run over by about half of `pause`. They then end at a tick, and need
-/// no interrupt of their own on a CPU that is being measured.
-fn wake_with_ticks(pause: Duration) {
-    // SAFETY: This option takes no pointer.
+/// Puts this thread ahead of the traced ones, whose events would otherwise be lost. Its pauses may
+/// run over by half of `pause`, so that they end at a tick and need no interrupt of their own.
+fn keep_up(pause: Duration) {
+    // SAFETY: Neither takes a pointer.
     unsafe {
+        libc::setpriority(libc::PRIO_PROCESS, thread_id(), -20);
         libc::prctl(
             libc::PR_SET_TIMERSLACK,
             (pause.as_nanos() / 2) as libc::c_ulong,
-        )
-    };
+        );
+    }
 }

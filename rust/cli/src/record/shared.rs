@@ -8,7 +8,7 @@ use super::{
 };
 use crate::sysroot;
 use anyhow::{bail, ensure, Context, Result};
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
 const CHOICE: &str = "set_graph_function";
 const EXCLUDED: &str = "set_graph_notrace";
@@ -28,7 +28,13 @@ pub fn borrow(journal: &Journal, functions: &[&str]) -> Result<BTreeSet<String>>
     if !(chosen.is_empty() && excluded.is_empty() && functions.is_empty())
         || LIMITS.into_iter().any(is_limited)
     {
-        check_unused(&top)?;
+        if let Some(tracer) = users().next() {
+            bail!(
+                "function_graph is already in use, and all its users share {CHOICE} and its \
+                 limits: wait, or echo nop > {}",
+                tracer.display()
+            );
+        }
     }
     journal.borrow(&sysroot::path(ENABLED), "1")?;
     for file in LIMITS {
@@ -64,16 +70,10 @@ pub fn state() -> Vec<(&'static str, String)> {
     state
 }
 
-fn check_unused(top: &Instance) -> Result<()> {
-    for directory in entries(&top.path.join("instances")).chain([top.path.clone()]) {
-        let tracer = directory.join("current_tracer");
-        if std::fs::read(&tracer).is_ok_and(|name| name == b"function_graph\n") {
-            bail!(
-                "function_graph is already in use, and all its users share {CHOICE} and its \
-                 limits: wait, or echo nop > {}",
-                tracer.display()
-            );
-        }
-    }
-    Ok(())
+/// The `current_tracer` of each buffer that runs function_graph.
+pub fn users() -> impl Iterator<Item = PathBuf> {
+    let top = Instance::top().path;
+    let buffers = entries(&top.join("instances")).chain([top]);
+    let tracers = buffers.map(|directory| directory.join("current_tracer"));
+    tracers.filter(|tracer| fs::read(tracer).is_ok_and(|name| name == b"function_graph\n"))
 }

@@ -25,7 +25,7 @@ use crate::{
 use anyhow::{bail, Context, Result};
 use pmuclock_analysis::{
     calls::Layout,
-    overhead::{Census, Measurement, FUNCTIONS},
+    overhead::{Census, Measurement},
     tracedat::{write::Part, Lists, Note, Symbols},
 };
 use std::{
@@ -132,7 +132,8 @@ fn session(
     }
 
     let symbols = calibrates.then(|| tables.symbols()).unwrap_or_default();
-    let folder = calibrates.then(|| Folder::new(events, &symbols, buffers.named.clone()));
+    let folder =
+        calibrates.then(|| Folder::new(events, &symbols, buffers.named.clone(), args.folds()));
     let (sample, layout) = (Sample::default(), layout()?);
     let mut session = Session {
         args,
@@ -148,9 +149,6 @@ fn session(
         },
     };
     session.note.lists.lacks.extend(buffers.lacks.clone());
-    if let Some(folder) = &mut session.folder {
-        folder.leave_out([FUNCTIONS[2]])?;
-    }
     child::check_not_interrupted()?;
     events.write("current_tracer", args.tracer())?;
     let pipes = [events.pipes()?, syncs.pipes()?];
@@ -208,7 +206,7 @@ impl<'a> Session<'a> {
 
     fn write_note(&mut self) -> Result<()> {
         if let Some(folder) = &self.folder {
-            self.note.lists.folded.extend(folder.left_out()?);
+            self.note.lists.lacks.extend(folder.lack());
         }
         self.mark(self.note.markers())
     }
@@ -234,7 +232,7 @@ impl<'a> Session<'a> {
     }
 
     fn folds(&self) -> bool {
-        self.folder.is_some() && !self.args.no_fold && !self.args.flight_recorder
+        self.folder.is_some() && self.args.folds()
     }
 
     /// Those of the events come first.
@@ -302,7 +300,7 @@ impl<'a> Session<'a> {
 
     fn follow(&mut self, subject: &mut Subject, mut watch: Watch) -> Result<()> {
         let mut pause = PAUSE;
-        super::wake_with_ticks(pause);
+        super::keep_up(pause);
         loop {
             let ended = subject.wait(pause)?;
             if ended || watch.checked.elapsed() >= watch::PERIOD {
@@ -340,7 +338,7 @@ impl<'a> Session<'a> {
         self.mark(lists.markers())?;
         match &mut self.folder {
             Some(folder) if !lists.folded.is_empty() => {
-                folder.leave_out(lists.folded.iter().map(String::as_str))?;
+                folder.leave_out(&lists.folded, &self.buffers.syncs)?;
                 Ok(true)
             }
             _ => Ok(false),
