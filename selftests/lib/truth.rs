@@ -38,7 +38,11 @@ impl Kernel {
 
     fn name(&self, address: u64) -> &str {
         let above = self.symbols.partition_point(|symbol| symbol.0 <= address);
-        self.symbols[..above].last().map_or("", |symbol| &symbol.1)
+        match self.symbols[..above].last().map_or("", |symbol| &symbol.1) {
+            // A stack cannot be followed from the middle of a switch.
+            "__switch_to_asm" | "__switch_to" | "cpu_switch_to" => "schedule",
+            name => name,
+        }
     }
 }
 

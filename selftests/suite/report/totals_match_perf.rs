@@ -3,7 +3,8 @@
 //! A default recording of each of six programs agrees with perf on the untraced program: in its
 //! total, within 5% and within its stated error, and in eight of its top ten functions. That holds
 //! with noise in the tracer's cost too, where the emulated PMU can add some. No call is left out,
-//! and the recording's own work has no row.
+//! and the recording's own work has no row. Tracing slows the program at most a quarter as much as
+//! it does with `--no-fold`.
 
 use crate::Test;
 use serde_json::Value;
@@ -35,7 +36,7 @@ fn run() -> Result<()> {
                     .map(|error| format!("{}: {error:#}", program.name)),
             );
         };
-        check(compare(program, &truth));
+        check(compare(program, &truth).and_then(|()| slowdown(program)));
         if emulator::has_pmu() && index % 2 == 0 {
             note!("with noise:");
             check(emulator::with_noise(NOISE, || compare(program, &truth)));
@@ -47,7 +48,6 @@ fn run() -> Result<()> {
 
 fn compare(program: &Program, truth: &Truth) -> Result<()> {
     trace::record("trace.dat", "", || (program.run)(program.turns))?;
-    let _ = std::fs::copy("trace.dat", format!("/run/out/{}.dat", program.name)); //DBG
     let report = trace::json("trace.dat")?;
     let number = |key: &str| report[key].as_f64().unwrap_or(f64::NAN);
     let list = |key: &str| report[key].as_array().into_iter().flatten();
@@ -104,5 +104,30 @@ fn compare(program: &Program, truth: &Truth) -> Result<()> {
         !rows.iter().any(|row| is_own(row.0)),
         "its own work has a row"
     );
+    Ok(())
+}
+
+/// By perf's count of this process's own cycles.
+fn slowdown(program: &Program) -> Result<()> {
+    let count = |turns: usize| {
+        let counter = Attr::cycles().inherit().on_thread()?;
+        (program.run)(turns)?;
+        anyhow::Ok(counter.count()?.context("no counter")? as f64 / turns as f64)
+    };
+    let (untraced, mut added) = (count(program.turns)?, Vec::new());
+    // Without folding, every turn costs the same.
+    for (options, turns) in [("", program.turns), ("--no-fold", program.turns / 10)] {
+        let mut traced = 0.0;
+        trace::record("trace.dat", options, || {
+            count(turns).map(|cycles| traced = cycles)
+        })?;
+        added.push(traced / untraced - 1.0);
+    }
+    note!(
+        "tracing adds {:.1} times its cycles, and {:.1} times without folding",
+        added[0],
+        added[1]
+    );
+    ensure!(4.0 * added[0] <= added[1], "that is more than a quarter");
     Ok(())
 }

@@ -103,7 +103,7 @@ pub struct Paths {
     pub functions: Vec<Function>,
     /// A caller comes before its callees.
     pub paths: Vec<Path>,
-    folded: BTreeSet<String>,
+    pub folded: BTreeSet<String>,
     /// Whether the recording's own work is shown like any other.
     gross: bool,
     by_name: FxHashMap<Function, FunctionId>,

@@ -17,6 +17,8 @@ pub const FUNCTIONS: [&str; 3] = [
 const UNTRACED: f64 = 4.0;
 /// A round that took this many times the median met something that left no record.
 const OUTLIER: f64 = 2.0;
+/// An error of chance that is below this share of the cost is small enough.
+const SETTLED: f64 = 0.003;
 const ENOUGH: usize = 16;
 
 /// The stamps of the entries and exits of a round's three traced calls.
@@ -75,15 +77,17 @@ impl<'a> Calibration<'a> {
     }
 
     /// Gives `None` if too few rounds were undisturbed, or the clock stood still.
-    pub fn finish(mut self) -> Option<Measurement> {
+    /// Also tells whether more rounds would make it much better.
+    pub fn measure(&self) -> Option<(Measurement, bool)> {
         let length = |round: &Round| (round[5] - round[0]) as f64;
-        for rounds in &mut self.rounds {
+        let mut kept = self.rounds.clone();
+        for rounds in &mut kept {
             rounds.sort_by_key(|round| round[5] - round[0]);
             let median = length(rounds.get(rounds.len() / 2)?);
             rounds.retain(|round| (1.0..=OUTLIER * median).contains(&length(round)));
             (rounds.len() >= ENOUGH).then_some(())?;
         }
-        let all = self.rounds.concat();
+        let all = kept.concat();
         let stretch = |rounds: &[Round], from: usize| {
             let sum: f64 = rounds.iter().map(|r| (r[from + 1] - r[from]) as f64).sum();
             sum / rounds.len() as f64
@@ -99,20 +103,21 @@ impl<'a> Calibration<'a> {
             .iter()
             .sum::<f64>()
             / 3.0;
-        let outside = (stretch(&all, 1) + stretch(&all, 3) - UNTRACED * untraced) / 2.0;
+        let outside = stretch(&all, 1);
 
         // One call and the gap after it, from the first two calls of each round.
         let mean = |rounds: &[Round]| (0..4).map(|from| stretch(rounds, from)).sum::<f64>() / 2.0;
         let middle = mean(&all);
         let square = |round: &Round| ((round[4] - round[0]) as f64 / 2.0 - middle).powi(2);
         let spread = (2.0 * all.iter().map(square).sum::<f64>() / all.len() as f64).sqrt();
-        let by_chance = 3.0 * spread / (2.0 * all.len() as f64).sqrt();
-        let by_caches = (mean(&self.rounds[0]) - mean(&self.rounds[1])).abs() / 2.0;
-        Some(Measurement {
+        let by_chance = 3.0 * spread / (all.len() as f64).sqrt();
+        let by_caches = (mean(&kept[0]) - mean(&kept[1])).abs() / 2.0;
+        let measurement = Measurement {
             inside: (inside - untraced).max(0.0),
             outside: outside.max(0.0),
             error: by_chance + by_caches,
             spread,
-        })
+        };
+        Some((measurement, by_chance > by_caches.max(SETTLED * middle)))
     }
 }

@@ -5,9 +5,11 @@
 mod calibration;
 mod estimate;
 mod small;
+mod switches;
 
 pub use calibration::{Calibration, FUNCTIONS};
-pub use small::{Census, Sizes};
+pub use small::{Census, Sizes, GIVEN_UP};
+pub use switches::called_in_switches;
 
 use crate::tracedat::TraceDat;
 use anyhow::Result;

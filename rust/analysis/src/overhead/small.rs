@@ -13,8 +13,9 @@ use rustc_hash::FxHashMap;
 
 /// A function is hot from this many calls on.
 const HOT: u64 = 48;
-/// The cycles of a call without a traced caller would be lost, so few may be such.
-const OUTERMOST_SHARE: u64 = 16;
+/// A call without a traced caller has none to be folded into. The cycles of such calls that are
+/// given up make at most this share of all.
+pub const GIVEN_UP: f64 = 0.005;
 /// Patching the kernel is worth it for this many calls, and for this share of all.
 const WORTH_CALLS: u64 = 1000;
 const WORTH_SHARE: u64 = 16;
@@ -22,9 +23,10 @@ const WORTH_SHARE: u64 = 16;
 #[derive(Clone, Copy, Default)]
 struct Size {
     calls: u64,
-    outermost: u64,
     /// The sum of their totals, net of the tracer and in units of its cost for a call.
     cost: f64,
+    /// The net cycles of those that had no traced caller.
+    outermost: f64,
 }
 
 /// The calls that have been seen, by address.
@@ -42,30 +44,29 @@ impl Sizes {
         }
     }
 
-    /// Takes out the hot functions that cost less than tracing them does and that `may_go`, once
+    /// The hot functions that cost less than tracing them does and that `may_go`, once
     /// they make enough of the calls.
-    pub fn take_small(&mut self, may_go: impl Fn(u64) -> bool) -> Vec<u64> {
-        let is_small = |size: &Size| {
-            size.calls >= HOT
-                && size.cost < size.calls as f64
-                && size.outermost * OUTERMOST_SHARE <= size.calls
-        };
-        let small = self.0.iter().filter(|f| is_small(f.1) && may_go(*f.0));
-        let calls: u64 = small.clone().map(|(_, size)| size.calls).sum();
+    pub fn small(&self, may_go: impl Fn(u64) -> bool) -> Vec<u64> {
+        let is_small = |size: &Size| size.calls >= HOT && size.cost < size.calls as f64;
+        let mut small = Vec::from_iter(self.0.iter().filter(|f| is_small(f.1) && may_go(*f.0)));
+        small.sort_by(|a, b| a.1.outermost.total_cmp(&b.1.outermost));
+        let mut spare = GIVEN_UP
+            * self
+                .0
+                .values()
+                .map(|size| size.outermost)
+                .sum::<f64>()
+                .max(0.0);
+        small.retain(|(_, size)| {
+            spare -= size.outermost.max(0.0);
+            spare >= 0.0
+        });
+        let calls: u64 = small.iter().map(|(_, size)| size.calls).sum();
         let all: u64 = self.0.values().map(|size| size.calls).sum();
         if calls < WORTH_CALLS.max(all / WORTH_SHARE) {
             return Vec::new();
         }
-        let small = Vec::from_iter(small.map(|(&address, _)| address));
-        for address in &small {
-            self.0.remove(address);
-        }
-        small
-    }
-
-    /// Forgets the calls so far, since a program may move on to other work.
-    pub fn clear(&mut self) {
-        self.0.clear();
+        small.into_iter().map(|(&address, _)| address).collect()
     }
 }
 
@@ -125,7 +126,11 @@ impl<'a> Census<'a> {
         let kind = self.layout.decode(event)?;
         let elapsed = stamp.saturating_sub(std::mem::replace(&mut self.stamp, stamp));
         if let Some(top) = self.frames.last_mut() {
-            top.cycles += elapsed as f64 - self.overhead.per_call() / 2.0;
+            top.cycles += elapsed as f64
+                - match kind {
+                    Kind::Exit { .. } => self.overhead.inside,
+                    _ => self.overhead.outside,
+                };
         }
         match kind {
             Kind::Entry { address, depth } => {
@@ -155,7 +160,9 @@ impl<'a> Census<'a> {
     fn count(&mut self, frame: &Frame, cost: f64) {
         let size = self.sizes.0.entry(frame.address).or_default();
         size.calls += 1;
-        size.outermost += u64::from(frame.outermost);
+        if frame.outermost {
+            size.outermost += frame.cycles;
+        }
         size.cost += cost;
     }
 }

@@ -7,7 +7,10 @@ mod distribution;
 pub use distribution::Distribution;
 
 use crate::calls::{Call, Calls, Cost, Cycles, Doubt, Findings, Method, Paths, Role};
-use crate::{overhead::Overhead, tracedat::TraceDat};
+use crate::{
+    overhead::{Overhead, GIVEN_UP},
+    tracedat::TraceDat,
+};
 use anyhow::Result;
 use std::collections::BTreeMap;
 
@@ -137,7 +140,13 @@ impl Summary {
             cycles.add(totals.own);
             periodic = periodic.wrapping_add(totals.periodic[0]);
         }
-        self.figure(cycles, periodic)
+        let mut total = self.figure(cycles, periodic);
+        if self.overhead.measured && !self.paths.folded.is_empty() {
+            total.error = total
+                .error
+                .saturating_add((GIVEN_UP * total.net as f64) as u64);
+        }
+        total
     }
 }
 

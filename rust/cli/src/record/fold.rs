@@ -24,6 +24,8 @@ use std::{
 const TRACED: &str = "set_ftrace_filter";
 const UNTRACED: &str = "set_ftrace_notrace";
 const RCU_BARRIER: &str = "/sys/module/rcutree/parameters/do_rcu_barrier";
+/// RCU calls these for every entry of a filter that has been replaced.
+const FREERS: [&str; 2] = ["kfree", "__slab_free"];
 /// How many pages of events one decision rests on at most.
 const SAMPLE_PAGES: isize = 512;
 
@@ -36,6 +38,12 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Forgets the calls so far, since a program may move on to other work, and asks for more.
+    pub fn renew(&self) {
+        *super::lock(&self.sizes) = Sizes::default();
+        self.wanted.store(SAMPLE_PAGES, Relaxed);
+    }
+
     pub fn add(&self, census: &mut Census, pages: std::slice::Chunks<u8>) -> Result<()> {
         if self.wanted.load(Relaxed) <= 0 {
             census.skip();
@@ -91,6 +99,8 @@ pub struct Folder<'a> {
     index: Index,
     /// The modules that the filter lists, if functions are left out by taking them off it.
     filtered: Option<Vec<String>>,
+    /// What goes with the first functions that are found to be small.
+    pending: BTreeSet<String>,
 }
 
 impl<'a> Folder<'a> {
@@ -107,11 +117,13 @@ impl<'a> Folder<'a> {
             named,
             index: Index::read()?,
             filtered: None,
+            pending: BTreeSet::new(),
         };
         if folds && !folder.obeys_while_running()? {
             let all = Vec::from_iter((1..=folder.index.count).map(|number| number.to_string()));
             events.append(TRACED, &all.join(" "))?;
             folder.filtered = Some(folder.index.modules.clone());
+            folder.pending.extend(FREERS.map(String::from));
         }
         events.write(UNTRACED, &folder.index.list("", [FUNCTIONS[2]]))?;
         Ok(folder)
@@ -160,26 +172,31 @@ impl<'a> Folder<'a> {
         })
     }
 
-    /// Gives the functions that `sample` shows to be worth leaving out, and asks for more of it.
-    pub fn choose(&self, sample: &Sample) -> BTreeSet<String> {
-        let may_go = |address| {
-            let name = self.symbols.function(address);
-            let name = name.as_ref();
-            self.index.numbers.contains_key(name)
-                && !self.named.contains(name)
-                && !is_landmark(name)
-        };
-        let mut sizes = super::lock(&sample.sizes);
-        let small = sizes.take_small(may_go);
-        if sample.wanted.load(Relaxed) <= 0 {
-            sizes.clear();
-            sample.wanted.store(SAMPLE_PAGES, Relaxed);
-        }
+    /// Has these functions left out too, once any are.
+    pub fn add_pending(&mut self, addresses: Vec<u64>) {
+        let name = |address| self.symbols.function(address).into();
+        self.pending.extend(addresses.into_iter().map(name));
+    }
+
+    fn may_go(&self, name: &str) -> bool {
+        self.index.numbers.contains_key(name) && !self.named.contains(name) && !is_landmark(name)
+    }
+
+    /// Gives the functions that `sample` shows to be worth leaving out. If there are any, the caller
+    /// renews the sample once they are.
+    pub fn choose(&mut self, sample: &Sample) -> BTreeSet<String> {
+        let may_go = |address| self.may_go(&self.symbols.function(address));
+        let small = super::lock(&sample.sizes).small(may_go);
         // Beside another tracer, changing a long filter would keep a CPU busy for seconds.
-        if self.filtered.is_some() && !small.is_empty() && shared::users().count() > 1 {
+        if small.is_empty() || (self.filtered.is_some() && shared::users().count() > 1) {
+            if sample.wanted.load(Relaxed) <= 0 {
+                sample.renew();
+            }
             return BTreeSet::new();
         }
-        let name = |address| self.symbols.function(address).into();
-        small.into_iter().map(name).collect()
+        sample.wanted.store(0, Relaxed);
+        self.add_pending(small);
+        let pending = std::mem::take(&mut self.pending).into_iter();
+        pending.filter(|name| self.may_go(name)).collect()
     }
 }

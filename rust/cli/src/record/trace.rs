@@ -152,6 +152,9 @@ fn session(
     child::check_not_interrupted()?;
     events.write("current_tracer", args.tracer())?;
     let pipes = [events.pipes()?, syncs.pipes()?];
+    if let Some(folder) = session.folder.as_mut().filter(|_| args.folds()) {
+        folder.add_pending(calibrate::watch_switches(events, &pipes[0], &layout)?);
+    }
     session.calibrate(0, &pipes[0], &layout, &symbols)?;
     let mut lanes = session.lanes(&pipes, &layout);
     session.stream(&mut lanes, subject)?;
@@ -186,11 +189,15 @@ fn session(
 }
 
 fn layout() -> Result<Layout> {
-    let names = ["funcgraph_entry", "funcgraph_exit"];
+    let names = [
+        ("ftrace", "funcgraph_entry"),
+        ("ftrace", "funcgraph_exit"),
+        ("sched", "sched_switch"),
+    ];
     let formats = Vec::from_iter(
         names
             .into_iter()
-            .filter_map(|name| Instance::top().format("ftrace", name)),
+            .filter_map(|(system, name)| Instance::top().format(system, name)),
     );
     Layout::of(|_, name| formats.iter().find(|format| format.name == name))
 }
@@ -208,12 +215,7 @@ impl<'a> Session<'a> {
         if let Some(folder) = &self.folder {
             self.note.lists.lacks.extend(folder.lack());
         }
-        self.mark(self.note.markers())
-    }
-
-    fn mark(&self, markers: Vec<String>) -> Result<()> {
-        let mut markers = markers.iter().map(|text| text.trim_end());
-        markers.try_for_each(|text| self.buffers.syncs.append("trace_marker", text))
+        mark(&self.buffers.syncs, self.note.markers())
     }
 
     fn calibrate(
@@ -285,7 +287,7 @@ impl<'a> Session<'a> {
             self.write_note()?;
             sync::request()?;
             let watch = Watch::new(events, self.args.traces_functions());
-            self.folder.as_ref().map(|folder| folder.choose(sample));
+            sample.renew();
             subject.start(events)?;
             let began = Instant::now();
             let result = self.follow(subject, watch);
@@ -325,23 +327,27 @@ impl<'a> Session<'a> {
 
     /// Tells whether it found anything to leave out.
     fn fold(&mut self) -> Result<bool> {
-        let Some(folder) = self.folder.as_ref().filter(|_| self.folds()) else {
+        let Some(folder) = self.folder.as_mut().filter(|_| self.args.folds()) else {
             return Ok(false);
         };
         let mut folded = folder.choose(self.sample);
         folded.retain(|name| self.note.lists.folded.insert(name.clone()));
+        if folded.is_empty() {
+            return Ok(false);
+        }
         let lists = Lists {
             folded,
             ..Lists::default()
         };
         // The file must list them even if this process is killed.
-        self.mark(lists.markers())?;
-        match &mut self.folder {
-            Some(folder) if !lists.folded.is_empty() => {
-                folder.leave_out(&lists.folded, &self.buffers.syncs)?;
-                Ok(true)
-            }
-            _ => Ok(false),
-        }
+        mark(&self.buffers.syncs, lists.markers())?;
+        folder.leave_out(&lists.folded, &self.buffers.syncs)?;
+        self.sample.renew();
+        Ok(true)
     }
+}
+
+fn mark(syncs: &Instance, markers: Vec<String>) -> Result<()> {
+    let mut markers = markers.iter().map(|text| text.trim_end());
+    markers.try_for_each(|text| syncs.append("trace_marker", text))
 }

@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The functions that run in the middle of a context switch.
+//!
+//! ftrace's filter of tasks moves on to the next task at `sched_switch`, while the previous one is
+//! still current. What that calls from then on pays for the tracer's hook and leaves no record, so
+//! the cost could not be taken out. It is better not hooked.
+
+use crate::calls::{Kind, Layout};
+use crate::tracedat::{context_of, pid_of, ring::Page, Context};
+use anyhow::Result;
+use std::slice::Chunks;
+
+/// Their addresses, from one CPU's pages of a trace with no such filter.
+pub fn called_in_switches(layout: &Layout, pages: Chunks<u8>) -> Result<Vec<u64>> {
+    let (mut found, mut leaving) = (Vec::new(), None);
+    for bytes in pages {
+        let mut page = Page::live(bytes)?;
+        leaving = leaving.filter(|_| page.missed.is_none());
+        while let Some(event) = page.next(bytes)? {
+            let event = &bytes[event];
+            leaving = leaving.filter(|&pid| pid == pid_of(event));
+            match layout.decode(event)? {
+                Kind::Switch { .. } => leaving = Some(pid_of(event)),
+                Kind::Entry { address, .. } if context_of(event) == Context::Task => {
+                    found.extend(leaving.map(|_| address));
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(found)
+}
