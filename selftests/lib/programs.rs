@@ -16,13 +16,13 @@ pub struct Program {
     pub name: &'static str,
     /// Does this many turns.
     pub run: fn(usize) -> Result<()>,
-    /// So many turns take some tens of millions of instructions.
+    /// So many turns take 20 to 110 million instructions.
     pub turns: usize,
 }
 
 pub const ALL: [Program; 6] = [
-    program("ping-pong", ping_pong, 3000),
-    program("faults", faults, 60),
+    program("ping-pong", ping_pong, 6000),
+    program("faults", faults, 200),
     program("stat", stat, 6000),
     program("sockets", sockets, 5000),
     program("files", files, 1500),

@@ -10,6 +10,7 @@ use pmuclock_analysis::tracedat::{
     write::{self, Compressor, Part, Spool, Table},
     Item, TraceDat,
 };
+use std::os::unix::fs::FileExt;
 
 const PAGE: usize = 4096;
 const LAYOUT: &[u8] = b"field: local_t commit; offset:8; size:8; signed:1;
@@ -37,7 +38,10 @@ fn every_whole_part_is_kept() {
         let mut spool = Spool::new(file.try_clone().unwrap()).unwrap();
         parts.iter().for_each(|part| spool.add(part).unwrap());
         file.set_len(file.metadata().unwrap().len() - cut).unwrap();
-        Spool::new(file).unwrap().finish(&out, PAGE).unwrap();
+        Spool::new(file)
+            .unwrap()
+            .finish(&|bytes, at| out.write_all_at(bytes, at), PAGE)
+            .unwrap();
 
         let trace = TraceDat::read(out).unwrap();
         let stamps = |cpu| {

@@ -130,7 +130,7 @@ impl Ftrace for Hooks {
 
     fn selected(selection: Self::Selection) -> bool {
         selection.task.store(0, SeqCst);
-        let applied = selection.applied.load(SeqCst);
+        let applied = selection.applied.load(SeqCst) && selection.skipped.load(SeqCst) == 0;
         selection.let_go(User::Selection);
         applied
     }
@@ -141,8 +141,10 @@ impl Ftrace for Hooks {
             return false;
         };
         let skips = !selection.has(buffer);
+        // A snapshot that swaps the two buffers meanwhile leaves one without the clock. It then
+        // stays here, and the write fails.
         if skips {
-            selection.skipped.store(buffer, SeqCst);
+            replace(&selection.skipped, 0, buffer);
         }
         skips
     }

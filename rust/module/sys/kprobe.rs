@@ -235,13 +235,13 @@ impl Probe {
         Ok(Self { raw, around })
     }
 
-    /// How many calls it could not handle.
     /// Where it is: on the first instruction that a direct call of its function must run.
     pub(super) fn address(&self) -> usize {
         // SAFETY: It is registered, and the kernel does not change the field meanwhile.
         unsafe { (*self.raw.get()).kp.addr }.expose_provenance()
     }
 
+    /// How many calls it could not handle.
     pub(super) fn missed(&self) -> usize {
         let raw = self.raw.get();
         // SAFETY: Both are plain counters in a structure that we own.

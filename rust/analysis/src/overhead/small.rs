@@ -46,26 +46,25 @@ impl Sizes {
 
     /// The hot functions that cost less than tracing them does and that `may_go`, once
     /// they make enough of the calls.
-    pub fn small(&self, may_go: impl Fn(u64) -> bool) -> Vec<u64> {
+    /// `spare` is what is left of [`GIVEN_UP`], and is less by their share afterwards.
+    pub fn small(&self, spare: &mut f64, may_go: impl Fn(u64) -> bool) -> Vec<u64> {
         let is_small = |size: &Size| size.calls >= HOT && size.cost < size.calls as f64;
         let mut small = Vec::from_iter(self.0.iter().filter(|f| is_small(f.1) && may_go(*f.0)));
         small.sort_by(|a, b| a.1.outermost.total_cmp(&b.1.outermost));
-        let mut spare = GIVEN_UP
-            * self
-                .0
-                .values()
-                .map(|size| size.outermost)
-                .sum::<f64>()
-                .max(0.0);
+        let (cycles, mut left) = (
+            self.0.values().map(|size| size.outermost).sum::<f64>(),
+            *spare,
+        );
         small.retain(|(_, size)| {
-            spare -= size.outermost.max(0.0);
-            spare >= 0.0
+            let share = size.outermost.max(0.0) / cycles.max(1.0);
+            (share <= left).then(|| left -= share).is_some()
         });
         let calls: u64 = small.iter().map(|(_, size)| size.calls).sum();
         let all: u64 = self.0.values().map(|size| size.calls).sum();
         if calls < WORTH_CALLS.max(all / WORTH_SHARE) {
             return Vec::new();
         }
+        *spare = left;
         small.into_iter().map(|(&address, _)| address).collect()
     }
 }

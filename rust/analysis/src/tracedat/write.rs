@@ -108,6 +108,9 @@ impl Compressor {
     }
 }
 
+/// Writes all of some bytes at an offset of a file.
+pub type WriteAt<'a> = &'a dyn Fn(&[u8], u64) -> io::Result<()>;
+
 pub struct Spool {
     file: File,
     end: u64,
@@ -150,9 +153,8 @@ impl Spool {
         Ok(((half(0), half(2), word(4)), word(8).into()))
     }
 
-    /// Replaces the contents of `out` with the trace.dat.
-    pub fn finish(mut self, out: &File, page_size: usize) -> io::Result<()> {
-        out.set_len(0)?;
+    /// Writes the trace.dat to an empty file.
+    pub fn finish(mut self, out: WriteAt, page_size: usize) -> io::Result<()> {
         let (mut options, mut buffers) = (Vec::new(), BTreeMap::new());
         let (mut extents, mut at) = (BTreeMap::<Place, Extent>::new(), 0);
         // A writer that was killed may have left a part unfinished.
@@ -179,7 +181,7 @@ impl Spool {
         write!(head, "zstd\0{}\0", zstd_safe::version_string())?;
         let mut end = head.len() as u64 + 8;
         for (&(_, id, _), table) in extents.range_mut(..(BUFFER, 0, 0)) {
-            out.write_all_at(&section(id, true, table.size), end)?;
+            out(&section(id, true, table.size), end)?;
             push_option(&mut options, id, &end.to_le_bytes());
             table.end = end + SECTION_HEADER + table.size;
             end = table.end;
@@ -190,14 +192,14 @@ impl Spool {
             let streams = (PAGES, number, 0)..=(PAGES, number, u32::MAX);
             for (&(.., cpu), stream) in extents.range_mut(streams) {
                 let offset = end.next_multiple_of(page_size as u64);
-                out.write_all_at(&stream.parts.to_le_bytes(), offset)?;
+                out(&stream.parts.to_le_bytes(), offset)?;
                 cpus.extend(cpu.to_le_bytes());
                 cpus.extend([offset, stream.size].map(u64::to_le_bytes).as_flattened());
                 stream.end = offset + 4 + stream.size;
                 (end, count) = (stream.end, count + 1);
             }
             let size = end - start - SECTION_HEADER;
-            out.write_all_at(&section(id::BUFFER, true, size), start)?;
+            out(&section(id::BUFFER, true, size), start)?;
             let (start, count) = (start.to_le_bytes(), count.to_le_bytes());
             let option = [&start[..], &description, &count, &cpus].concat();
             push_option(&mut options, id::BUFFER, &option);
@@ -206,14 +208,14 @@ impl Spool {
         let header = section(id::DONE, false, options.len() as u64);
         // Every section names the first string of the last one as its description.
         let strings = [&section(id::STRINGS, false, 1)[..], b"\0"].concat();
-        out.write_all_at(&[header, options, strings].concat(), end)?;
+        out(&[header, options, strings].concat(), end)?;
 
         self.move_parts(out, &mut extents)?;
         head.extend(end.to_le_bytes());
-        out.write_all_at(&head, 0)
+        out(&head, 0)
     }
 
-    fn move_parts(&self, out: &File, extents: &mut BTreeMap<Place, Extent>) -> io::Result<()> {
+    fn move_parts(&self, out: WriteAt, extents: &mut BTreeMap<Place, Extent>) -> io::Result<()> {
         let mut end = self.end;
         while end > 0 {
             let (place, size) = self.label(end - LABEL)?;
@@ -230,14 +232,14 @@ impl Spool {
 }
 
 /// Moves `size` bytes at `start` of `from` to `offset` of `to`, and cuts `from` off at `start`.
-pub fn move_tail(from: &File, start: u64, size: u64, to: &File, offset: u64) -> io::Result<()> {
+pub fn move_tail(from: &File, start: u64, size: u64, to: WriteAt, offset: u64) -> io::Result<()> {
     let mut left = size;
     while left > 0 {
         let mut bytes = vec![0; left.min(STEP) as usize];
         left -= bytes.len() as u64;
         from.read_exact_at(&mut bytes, start + left)?;
         from.set_len(start + left)?;
-        to.write_all_at(&bytes, offset + left)?;
+        to(&bytes, offset + left)?;
     }
     Ok(())
 }

@@ -3,14 +3,25 @@
 //! A recording's room on the disk. Some is held back, so that the file can be finished when the
 //! rest has filled.
 
-use crate::output::{self, Output};
+use crate::{
+    output::{self, Output},
+    say,
+};
 use anyhow::{Context, Result};
 use pmuclock_analysis::tracedat::write::{Part, Spool};
-use std::{fs::File, io, os::fd::AsRawFd};
+use std::{
+    fs::File,
+    io,
+    os::{fd::AsRawFd, unix::fs::FileExt},
+    thread,
+    time::Duration,
+};
 
 /// Each half of the reserve has this much, and that much more for each CPU.
 const HALF: u64 = 1 << 20;
 const HALF_PER_CPU: u64 = 32 << 10;
+/// In seconds.
+const PATIENCE: u32 = 600;
 
 /// Room on the output's disk, which is free again once this is dropped.
 pub struct Reserve(File, u64);
@@ -63,10 +74,27 @@ impl Disk {
         }
     }
 
-    pub fn finish(self, out: &File, page_size: usize) -> io::Result<()> {
-        drop(self.reserve);
-        self.spool.finish(out, page_size)
+    /// Frees the reserve.
+    pub fn into_spool(self) -> Spool {
+        self.spool
     }
+}
+
+/// Writes a part of the finished file. Something else may have taken the room that was kept for
+/// it, and giving up would lose the recording, so this waits for room.
+pub fn write_patiently(file: &File, bytes: &[u8], at: u64) -> io::Result<()> {
+    for second in 0..PATIENCE {
+        match file.write_all_at(bytes, at) {
+            Err(error) if explain(&error) == FULL => {
+                if second == 0 {
+                    say!("the disk is full: free some room within {PATIENCE} s to keep the recording");
+                }
+                thread::sleep(Duration::from_secs(1));
+            }
+            result => return result,
+        }
+    }
+    file.write_all_at(bytes, at)
 }
 
 /// Why a recording ends at a failed write.

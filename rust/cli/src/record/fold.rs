@@ -10,7 +10,7 @@ use crate::{cpus, sysroot};
 use anyhow::Result;
 use pmuclock_analysis::{
     calls::is_landmark,
-    overhead::{Census, Sizes, FUNCTIONS},
+    overhead::{Census, Sizes, FUNCTIONS, GIVEN_UP},
     tracedat::{Symbols, FREEING},
 };
 use std::{
@@ -101,6 +101,8 @@ pub struct Folder<'a> {
     filtered: Option<Vec<String>>,
     /// What goes with the first functions that are found to be small.
     pending: BTreeSet<String>,
+    /// The share of the cycles that may still be given up.
+    spare: f64,
 }
 
 impl<'a> Folder<'a> {
@@ -118,6 +120,7 @@ impl<'a> Folder<'a> {
             index: Index::read()?,
             filtered: None,
             pending: BTreeSet::new(),
+            spare: GIVEN_UP,
         };
         if folds && !folder.obeys_while_running()? {
             let all = Vec::from_iter((1..=folder.index.count).map(|number| number.to_string()));
@@ -186,7 +189,9 @@ impl<'a> Folder<'a> {
     /// renews the sample once they are.
     pub fn choose(&mut self, sample: &Sample) -> BTreeSet<String> {
         let may_go = |address| self.may_go(&self.symbols.function(address));
-        let small = super::lock(&sample.sizes).small(may_go);
+        let mut spare = self.spare;
+        let small = super::lock(&sample.sizes).small(&mut spare, may_go);
+        self.spare = spare;
         // Beside another tracer, changing a long filter would keep a CPU busy for seconds.
         if small.is_empty() || (self.filtered.is_some() && shared::users().count() > 1) {
             if sample.wanted.load(Relaxed) <= 0 {

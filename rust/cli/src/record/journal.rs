@@ -30,8 +30,8 @@ const EXTENSION: &str = "journal-1";
 const TRIES: u32 = 50;
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// A file, and some text that it holds for as long as nobody else has changed it.
-pub type Sign = (PathBuf, String);
+/// A file, and words of which it holds one for as long as nobody else has changed it.
+pub type Sign = (PathBuf, Vec<String>);
 
 #[derive(Deserialize, PartialEq, Serialize)]
 enum Step {
@@ -52,7 +52,8 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// After SIGKILL, the helper also makes a trace.dat of `salvage`: a spool, and an output.
+    /// The helper also makes a trace.dat of `salvage`, which is a spool and an output, at
+    /// [`Self::close`] or once this process is killed.
     pub fn open(salvage: Option<[&File; 2]>) -> Result<Self> {
         sweep();
         let directory = sysroot::path(DIRECTORY);
@@ -91,7 +92,7 @@ impl Journal {
         // SAFETY: The closure only makes system calls, which are safe between fork and exec.
         unsafe { helper.pre_exec(prepare) };
         // The lock lasts for as long as either process has the journal open.
-        helper.stdout(file.try_clone()?).stderr(Stdio::null());
+        helper.stdout(file.try_clone()?);
         let helper = helper.stdin(Stdio::piped()).process_group(0).spawn();
         let helper = helper.context("cannot start the process that tidies up")?;
         Ok(Self { path, file, helper })
@@ -130,12 +131,19 @@ impl Journal {
     pub fn borrow(&self, path: &Path, value: &str) -> Result<()> {
         match fs::read_to_string(path) {
             Ok(old) if old.trim() != value => {
-                self.will_restore(path, old.trim(), &[(path.into(), value.into())])?;
+                self.will_restore(path, old.trim(), &[(path.into(), vec![value.into()])])?;
                 let written = write(path, value);
                 written.with_context(|| format!("cannot write {value} to {}", path.display()))
             }
             _ => Ok(()),
         }
+    }
+
+    /// Undoes the changes, and tells whether the helper then made the trace.dat. The helper does
+    /// that so that it is finished even if this process is killed meanwhile.
+    pub fn close(mut self) -> bool {
+        // This closes its input first.
+        self.helper.wait().is_ok_and(|status| status.success())
     }
 }
 
@@ -154,16 +162,22 @@ pub struct TidyArgs {
     salvage: Vec<RawFd>,
 }
 
-/// The helper. Its input closes only if the recorder dies.
+/// The helper. Its input closes when the recorder is done, or dies.
 pub fn tidy(args: &TidyArgs) -> Result<ExitCode> {
     io::copy(&mut io::stdin(), &mut io::sink())?;
     undo(&args.journal, false);
     if let [spool, output] = args.salvage[..] {
         // SAFETY: The recorder left both open for this process, which has no other use for them.
         let [spool, output] = [spool, output].map(|fd| unsafe { File::from_raw_fd(fd) });
-        Spool::new(spool)?.finish(&output, super::instance::memory_page())?;
+        finish(Spool::new(spool)?, &output)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+pub fn finish(spool: Spool, output: &File) -> Result<()> {
+    let write = |bytes: &[u8], at| super::disk::write_patiently(output, bytes, at);
+    let finished = spool.finish(&write, super::instance::memory_page());
+    finished.context("cannot write the recording")
 }
 
 /// Clears what recordings have left that were killed together with their helpers.
@@ -208,7 +222,11 @@ pub fn write(path: &Path, value: &str) -> io::Result<()> {
 /// Tells whether all is undone. It stops at a file that stays busy, so that a buffer stays off
 /// rather than resume half restored, and leaves the journal for a later sweep.
 fn undo(journal: &Path, is_stale: bool) -> bool {
-    let holds = |(path, text): &Sign| fs::read_to_string(path).is_ok_and(|now| now.contains(text));
+    let holds = |(path, words): &Sign| {
+        let text = fs::read_to_string(path).unwrap_or_default();
+        text.split_whitespace()
+            .any(|word| words.iter().any(|ours| ours == word))
+    };
     let mut steps = steps(journal);
     steps.retain(|step| match step {
         Step::Restore { signs, .. } if is_stale => signs.iter().all(holds),

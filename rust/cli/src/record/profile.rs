@@ -26,10 +26,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io::{self, Write},
-    os::unix::{
-        ffi::{OsStrExt, OsStringExt},
-        fs::FileExt,
-    },
+    os::unix::ffi::{OsStrExt, OsStringExt},
     path::Path,
     process::{Command, ExitCode},
     sync::mpsc,
@@ -234,9 +231,10 @@ fn reference() -> Reference {
 fn append(head: &[u8], chunks: &Overflowing, file: &File) -> Result<()> {
     let (end, size) = (file.metadata()?.len(), chunks.file.metadata()?.len());
     let start = end + head.len() as u64;
-    let written = move_tail(&chunks.file, 0, size, file, start)
-        .and_then(|()| file.write_all_at(&chunks.rest, start + size))
-        .and_then(|()| file.write_all_at(head, end));
+    let write = |bytes: &[u8], at| disk::write_patiently(file, bytes, at);
+    let written = move_tail(&chunks.file, 0, size, &write, start)
+        .and_then(|()| write(&chunks.rest, start + size))
+        .and_then(|()| write(head, end));
     Ok(written.inspect_err(|_| drop(file.set_len(end)))?)
 }
 

@@ -44,7 +44,7 @@ pub fn borrow(journal: &Journal, functions: &[&str]) -> Result<BTreeSet<String>>
     let ours = functions.last().unwrap_or(&"####");
     for (file, old, sign) in [(EXCLUDED, excluded, "####"), (CHOICE, chosen, ours)] {
         let path = top.path.join(file);
-        journal.will_restore(&path, &old, &[(path.clone(), sign.into())])?;
+        journal.will_restore(&path, &old, &[(path.clone(), vec![sign.into()])])?;
         top.write(file, "")?;
     }
     for function in functions {

@@ -100,7 +100,7 @@ impl<'a> Subject<'a> {
         let first = self.awaited.first();
         let mut first = Vec::from_iter(first.map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN)));
         match poll(&mut first, PollTimeout::try_from(longest)?) {
-            Ok(0) | Err(Errno::EINTR) => Ok(self.command.is_none() && child::interrupted()),
+            Ok(0) | Err(Errno::EINTR) => Ok(child::interrupted()),
             Ok(_) => {
                 self.awaited.remove(0);
                 Ok(self.awaited.is_empty())

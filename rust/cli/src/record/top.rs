@@ -54,8 +54,11 @@ pub fn borrow(journal: &Journal, clock: &str, tracer: &str) -> Result<Instance> 
         settings.push((file, top.read(file)?));
     }
     let signs = [
-        (top.path.join("trace_clock"), format!("[{clock}]")),
-        (top.path.join("current_tracer"), tracer.into()),
+        (top.path.join("trace_clock"), vec![format!("[{clock}]")]),
+        (
+            top.path.join("current_tracer"),
+            vec![tracer.into(), "nop".into()],
+        ),
     ];
     for (file, old) in settings.into_iter().rev() {
         journal.will_restore(&top.path.join(file), &old, &signs)?;

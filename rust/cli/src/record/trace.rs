@@ -8,8 +8,8 @@ use super::{
     copy::{Copier, Lane, EVENTS, SYNC},
     disk::{Disk, Reserve},
     fold::{Folder, Sample},
-    instance::{self, Instance, Pipe},
-    journal::Journal,
+    instance::{Instance, Pipe},
+    journal::{self, Journal},
     lock,
     setup::Buffers,
     subject::Subject,
@@ -22,7 +22,7 @@ use crate::{
     output::{self, Output},
     say,
 };
-use anyhow::{bail, Context, Result};
+use anyhow::{bail, ensure, Result};
 use pmuclock_analysis::{
     calls::Layout,
     overhead::{Census, Measurement},
@@ -31,7 +31,7 @@ use pmuclock_analysis::{
 use std::{
     path::Path,
     process::{self, ExitCode},
-    sync::{mpsc, Mutex},
+    sync::{mpsc, Mutex, PoisonError},
     thread,
     time::{Duration, Instant},
 };
@@ -57,12 +57,18 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     let disk = Mutex::new(Disk::new(spool, reserve)?);
 
     let (note, lost) = session(args, &journal, &disk, &mut subject)?;
-    drop(journal);
-    let disk = disk
+    let spool = disk
         .into_inner()
-        .unwrap_or_else(|poisoned| poisoned.into_inner());
-    let finished = disk.finish(&file, instance::memory_page());
-    finished.with_context(|| format!("cannot write {}", path.display()))?;
+        .unwrap_or_else(PoisonError::into_inner)
+        .into_spool();
+    if !journal.close() {
+        ensure!(
+            file.metadata()?.len() == 0,
+            "cannot finish {}",
+            path.display()
+        );
+        journal::finish(spool, &file)?;
+    }
     output.commit()?;
 
     say!("wrote {}", path.display());
@@ -131,7 +137,10 @@ fn session(
         }
     }
 
-    let symbols = calibrates.then(|| tables.symbols()).unwrap_or_default();
+    let symbols = match calibrates {
+        true => tables.symbols(),
+        false => Symbols::default(),
+    };
     let folder =
         calibrates.then(|| Folder::new(events, &symbols, buffers.named.clone(), args.folds()));
     let (sample, layout) = (Sample::default(), layout()?);
