@@ -26,8 +26,16 @@ pub const ALL: [Program; 6] = [
     program("stat", stat, 6000),
     program("sockets", sockets, 5000),
     program("files", files, 1500),
-    program("status", status, 400),
+    program("status", status, 1200),
 ];
+
+/// The programs for checks that take many recordings: all with `$PMUCLOCK_THOROUGH`, and else one.
+pub fn thorough() -> &'static [Program] {
+    match std::env::var_os("PMUCLOCK_THOROUGH") {
+        Some(_) => &ALL,
+        None => &ALL[1..2],
+    }
+}
 
 const fn program(name: &'static str, run: fn(usize) -> Result<()>, turns: usize) -> Program {
     Program { name, run, turns }

@@ -59,6 +59,8 @@ fn run() -> Result<()> {
     }
 
     module::load()?;
+    // Without this, the kernel warns of the events that `perf sched` asks for.
+    undo::set("/proc/sys/kernel/sched_schedstats", "1")?;
     for (tool, name, id) in [
         ("record", "-k=pmu_cycles", -77),
         ("record", "-k MONO_RAW", 4),

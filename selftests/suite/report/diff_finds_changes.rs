@@ -17,9 +17,7 @@ fn run() -> Result<()> {
     ensure!(emulator::counts_instructions(), Skip("needs -icount"));
     module::load()?;
     cpu::pin(cpu::first())?;
-    // The full suite takes them all.
-    let count = std::env::var("PMUCLOCK_PROGRAMS").map_or(Ok(1), |count| count.parse())?;
-    for program in programs::ALL.iter().take(count) {
+    for program in programs::thorough() {
         (program.run)(program.turns / 10)?;
         for (name, tenths) in [("old", 10), ("none", 10), ("more", 11), ("less", 9)] {
             trace::record(name, "", || (program.run)(program.turns / 10 * tenths))?;

@@ -27,7 +27,7 @@ fn run() -> Result<()> {
     module::load()?;
     cpu::pin(cpu::first())?;
     let (kernel, mut wrong) = (Kernel::read()?, Vec::new());
-    for (index, program) in programs::ALL.iter().enumerate() {
+    for program in &programs::ALL {
         let truth = Truth::of(program, &kernel)?;
         let mut check = |result: Result<()>| {
             wrong.extend(
@@ -36,8 +36,12 @@ fn run() -> Result<()> {
                     .map(|error| format!("{}: {error:#}", program.name)),
             );
         };
-        check(compare(program, &truth).and_then(|()| slowdown(program)));
-        if emulator::has_pmu() && index % 2 == 0 {
+        check(compare(program, &truth));
+        if programs::thorough().iter().all(|it| it.name != program.name) {
+            continue;
+        }
+        check(slowdown(program));
+        if emulator::has_pmu() {
             note!("with noise:");
             check(emulator::with_noise(NOISE, || compare(program, &truth)));
         }

@@ -12,10 +12,12 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 /// A function is hot from this many calls on.
-const HOT: u64 = 48;
+const HOT: u64 = 12;
 /// A call without a traced caller has none to be folded into. The cycles of such calls that are
 /// given up make at most this share of all.
 pub const GIVEN_UP: f64 = 0.005;
+/// What a call that sleeps is taken to cost, in units of the tracer's cost for a call.
+const SLEEP: f64 = 50.0;
 /// Patching the kernel is worth it for this many calls, and for this share of all.
 const WORTH_CALLS: u64 = 1000;
 const WORTH_SHARE: u64 = 16;
@@ -119,7 +121,7 @@ impl<'a> Census<'a> {
         if std::mem::replace(&mut self.pid, pid_of(event)) != self.pid {
             // They sleep, and may go on elsewhere.
             for frame in std::mem::take(&mut self.frames) {
-                self.count(&frame, HOT as f64);
+                self.count(&frame, SLEEP);
             }
         }
         let kind = self.layout.decode(event)?;
