@@ -63,6 +63,11 @@ impl Part {
         Self::new((BUFFER, number, 0), &bytes)
     }
 
+    /// Without this, trace-cmd would print any clock's stamps as seconds.
+    pub fn clock(name: &str) -> Self {
+        Self::option(id::TRACECLOCK, format!("[{name}]\n\0").as_bytes())
+    }
+
     /// One CPU's `stats`, or the heading of an instance's.
     pub fn statistics(text: &str) -> Self {
         Self::option(id::CPUSTAT, format!("{text}\0").as_bytes())

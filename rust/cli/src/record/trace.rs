@@ -120,6 +120,7 @@ fn session(
     let buffers = Buffers::new(args, journal, calibrates)?;
     let Buffers { events, syncs, .. } = &buffers;
     let tables = Tables::start(journal, &mut lock(disk), &buffers.enabled)?;
+    lock(disk).add(&Part::clock(args.clock.name()))?;
     // trace-cmd wants a top-level buffer in every file.
     let top = (!events.name.is_empty()).then(Instance::top);
     for (number, instance) in [
