@@ -13,6 +13,10 @@ const PARTS: usize = 20;
 /// How often it runs while it is sampled.
 const RUNS: usize = 2;
 
+/// Whether a sample can be taken with interrupts off. Otherwise those of the exit code land in user
+/// mode, so user mode is counted too, as code that ftrace cannot see.
+const SAMPLES_ALL: bool = cfg!(target_arch = "x86_64");
+
 /// The kernel's functions.
 pub struct Kernel {
     symbols: Vec<(u64, String)>,
@@ -47,7 +51,7 @@ impl Kernel {
 }
 
 pub struct Truth<'a> {
-    /// The count of `cycles:k`.
+    /// perf's count of the cycles that the samples stand for.
     pub cycles: u64,
     /// Each sample's traceable functions, from the innermost.
     stacks: Vec<Vec<&'a str>>,
@@ -59,7 +63,11 @@ impl<'a> Truth<'a> {
         undo::set("/proc/sys/kernel/perf_cpu_time_max_percent", "0")?;
         (program.run)(program.turns / PARTS)?;
         // A counter of the whole CPU does no work at a context switch.
-        let counter = Attr::cycles().kernel_only().on_cpu(cpu::current()?)?;
+        let counter = match SAMPLES_ALL {
+            true => Attr::cycles().kernel_only(),
+            false => Attr::cycles(),
+        };
+        let counter = counter.on_cpu(cpu::current()?)?;
         let before = counter.count()?.context("no counter")?;
         (program.run)(program.turns)?;
         let cycles = counter.count()?.context("no counter")? - before;
@@ -68,14 +76,23 @@ impl<'a> Truth<'a> {
         // Freeing a ring would be work for the next part.
         let (mut stacks, mut rings) = (Vec::new(), Vec::new());
         for part in 0..RUNS * PARTS {
-            let sampler = Attr::cycles().period(PERIOD + 137 * part as u64);
+            let sampler = if SAMPLES_ALL {
+                Attr::cycles()
+            } else {
+                Attr::cpu_clock()
+            }
+            .period(PERIOD + 137 * part as u64);
             let sampler = sampler.stacks().disabled().on_cpu(cpu::current()?)?;
             let mut ring = sampler.ring()?;
             sampler.set_enabled(true)?;
             (program.run)(program.turns / PARTS)?;
             sampler.set_enabled(false)?;
             // A sample in user mode has no stack.
-            for stack in ring.stacks()?.into_iter().filter(|stack| !stack.is_empty()) {
+            for stack in ring
+                .stacks()?
+                .into_iter()
+                .filter(|stack| !(SAMPLES_ALL && stack.is_empty()))
+            {
                 // All but the first are return addresses, which may lie just past their function.
                 let names = stack.iter().enumerate();
                 let names = names.map(|(depth, at)| kernel.name(at - depth.min(1) as u64));
