@@ -15,7 +15,7 @@ use pmuclock_analysis::{
 };
 use std::collections::BTreeMap;
 
-const TRACER: [u64; 2] = [800, 850];
+const TRACER: [u64; 2] = [800, 852];
 
 /// The recorder's measurement is `off` too high, and it admits as much.
 fn recorded(seed: u64, noise: u64, off: f64, folded: &[&str]) -> (Machine, Summary) {

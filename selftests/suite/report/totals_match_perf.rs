@@ -37,7 +37,10 @@ fn run() -> Result<()> {
             );
         };
         check(compare(program, &truth));
-        if programs::thorough().iter().all(|it| it.name != program.name) {
+        if programs::thorough()
+            .iter()
+            .all(|it| it.name != program.name)
+        {
             continue;
         }
         check(slowdown(program));

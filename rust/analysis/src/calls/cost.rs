@@ -76,6 +76,7 @@ pub(super) struct Deduction {
     /// In 256ths of a cycle.
     inside: u64,
     outside: u64,
+    switch: u64,
     /// The fraction of a cycle that the previous stretch left over.
     carry: u64,
     event_weight: u64,
@@ -88,6 +89,9 @@ impl Deduction {
         Self {
             inside: fixed(cost.inside),
             outside: fixed(cost.outside),
+            // The recorder has several probes on this event. Where the compiler has left the function
+            // that calls them, its cycles are known instead.
+            switch: fixed(cost.per_call() * if overhead.measured { 1.25 } else { 0.5 }),
             carry: 0,
             event_weight: overhead.event_weight(),
         }
@@ -97,8 +101,11 @@ impl Deduction {
     #[inline(always)]
     pub fn apply(&mut self, gross: u64, kind: Kind) -> Cycles {
         let (cost, records) = match kind {
+            // The counter was paused, so it did not count the tracer either.
+            _ if gross == 0 => (0, 0),
             Kind::Entry { .. } => (self.outside, 1),
             Kind::Exit { .. } => (self.inside, 1),
+            Kind::Switch { .. } => (self.switch, self.event_weight),
             _ => ((self.inside + self.outside) / 2, self.event_weight),
         };
         let cost = cost + self.carry;

@@ -463,10 +463,12 @@ impl<'a> Calls<'a> {
         };
         total.cycles.add(frame.own);
         // The tracer alone takes cycles. Where sync records vouch for the counter, this is one of
-        // perf's brief pauses, which the callers may include.
+        // the brief pauses in which perf serves it.
         if self.counts_cycles && total.cycles.gross == 0 && frame.doubt.is_none() {
-            frame.doubt = Some(Doubt::StoppedCounter);
-            if !self.findings.has_sync {
+            if self.findings.has_sync {
+                frame.path.role = Role::Recording;
+            } else {
+                frame.doubt = Some(Doubt::StoppedCounter);
                 self.findings.stopped_cpus.insert(event.cpu);
                 stack.doubt(Doubt::StoppedCounter);
             }

@@ -226,7 +226,7 @@ impl Machine {
         self.cpus[cpu].raw += match id {
             ENTRY => outside,
             EXIT => inside,
-            _ => (inside + outside) / 2,
+            _ => (inside + outside) * 5 / 4,
         };
         if self.noise > 0 {
             self.cpus[cpu].raw =

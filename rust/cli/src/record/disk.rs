@@ -3,17 +3,18 @@
 //! A recording's room on the disk. Some is held back, so that the file can be finished when the
 //! rest has filled.
 
-use crate::{
-    output::{self, Output},
-    say,
-};
+use crate::say;
 use anyhow::{Context, Result};
 use pmuclock_analysis::tracedat::write::{Part, Spool};
 use std::{
-    fs::File,
+    fs::{self, File},
     io,
-    os::{fd::AsRawFd, unix::fs::FileExt},
-    thread,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{FileExt, OpenOptionsExt},
+    },
+    path::{self, Path, PathBuf},
+    process, thread,
     time::Duration,
 };
 
@@ -23,16 +24,50 @@ const HALF_PER_CPU: u64 = 32 << 10;
 /// In seconds.
 const PATIENCE: u32 = 600;
 
+/// A file beside the output, which is removed when this is dropped. It keeps its name until then,
+/// since 9p cannot size a file that has none.
+pub struct Scratch {
+    pub file: File,
+    path: PathBuf,
+}
+
+impl Scratch {
+    pub fn new(output: &Path, role: &str) -> Result<Self> {
+        let mut path = path::absolute(output)?.into_os_string();
+        path.push(format!(".{role}-{}", process::id()));
+        let (mut options, path) = (File::options(), PathBuf::from(path));
+        let file = options
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&path);
+        let file = file.with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(Self { file, path })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
 /// Room on the output's disk, which is free again once this is dropped.
-pub struct Reserve(File, u64);
+pub struct Reserve(pub Scratch, u64);
 
 impl Reserve {
-    pub fn new(output: &Output, cpus: usize) -> Result<Self> {
+    pub fn new(output: &Path, cpus: usize) -> Result<Self> {
         let half = HALF + HALF_PER_CPU * cpus as u64;
-        let file = output::nameless(output.partial())?;
+        let scratch = Scratch::new(output, "reserve")?;
         // SAFETY: It takes no pointer.
-        match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, 2 * half as libc::off_t) } {
-            0 => Ok(Self(file, half)),
+        match unsafe { libc::posix_fallocate(scratch.file.as_raw_fd(), 0, 2 * half as libc::off_t) }
+        {
+            0 => Ok(Self(scratch, half)),
             error => Err(io::Error::from_raw_os_error(error))
                 .context("there is no room for a recording: free some, or name another output"),
         }
@@ -60,7 +95,7 @@ impl Disk {
         if self.failure.is_none() {
             if let Err(error) = self.spool.add(part) {
                 self.failure = Some(explain(&error));
-                let _ = self.reserve.0.set_len(self.reserve.1);
+                let _ = self.reserve.0.file.set_len(self.reserve.1);
             }
         }
         self.failure.is_none()

@@ -43,6 +43,11 @@ enum Step {
         signs: Vec<Sign>,
     },
     RemoveInstance(PathBuf),
+    /// Files that the recorder removes itself, unless it is killed.
+    Scratch {
+        reserve: PathBuf,
+        spool: PathBuf,
+    },
 }
 
 pub struct Journal {
@@ -114,6 +119,17 @@ impl Journal {
         Ok(())
     }
 
+    /// JSON cannot hold a path that is not UTF-8, so such files outlive a recorder that is killed.
+    pub fn knows_of(&self, reserve: &Path, spool: &Path) -> Result<()> {
+        if spool.to_str().is_none() {
+            return Ok(());
+        }
+        self.add(&Step::Scratch {
+            reserve: reserve.into(),
+            spool: spool.into(),
+        })
+    }
+
     pub fn will_remove(&self, instance: &Path) -> Result<()> {
         self.add(&Step::RemoveInstance(instance.into()))
     }
@@ -165,13 +181,25 @@ pub struct TidyArgs {
 /// The helper. Its input closes when the recorder is done, or dies.
 pub fn tidy(args: &TidyArgs) -> Result<ExitCode> {
     io::copy(&mut io::stdin(), &mut io::sink())?;
+    let scratch = scratch_of(&args.journal);
     undo(&args.journal, false);
+    let _ = fs::remove_file(&scratch[0]);
     if let [spool, output] = args.salvage[..] {
         // SAFETY: The recorder left both open for this process, which has no other use for them.
         let [spool, output] = [spool, output].map(|fd| unsafe { File::from_raw_fd(fd) });
         finish(Spool::new(spool)?, &output)?;
     }
+    let _ = fs::remove_file(&scratch[1]);
     Ok(ExitCode::SUCCESS)
+}
+
+/// The reserve and the spool, or empty paths.
+fn scratch_of(journal: &Path) -> [PathBuf; 2] {
+    let found = steps(journal).into_iter().find_map(|step| match step {
+        Step::Scratch { reserve, spool } => Some([reserve, spool]),
+        _ => None,
+    });
+    found.unwrap_or_default()
 }
 
 pub fn finish(spool: Spool, output: &File) -> Result<()> {
@@ -186,6 +214,9 @@ pub fn sweep() {
         let Ok(_locked) = File::open(&path).and_then(|file| lock(&file).map(|()| file)) else {
             continue;
         };
+        for file in scratch_of(&path) {
+            let _ = fs::remove_file(file);
+        }
         if path.exists() && undo(&path, true) {
             say!("cleared the tracing that a killed pmuclock record had left");
         }

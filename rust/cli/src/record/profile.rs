@@ -4,16 +4,13 @@
 
 use super::{
     child::{self, Running},
-    disk::{self, Reserve},
+    disk::{self, Reserve, Scratch},
     instance::Instance,
     journal::Journal,
     stream::Stream,
     sync, Args,
 };
-use crate::{
-    output::{self, Output},
-    perf, say,
-};
+use crate::{output::Output, perf, say};
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use pmuclock_analysis::perf::{
     appendix::{self, Reference, Writer},
@@ -65,14 +62,16 @@ pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
     sync::check_ready(args.clock)?;
     child::catch_signals()?;
     let output = Output::create_private(path)?;
-    let reserve = Reserve::new(&output, Instance::top().cpus().len())?;
+    let reserve = Reserve::new(path, Instance::top().cpus().len())?;
+    let spool = Scratch::new(path, "spool")?;
     let mut appendix = Writer::new(Overflowing {
-        file: output::nameless(output.partial())?,
+        file: spool.file.try_clone()?,
         rest: Vec::new(),
         failure: None,
     });
 
     let journal = Journal::open(None)?;
+    journal.knows_of(reserve.0.path(), spool.path())?;
     let instance = Instance::create(&journal, "sync")?;
     journal.borrow(&instance.path.join("options/overwrite"), "1")?;
     for option in ["stacktrace", "userstacktrace"] {
@@ -105,7 +104,7 @@ pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
             matches!(mended, Ok(true)),
             "perf wrote no usable profile, and ended with {status}"
         );
-        why = why.or(Some(match Reserve::new(&output, 0) {
+        why = why.or(Some(match Reserve::new(output.partial(), 0) {
             Ok(_) => format!("perf ended with {status}"),
             Err(_) => disk::FULL.into(),
         }));

@@ -6,7 +6,7 @@
 use super::{
     calibrate, child,
     copy::{Copier, Lane, EVENTS, SYNC},
-    disk::{Disk, Reserve},
+    disk::{Disk, Reserve, Scratch},
     fold::{Folder, Sample},
     instance::{Instance, Pipe},
     journal::{self, Journal},
@@ -18,10 +18,7 @@ use super::{
     watch::{self, Watch},
     Args,
 };
-use crate::{
-    output::{self, Output},
-    say,
-};
+use crate::{output::Output, say};
 use anyhow::{bail, ensure, Result};
 use pmuclock_analysis::{
     calls::Layout,
@@ -51,10 +48,11 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     let mut subject = Subject::new(args)?;
     child::catch_signals()?;
     let output = Output::create_private(path)?;
-    let (spool, file) = (output::nameless(output.partial())?, output.open()?);
-    let reserve = Reserve::new(&output, Instance::top().cpus().len())?;
-    let journal = Journal::open(Some([&spool, &file]))?;
-    let disk = Mutex::new(Disk::new(spool, reserve)?);
+    let (scratch, file) = (Scratch::new(path, "spool")?, output.open()?);
+    let reserve = Reserve::new(path, Instance::top().cpus().len())?;
+    let journal = Journal::open(Some([&scratch.file, &file]))?;
+    journal.knows_of(reserve.0.path(), scratch.path())?;
+    let disk = Mutex::new(Disk::new(scratch.file.try_clone()?, reserve)?);
 
     let (note, lost) = session(args, &journal, &disk, &mut subject)?;
     let spool = disk
@@ -69,6 +67,7 @@ pub fn record(args: &Args) -> Result<ExitCode> {
         );
         journal::finish(spool, &file)?;
     }
+    drop(scratch);
     output.commit()?;
 
     say!("wrote {}", path.display());
@@ -212,7 +211,7 @@ fn layout() -> Result<Layout> {
     Layout::of(|_, name| formats.iter().find(|format| format.name == name))
 }
 
-impl<'a> Session<'a> {
+impl Session<'_> {
     /// Takes a failure for the reason why the recording ends, unless it has one.
     fn attempt(&mut self, result: Result<()>) {
         if let (Err(error), None) = (result, &self.note.ended_early) {

@@ -63,10 +63,6 @@ pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
         list.push(format!(
             "the counter stopped on {cpus}, so {calls}: see `pmuclock status`"
         ));
-    } else if let Some(calls) = left_out(Doubt::StoppedCounter) {
-        list.push(format!(
-            "{calls} because they ran while perf paused the counter"
-        ));
     }
     if findings.switches == 0 && note.is_none() {
         list.push(format!(
