@@ -223,7 +223,6 @@ impl Parser {
             .iter()
             .find(|buffer| buffer.name.is_empty());
         let top = top.map(|top| (top.clock.clone(), now("")));
-        let count = self.trace.buffers.len();
         for buffer in &mut self.trace.buffers {
             let own = now(&buffer.name);
             // trace-cmd gives all buffers the name of one clock, though they may be on several.
@@ -234,9 +233,8 @@ impl Parser {
             let differs = told.zip(own).is_some_and(|(told, own)| !told.is_near(own));
             let is_mislabelled = match own.map(|now| now.in_seconds) {
                 Some(false) if buffer.counts_nanoseconds() => true,
-                Some(true) if buffer.counts_cycles() => {
-                    count > 1 && (differs || buffer.name.is_empty())
-                }
+                // Otherwise its clock was switched while it recorded.
+                Some(true) if buffer.counts_cycles() => differs,
                 _ => {
                     differs
                         && told.is_some_and(|told| {
