@@ -73,11 +73,13 @@ pub(crate) struct MappedFile {
 
 impl MappedFile {
     pub(crate) fn new<O: Open>(dir: Arc<Dir>, name: &CStr) -> Result<Self> {
-        let operations = bindings::proc_ops {
-            proc_open: Some(open::<O>),
-            proc_mmap: Some(mmap::<O>),
-            proc_release: Some(release::<O>),
-            ..Default::default()
+        let operations = &const {
+            bindings::proc_ops {
+                proc_open: Some(open::<O>),
+                proc_mmap: Some(mmap::<O>),
+                proc_release: Some(release::<O>),
+                ..File::NO_OPERATIONS
+            }
         };
         // SAFETY: `open` sets up what the other two use.
         let file = unsafe { File::new(dir, name, 0o600, operations) }?;

@@ -37,11 +37,13 @@ pub(crate) struct PageFile {
 
 impl PageFile {
     pub(crate) fn new<G: Grant>(dir: Arc<Dir>, name: &CStr) -> Result<Self> {
-        let operations = bindings::proc_ops {
-            proc_ioctl: Some(ioctl::<G>),
-            proc_mmap: Some(mmap::<G>),
-            proc_release: Some(release::<G>),
-            ..Default::default()
+        let operations = &const {
+            bindings::proc_ops {
+                proc_ioctl: Some(ioctl::<G>),
+                proc_mmap: Some(mmap::<G>),
+                proc_release: Some(release::<G>),
+                ..File::NO_OPERATIONS
+            }
         };
         // SAFETY: They agree on the private data, which starts as null.
         let _file = unsafe { File::new(dir, name, 0o444, operations) }?;

@@ -113,9 +113,11 @@ impl TriggerFile {
             T::pull().map_or_else(|error| error.to_errno() as isize, |()| length as isize)
         }
 
-        let operations = bindings::proc_ops {
-            proc_write: Some(write::<T>),
-            ..Default::default()
+        let operations = &const {
+            bindings::proc_ops {
+                proc_write: Some(write::<T>),
+                ..File::NO_OPERATIONS
+            }
         };
         // SAFETY: The one operation ignores its pointers.
         let _file = unsafe { File::new(dir, name, 0o200, operations) }?;
@@ -126,11 +128,13 @@ impl TriggerFile {
 /// A file with operations of its own.
 pub(super) struct File {
     entry: Entry,
-    _operations: KBox<bindings::proc_ops>,
     _dir: Arc<Dir>,
 }
 
 impl File {
+    // SAFETY: Its fields are flags and optional functions.
+    pub(super) const NO_OPERATIONS: bindings::proc_ops = unsafe { core::mem::zeroed() };
+
     /// # Safety
     ///
     /// The operations must be sound for any open of the file.
@@ -138,17 +142,12 @@ impl File {
         dir: Arc<Dir>,
         name: &CStr,
         mode: u16,
-        operations: bindings::proc_ops,
+        operations: &'static bindings::proc_ops,
     ) -> Result<Self> {
-        let operations = KBox::new(operations, GFP_KERNEL)?;
         let (name, parent) = (name.as_ptr().cast(), dir.0.as_ptr());
-        // SAFETY: The name is copied. The entry is dropped before the operations and the directory.
-        let entry = unsafe { Entry::new(bindings::proc_create(name, mode, parent, &*operations)) }?;
-        Ok(Self {
-            entry,
-            _operations: operations,
-            _dir: dir,
-        })
+        // SAFETY: The name is copied. The entry is dropped before the directory.
+        let entry = unsafe { Entry::new(bindings::proc_create(name, mode, parent, operations)) }?;
+        Ok(Self { entry, _dir: dir })
     }
 
     pub(super) fn set_size(&self, bytes: usize) {
