@@ -132,8 +132,10 @@ pub(super) struct File {
 }
 
 impl File {
-    // SAFETY: Its fields are flags and optional functions.
-    pub(super) const NO_OPERATIONS: bindings::proc_ops = unsafe { core::mem::zeroed() };
+    pub(super) const NO_OPERATIONS: bindings::proc_ops = {
+        // SAFETY: Its fields are flags and optional functions.
+        unsafe { core::mem::zeroed() }
+    };
 
     /// # Safety
     ///
