@@ -9,7 +9,7 @@ mod machine;
 use machine::{open, Machine, CPUS};
 use pmuclock_analysis::{
     calls::Method,
-    overhead::Measurement,
+    overhead::{Measurement, Scheduler},
     summary::Summary,
     tracedat::{Context, Note},
 };
@@ -40,6 +40,11 @@ fn recorded(seed: u64, noise: u64, off: f64, folded: &[&str]) -> (Machine, Summa
         };
         note.lists.overhead.insert((cpu, 0), cost);
     }
+    note.lists.scheduler = Some(Scheduler {
+        switch: 1.25,
+        waking: 0.0,
+        error: 0.0,
+    });
     machine.run(5000).finish().note(&note);
     let trace = open(&machine.bytes()).unwrap();
     let summary = Summary::of(&trace, 0, &Method::default(), |_| ()).unwrap();

@@ -76,24 +76,28 @@ pub(super) struct Deduction {
     /// In 256ths of a cycle.
     inside: u64,
     outside: u64,
-    switch: u64,
+    /// The same for other events, each with its [`Cycles::records`].
+    switch: (u64, u64),
+    waking: (u64, u64),
+    other: (u64, u64),
     /// The fraction of a cycle that the previous stretch left over.
     carry: u64,
-    event_weight: u64,
 }
 
 impl Deduction {
     pub fn new(overhead: &Overhead, cpu: u32) -> Self {
         let cost = overhead.on(cpu);
         let fixed = |cycles: f64| (cycles * 256.0).min(f64::from(u32::MAX)) as u64;
+        let event = |calls: f64, error| (fixed(calls * cost.per_call()), overhead.weight(error));
+        let scheduler = overhead.scheduler;
         Self {
             inside: fixed(cost.inside),
             outside: fixed(cost.outside),
-            // The recorder has several probes on this event. Where the compiler has left the function
-            // that calls them, its cycles are known instead.
-            switch: fixed(cost.per_call() * if overhead.measured { 1.25 } else { 0.5 }),
+            switch: event(scheduler.switch, scheduler.error),
+            waking: event(scheduler.waking, scheduler.error),
+            // It is not measured, but taken to cost as much as one of a call's two records.
+            other: event(0.5, 0.25),
             carry: 0,
-            event_weight: overhead.event_weight(),
         }
     }
 
@@ -105,8 +109,9 @@ impl Deduction {
             _ if gross == 0 => (0, 0),
             Kind::Entry { .. } => (self.outside, 1),
             Kind::Exit { .. } => (self.inside, 1),
-            Kind::Switch { .. } => (self.switch, self.event_weight),
-            _ => ((self.inside + self.outside) / 2, self.event_weight),
+            Kind::Switch { .. } => self.switch,
+            Kind::Waking { .. } => self.waking,
+            Kind::Other => self.other,
         };
         let cost = cost + self.carry;
         self.carry = cost % 256;

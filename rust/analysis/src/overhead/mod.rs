@@ -4,10 +4,12 @@
 
 mod calibration;
 mod estimate;
+mod scheduler;
 mod small;
 mod switches;
 
 pub use calibration::{Calibration, FUNCTIONS};
+pub use scheduler::{Handovers, Scheduler};
 pub use small::{Census, Sizes, GIVEN_UP};
 pub use switches::called_in_switches;
 
@@ -20,6 +22,13 @@ use std::{collections::BTreeMap, fmt};
 const LEAST_ERROR: f64 = 0.005;
 /// No figure of a sound recording comes near this.
 const LIMIT: f64 = 1e12;
+
+/// The first `N` words of an entry in the note.
+fn parse_figures<const N: usize>(text: &str) -> Option<[f64; N]> {
+    let figure = |word: &str| word.parse().ok().filter(|n| (0.0..LIMIT).contains(n));
+    let figures: Option<Vec<f64>> = text.split(' ').take(N).map(figure).collect();
+    figures?.try_into().ok()
+}
 
 /// What tracing one call costs on one CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -40,13 +49,12 @@ impl Measurement {
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let mut numbers = text.split(' ').map(|word| word.parse().ok());
-        let mut next = || numbers.next()?.filter(|n: &f64| (0.0..LIMIT).contains(n));
+        let [inside, outside, error, spread] = parse_figures(text)?;
         Some(Self {
-            inside: next()?,
-            outside: next()?,
-            error: next()?,
-            spread: next()?,
+            inside,
+            outside,
+            error,
+            spread,
         })
     }
 
@@ -78,6 +86,7 @@ pub struct Overhead {
     cpus: BTreeMap<u32, Measurement>,
     /// The mean of the CPUs that have events, with the greatest error and spread among them.
     pub typical: Measurement,
+    pub scheduler: Scheduler,
     /// Whether the recorder measured it. Otherwise it is estimated from the calls.
     pub measured: bool,
 }
@@ -95,7 +104,11 @@ impl Overhead {
             cost.error += LEAST_ERROR * cost.per_call();
             (cpu, cost)
         };
-        Ok(Self::new(cpus.map(on).collect(), true))
+        let scheduler = trace.note.as_ref().and_then(|note| note.lists.scheduler);
+        Ok(Self {
+            scheduler: scheduler.unwrap_or_default(),
+            ..Self::new(cpus.map(on).collect(), true)
+        })
     }
 
     fn new(cpus: BTreeMap<u32, Measurement>, measured: bool) -> Self {
@@ -108,6 +121,7 @@ impl Overhead {
         Self {
             cpus,
             typical,
+            scheduler: Scheduler::default(),
             measured,
         }
     }
@@ -116,10 +130,10 @@ impl Overhead {
         self.cpus.get(&cpu).copied().unwrap_or_default()
     }
 
-    /// How many records of calls are as uncertain as one other event, whose cost is not measured.
-    /// It is taken to be that of such a record, give or take half.
-    pub fn event_weight(&self) -> u64 {
-        (self.typical.per_call() / 2.0 / self.typical.error.max(1.0)).ceil() as u64
+    /// How many records of calls are as uncertain as an event whose error is the cost of `calls`
+    /// traced calls.
+    pub fn weight(&self, calls: f64) -> u64 {
+        (2.0 * calls * self.typical.per_call() / self.typical.error.max(1.0)).ceil() as u32 as u64
     }
 
     /// The error of a figure from which the cost of `records` entries and exits was taken.

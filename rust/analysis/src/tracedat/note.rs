@@ -5,7 +5,10 @@
 //! no one marker could hold, are in further markers.
 
 use super::{Item, TraceDat};
-use crate::{origin::Origin, overhead::Measurement};
+use crate::{
+    origin::Origin,
+    overhead::{Measurement, Scheduler},
+};
 use anyhow::{ensure, Context, Result};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -49,6 +52,7 @@ pub struct Lists {
     pub recorder: BTreeSet<u32>,
     /// The tracer's cost, by CPU and then by turn: 0 is before the subject, and 1 after it.
     pub overhead: BTreeMap<(u32, u32), Measurement>,
+    pub scheduler: Option<Scheduler>,
 }
 
 impl Note {
@@ -146,6 +150,7 @@ impl Lists {
                 let key = (cpu.parse().ok()?, turn.parse().ok()?);
                 self.overhead.insert(key, Measurement::parse(figures)?);
             }
+            Some(("scheduler", figures)) => self.scheduler = Some(Scheduler::parse(figures)?),
             _ => {}
         }
         Some(())
@@ -159,6 +164,7 @@ impl Lists {
         let overhead = self.overhead.iter();
         let overhead =
             overhead.map(|((cpu, turn), cost)| format!("overhead: {cpu} {turn} {cost}\n"));
+        let overhead = overhead.chain(self.scheduler.map(|cost| format!("scheduler: {cost}\n")));
         let mut markers = Vec::<String>::new();
         for line in folded.chain(lacks).chain(recorder).chain(overhead) {
             match markers.last_mut() {

@@ -7,6 +7,7 @@ mod child;
 mod copy;
 mod disk;
 mod fold;
+mod handover;
 mod instance;
 mod journal;
 mod profile;
@@ -84,6 +85,11 @@ impl Args {
     }
 
     /// A flight recorder reads no events until its end, so cannot tell which functions are small.
+    /// Whether only some tasks are traced.
+    fn follows_tasks(&self) -> bool {
+        !(self.pid.is_empty() && (self.all || self.command.is_empty()))
+    }
+
     fn folds(&self) -> bool {
         !self.no_fold && !self.flight_recorder
     }

@@ -33,12 +33,12 @@ const OPTIONS: [(&str, &str); 14] = [
     ("funcgraph-retaddr", "0"),
 ];
 
-/// The buffer of events is ready, but off.
+/// The buffer of events is off, and has only the scheduler's events until [`Self::enable_chosen`].
 pub struct Buffers {
     pub events: Instance,
     pub syncs: Instance,
-    /// The events that either records, as `SYSTEM:EVENT`.
-    pub enabled: Vec<String>,
+    /// What `events` is to record, as `SYSTEM:EVENT`.
+    chosen: BTreeSet<String>,
     /// The functions that the user asked for.
     pub named: BTreeSet<String>,
     /// What this kernel cannot record at present, and why.
@@ -47,7 +47,7 @@ pub struct Buffers {
 
 impl Buffers {
     pub fn new(args: &Args, journal: &Journal, calibrates: bool) -> Result<Self> {
-        let mut enabled = matching_events(&args.event)?;
+        let chosen = matching_events(&args.event)?;
         let syncs = Instance::create(journal, "sync")?;
         let mut named = BTreeSet::new();
         if args.traces_functions() {
@@ -74,22 +74,32 @@ impl Buffers {
             &args.buffer_kb.unwrap_or(default).to_string(),
         );
         sized.context("use a smaller --buffer-kb")?;
-        for event in &enabled {
-            events.write(
-                &format!("events/{}/enable", event.replacen(':', "/", 1)),
-                "1",
-            )?;
-        }
+        enable(&events, SCHEDULER)?;
         super::sync::enable(args, &syncs)?;
-        enabled.insert("pmuclock:sync".into());
         Ok(Self {
             events,
             syncs,
-            enabled: enabled.into_iter().collect(),
+            chosen,
             named,
             lacks,
         })
     }
+
+    /// Enables the events that the user asked for.
+    pub fn enable_chosen(&self) -> Result<()> {
+        enable(&self.events, self.chosen.iter().map(String::as_str))
+    }
+
+    /// The events that either buffer records.
+    pub fn recorded(&self) -> Vec<String> {
+        Vec::from_iter(&self.chosen | &BTreeSet::from(["pmuclock:sync".into()]))
+    }
+}
+
+fn enable<'a>(instance: &Instance, events: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let file = |event: &str| format!("events/{}/enable", event.replacen(':', "/", 1));
+    let mut files = events.into_iter().map(file);
+    files.try_for_each(|file| instance.write(&file, "1"))
 }
 
 /// The scheduler's events, and those that the user's patterns match.

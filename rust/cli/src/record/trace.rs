@@ -8,6 +8,7 @@ use super::{
     copy::{Copier, Lane, EVENTS, SYNC},
     disk::{Disk, Reserve, Scratch},
     fold::{Folder, Sample},
+    handover::Untraced,
     instance::{Instance, Pipe},
     journal::{self, Journal},
     lock,
@@ -22,7 +23,7 @@ use crate::{output::Output, say};
 use anyhow::{bail, ensure, Result};
 use pmuclock_analysis::{
     calls::Layout,
-    overhead::{Census, Measurement},
+    overhead::{Census, Measurement, Scheduler},
     tracedat::{write::Part, Lists, Note, Symbols},
 };
 use std::{
@@ -116,9 +117,16 @@ fn session(
     if args.traces_functions() && !calibrates {
         say!("warning: the loaded module is too old to measure the tracer's cost: load it again");
     }
+    // Where this cannot be measured, the report has a wider error.
+    let untraced = calibrates.then(|| Untraced::measure(args.clock).ok());
     let buffers = Buffers::new(args, journal, calibrates)?;
     let Buffers { events, syncs, .. } = &buffers;
-    let tables = Tables::start(journal, &mut lock(disk), &buffers.enabled)?;
+    let handovers = match untraced.flatten() {
+        Some(untraced) => untraced.traced(args, events)?.zip(Some(untraced)),
+        None => None,
+    };
+    buffers.enable_chosen()?;
+    let tables = Tables::start(journal, &mut lock(disk), &buffers.recorded())?;
     lock(disk).add(&Part::clock(args.clock.name()))?;
     // trace-cmd wants a top-level buffer in every file.
     let top = (!events.name.is_empty()).then(Instance::top);
@@ -165,6 +173,10 @@ fn session(
         folder.add_pending(calibrate::watch_switches(events, &pipes[0], &layout)?);
     }
     session.calibrate(0, &pipes[0], &layout, &symbols)?;
+    session.note.lists.scheduler = handovers.and_then(|(traced, untraced)| {
+        let call = session.note.lists.overhead.get(&(untraced.cpu, 0))?;
+        Scheduler::of(&untraced.handovers, &traced, call)
+    });
     let mut lanes = session.lanes(&pipes, &layout);
     session.stream(&mut lanes, subject)?;
 

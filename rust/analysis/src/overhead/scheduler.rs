@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the scheduler's two events cost, with all the probes that a recording attaches to them.
+//!
+//! This matters where the compiler has inlined the functions that call the probes, as it does on
+//! arm64. Elsewhere those are traced, and so their cycles are known.
+
+use super::{parse_figures, Measurement};
+use std::fmt;
+
+/// Other tasks take other paths through the probes. This is that error, as a share of their cost.
+const LEAST_ERROR: f64 = 0.05;
+
+/// What it took to hand a CPU from one thread to another, in each of several batches.
+pub struct Handovers {
+    /// By a switch alone.
+    pub yielding: Vec<f64>,
+    /// By a wake-up and a switch.
+    pub waking: Vec<f64>,
+}
+
+/// In units of the cost of a traced call, by which CPUs of another kind are judged.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scheduler {
+    pub switch: f64,
+    pub waking: f64,
+    /// That of either.
+    pub error: f64,
+}
+
+/// For a file that has no measurement. The error reaches from a bare event to a recorder's.
+impl Default for Scheduler {
+    fn default() -> Self {
+        Self {
+            switch: 1.0,
+            waking: 0.75,
+            error: 0.5,
+        }
+    }
+}
+
+impl Scheduler {
+    /// `call` is the tracer's cost on the CPU of the handovers.
+    pub fn of(untraced: &Handovers, traced: &Handovers, call: &Measurement) -> Option<Self> {
+        let added = |untraced: &[f64], traced: &[f64]| {
+            let (before, after) = (middle(untraced)?, middle(traced)?);
+            Some((after.0 - before.0, after.1 + before.1))
+        };
+        let switch = added(&untraced.yielding, &traced.yielding)?;
+        let both = added(&untraced.waking, &traced.waking)?;
+        let unit = Some(call.per_call()).filter(|&unit| unit > 0.0 && switch.0 > 0.0)?;
+        Some(Self {
+            switch: switch.0 / unit,
+            waking: (both.0 - switch.0).max(0.0) / unit,
+            error: (switch.1 + both.1 + LEAST_ERROR * switch.0) / unit,
+        })
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let [switch, waking, error] = parse_figures(text)?;
+        Some(Self {
+            switch,
+            waking,
+            error,
+        })
+    }
+}
+
+impl fmt::Display for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:.4} {:.4} {:.4}", self.switch, self.waking, self.error)
+    }
+}
+
+/// The mean of the middle half, and half its width. An interrupt spoils some batches.
+fn middle(batches: &[f64]) -> Option<(f64, f64)> {
+    let mut sorted = batches.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let half = &sorted[sorted.len() / 4..sorted.len() - sorted.len() / 4];
+    let mean = half.iter().sum::<f64>() / half.len() as f64;
+    Some((mean, (half.last()? - half.first()?) / 2.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spoilt_batch_does_not_count() {
+        let handovers = |yielding: f64, waking: f64| Handovers {
+            yielding: vec![yielding, 1e6, yielding, yielding, yielding],
+            waking: vec![0.0, waking, waking, waking, waking],
+        };
+        let call = Measurement {
+            inside: 400.0,
+            outside: 600.0,
+            ..Measurement::default()
+        };
+        let (untraced, traced) = (handovers(900.0, 3000.0), handovers(2900.0, 5500.0));
+        let expected = Scheduler {
+            switch: 2.0,
+            waking: 0.5,
+            error: 0.1,
+        };
+        assert_eq!(Scheduler::of(&untraced, &traced, &call), Some(expected));
+        assert_eq!(Scheduler::of(&traced, &untraced, &call), None);
+    }
+}
