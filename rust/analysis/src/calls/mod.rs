@@ -465,7 +465,8 @@ impl<'a> Calls<'a> {
         // The tracer alone takes cycles. Where sync records vouch for the counter, this is one of
         // the brief pauses in which perf serves it.
         if self.counts_cycles && total.cycles.gross == 0 && frame.doubt.is_none() {
-            if self.findings.has_sync {
+            let steps = cpu.steps.as_ref();
+            if steps.is_some_and(|steps| steps.vouches_for(event.stamp)) {
                 frame.path.role = Role::Recording;
             } else {
                 frame.doubt = Some(Doubt::StoppedCounter);

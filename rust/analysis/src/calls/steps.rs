@@ -58,6 +58,13 @@ impl<'a> Steps<'a> {
         Ok(stretch)
     }
 
+    /// Whether the records show that the counter was the clock's at `stamp`, which is where
+    /// [`Self::advance`] last stopped. One that stands at a record's value may have stopped just
+    /// after that record.
+    pub fn vouches_for(&self, stamp: u64) -> bool {
+        self.any && !self.present.stopped && stamp < self.boundary
+    }
+
     fn shift(&mut self) -> Result<()> {
         let last = self.next;
         self.next = self.records.next()?;
