@@ -10,12 +10,16 @@ use crate::calls::{Kind, Layout};
 use crate::tracedat::{context_of, pid_of, ring::Page, Context};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
 
 /// A function is hot from this many calls on.
 const HOT: u64 = 12;
 /// A call without a traced caller has none to be folded into. The cycles of such calls that are
 /// given up make at most this share of all.
 pub const GIVEN_UP: f64 = 0.005;
+/// Such a call's figure is a small difference of large ones if it has traced callees. So that a
+/// wrong cost cannot make it seem to be nothing, it keeps this share of the tracer's for each.
+const DOUBT: f64 = 0.25;
 /// What a call that sleeps is taken to cost, in units of the tracer's cost for a call.
 const SLEEP: f64 = 50.0;
 /// Patching the kernel is worth it for this many calls, and for this share of all.
@@ -27,7 +31,7 @@ struct Size {
     calls: u64,
     /// The sum of their totals, net of the tracer and in units of its cost for a call.
     cost: f64,
-    /// The net cycles of those that had no traced caller.
+    /// The most that the net cycles of those with no traced caller can be.
     outermost: f64,
 }
 
@@ -44,6 +48,13 @@ impl Sizes {
             sum.outermost += size.outermost;
             sum.cost += size.cost;
         }
+    }
+
+    /// Every function, the most called first.
+    pub fn busiest(&self) -> Vec<u64> {
+        let mut all = Vec::from_iter(self.0.keys().copied());
+        all.sort_by_key(|address| Reverse(self.0[address].calls));
+        all
     }
 
     /// The hot functions that cost less than tracing them does and that `may_go`, once
@@ -77,6 +88,8 @@ struct Frame {
     outermost: bool,
     /// Its own cycles so far and those of its callees, without the tracer's.
     cycles: f64,
+    /// How many calls' cost has been taken out of that, besides its own.
+    callees: f64,
 }
 
 /// Follows the calls of one CPU.
@@ -124,7 +137,11 @@ impl<'a> Census<'a> {
                 self.count(&frame, SLEEP);
             }
         }
-        let kind = self.layout.decode(event)?;
+        self.step(self.layout.decode(event)?, context_of(event), stamp);
+        Ok(())
+    }
+
+    fn step(&mut self, kind: Kind, context: Context, stamp: u64) {
         let elapsed = stamp.saturating_sub(std::mem::replace(&mut self.stamp, stamp));
         if let Some(top) = self.frames.last_mut() {
             top.cycles += elapsed as f64
@@ -135,13 +152,13 @@ impl<'a> Census<'a> {
         }
         match kind {
             Kind::Entry { address, depth } => {
-                let context = context_of(event);
                 let interrupts = self.frames.last().is_some_and(|top| top.context < context);
                 self.frames.push(Frame {
                     address,
                     context,
                     outermost: depth == 0 || interrupts,
                     cycles: 0.0,
+                    callees: 0.0,
                 });
             }
             Kind::Exit { address, .. } => match self.frames.pop() {
@@ -149,21 +166,63 @@ impl<'a> Census<'a> {
                     self.count(&frame, frame.cycles / self.overhead.per_call());
                     if let Some(caller) = self.frames.last_mut().filter(|_| !frame.outermost) {
                         caller.cycles += frame.cycles;
+                        caller.callees += frame.callees + 1.0;
                     }
                 }
                 _ => self.skip(),
             },
             _ => {}
         }
-        Ok(())
     }
 
     fn count(&mut self, frame: &Frame, cost: f64) {
         let size = self.sizes.0.entry(frame.address).or_default();
         size.calls += 1;
         if frame.outermost {
-            size.outermost += frame.cycles;
+            size.outermost += frame.cycles + DOUBT * frame.callees * self.overhead.per_call();
         }
         size.cost += cost;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Thirty calls of 50 cycles in an outermost one, beside a large call, with a tracer that
+    /// costs 1,000 a call and is taken to cost 1,060.
+    #[test]
+    fn a_wrong_cost_gives_up_no_tree_of_calls() {
+        let layout = Layout::of(|_, _| None).unwrap();
+        let overhead = Measurement {
+            inside: 500.0,
+            outside: 560.0,
+            ..Measurement::default()
+        };
+        let (mut census, mut now) = (Census::new(&layout, overhead), 0);
+        let mut step = |enters: bool, address, depth, cycles: u64| {
+            now += 500 + cycles;
+            let kind = match enters {
+                true => Kind::Entry { address, depth },
+                false => Kind::Exit {
+                    address,
+                    depth,
+                    called: 0,
+                    returned: 0,
+                },
+            };
+            census.step(kind, Context::Task, now);
+        };
+        for _ in 0..100 {
+            step(true, 1, 0, 0);
+            for _ in 0..30 {
+                step(true, 2, 1, 0);
+                step(false, 2, 1, 50);
+            }
+            step(false, 1, 0, 0);
+            step(true, 3, 0, 0);
+            step(false, 3, 0, 2000);
+        }
+        assert_eq!(census.sizes.small(&mut { GIVEN_UP }, |_| true), [2]);
     }
 }

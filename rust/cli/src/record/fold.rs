@@ -14,7 +14,7 @@ use pmuclock_analysis::{
     tracedat::{Symbols, FREEING},
 };
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::{
         atomic::{AtomicIsize, Ordering::Relaxed},
         Mutex,
@@ -82,13 +82,29 @@ impl Index {
         })
     }
 
-    /// The numbers of all functions of these names, each after `prefix`.
-    fn list<'a>(&self, prefix: &str, functions: impl IntoIterator<Item = &'a str>) -> String {
+    /// The numbers of all functions of these names.
+    fn of<'a>(&self, functions: impl IntoIterator<Item = &'a str>) -> Vec<usize> {
         let numbers = functions
             .into_iter()
             .filter_map(|name| self.numbers.get(name));
-        Vec::from_iter(numbers.flatten().map(|number| format!("{prefix}{number}"))).join(" ")
+        numbers.flatten().copied().collect()
     }
+
+    /// The same as text, each after `prefix`.
+    fn list<'a>(&self, prefix: &str, functions: impl IntoIterator<Item = &'a str>) -> String {
+        let numbers = self.of(functions).into_iter();
+        Vec::from_iter(numbers.map(|number| format!("{prefix}{number}"))).join(" ")
+    }
+}
+
+/// How functions are left out.
+enum Way {
+    /// They are added to [`UNTRACED`].
+    Untraced,
+    /// [`TRACED`] will list all others. These are the functions seen so far, the busiest first.
+    Unlisted(Vec<String>),
+    /// They are taken off [`TRACED`], which lists the functions of these modules.
+    Listed(Vec<String>),
 }
 
 pub struct Folder<'a> {
@@ -97,8 +113,7 @@ pub struct Folder<'a> {
     /// The functions that the user asked for.
     named: BTreeSet<String>,
     index: Index,
-    /// The modules that the filter lists, if functions are left out by taking them off it.
-    filtered: Option<Vec<String>>,
+    way: Way,
     /// What goes with the first functions that are found to be small.
     pending: BTreeSet<String>,
     /// The share of the cycles that may still be given up.
@@ -118,14 +133,12 @@ impl<'a> Folder<'a> {
             symbols,
             named,
             index: Index::read()?,
-            filtered: None,
+            way: Way::Untraced,
             pending: BTreeSet::new(),
             spare: GIVEN_UP,
         };
         if folds && !folder.obeys_while_running()? {
-            let all = Vec::from_iter((1..=folder.index.count).map(|number| number.to_string()));
-            events.append(TRACED, &all.join(" "))?;
-            folder.filtered = Some(folder.index.modules.clone());
+            folder.way = Way::Unlisted(Vec::new());
             folder.pending.extend(FREERS.map(String::from));
         }
         events.write(UNTRACED, &folder.index.list("", [FUNCTIONS[2]]))?;
@@ -151,23 +164,48 @@ impl<'a> Folder<'a> {
             self.index = Index::read()?;
         }
         let functions = functions.iter().map(String::as_str);
-        if self.filtered.is_none() {
-            return self
+        let change = || match &self.way {
+            Way::Untraced => self
                 .events
-                .append(UNTRACED, &self.index.list("", functions));
+                .append(UNTRACED, &self.index.list("", functions)),
+            Way::Unlisted(seen) => self.list_all(seen, self.index.of(functions)),
+            Way::Listed(_) => self.events.append(TRACED, &self.index.list("!", functions)),
+        };
+        if let Way::Untraced = self.way {
+            return change();
         }
         // RCU frees the old filter later and on the same CPU, in whichever task is running there.
         cpus::stay(|| {
             syncs.append("trace_marker", FREEING[0])?;
-            let result = self.events.append(TRACED, &self.index.list("!", functions));
+            let result = change();
             let _ = journal::write(&sysroot::path(RCU_BARRIER), "1");
             syncs.append("trace_marker", FREEING[1]).and(result)
-        })
+        })?;
+        if let Way::Unlisted(_) = self.way {
+            self.way = Way::Listed(self.index.modules.clone());
+        }
+        Ok(())
+    }
+
+    /// Lists every function but `left_out` in [`TRACED`].
+    ///
+    /// Without static calls, as on arm64, the tracer looks each call up there. The table has a dozen
+    /// entries to a chain, in the order of writing. The calibration's functions and those in use go
+    /// first, so that they all cost the same.
+    fn list_all(&self, seen: &[String], left_out: Vec<usize>) -> Result<()> {
+        let seen = seen.iter().map(String::as_str);
+        let first = self.index.of(FUNCTIONS.into_iter().chain(seen));
+        let mut done = HashSet::<_>::from_iter(left_out);
+        let all = first.into_iter().chain(1..=self.index.count);
+        self.events
+            .append_all(TRACED, all.filter(|&number| done.insert(number)))
     }
 
     /// What could not be traced.
     pub fn lack(&self) -> Option<String> {
-        let known = self.filtered.as_ref()?;
+        let Way::Listed(known) = &self.way else {
+            return None;
+        };
         tables::modules().iter().any(|module| !known.contains(module)).then(|| {
             "the functions of modules that were loaded meanwhile, whose cycles are their callers': \
              on this kernel, only --no-fold traces them"
@@ -193,13 +231,18 @@ impl<'a> Folder<'a> {
         let small = super::lock(&sample.sizes).small(&mut spare, may_go);
         self.spare = spare;
         // Beside another tracer, changing a long filter would keep a CPU busy for seconds.
-        if small.is_empty() || (self.filtered.is_some() && shared::users().count() > 1) {
+        let is_long = !matches!(self.way, Way::Untraced);
+        if small.is_empty() || (is_long && shared::users().count() > 1) {
             if sample.wanted.load(Relaxed) <= 0 {
                 sample.renew();
             }
             return BTreeSet::new();
         }
         sample.wanted.store(0, Relaxed);
+        if let Way::Unlisted(seen) = &mut self.way {
+            let busiest = super::lock(&sample.sizes).busiest().into_iter();
+            *seen = busiest.map(|at| self.symbols.function(at).into()).collect();
+        }
         self.add_pending(small);
         let pending = std::mem::take(&mut self.pending).into_iter();
         pending.filter(|name| self.may_go(name)).collect()

@@ -8,7 +8,7 @@ use anyhow::{anyhow, Context, Result};
 use pmuclock_analysis::tracedat::Format;
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind, IoSlice, Read, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     process,
@@ -111,6 +111,25 @@ impl Instance {
         let file = File::options().append(true).open(&path);
         file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()))
             .with_context(|| format!("cannot add {value:?} to {}", path.display()))
+    }
+
+    /// The same for very many entries. tracefs takes one from each part of a write, and no more.
+    pub fn append_all(&self, file: &str, entries: impl Iterator<Item = usize>) -> Result<()> {
+        let path = self.path.join(file);
+        let lines = Vec::from_iter(entries.map(|entry| format!("{entry}\n")));
+        let mut parts = Vec::from_iter(lines.iter().map(|line| IoSlice::new(line.as_bytes())));
+        let mut rest = &mut parts[..];
+        let mut write = || {
+            let mut file = File::options().append(true).open(&path)?;
+            while !rest.is_empty() {
+                match file.write_vectored(rest)? {
+                    0 => return Err(io::Error::from(ErrorKind::WriteZero)),
+                    written => IoSlice::advance_slices(&mut rest, written),
+                }
+            }
+            Ok(())
+        };
+        write().with_context(|| format!("cannot add to {}", path.display()))
     }
 
     /// Every CPU that the machine may ever have, in order.
