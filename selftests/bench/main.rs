@@ -8,6 +8,7 @@ mod guest_read;
 mod library_read;
 mod measure;
 mod perf_sample;
+mod recording;
 mod report;
 mod trace_event;
 mod vm_entry;
@@ -31,6 +32,7 @@ const BENCHMARKS: &[Benchmark] = &[
         &[Need::Pmu, Need::Program("pmuclock"), Need::Program("perf")],
         convert::run,
     ),
+    ("recording", testlib::trace::NEEDS, recording::run),
     ("report", testlib::trace::NEEDS, report::run),
     ("guest_read", &[Need::SpareIvshmem], guest_read::run),
     ("vm_entry", &[Need::Kvm], vm_entry::run),
