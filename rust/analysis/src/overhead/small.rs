@@ -10,7 +10,6 @@ use crate::calls::{Kind, Layout};
 use crate::tracedat::{context_of, pid_of, ring::Page, Context};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use std::cmp::Reverse;
 
 /// A function is hot from this many calls on.
 const HOT: u64 = 12;
@@ -50,11 +49,8 @@ impl Sizes {
         }
     }
 
-    /// Every function, the most called first.
-    pub fn busiest(&self) -> Vec<u64> {
-        let mut all = Vec::from_iter(self.0.keys().copied());
-        all.sort_by_key(|address| Reverse(self.0[address].calls));
-        all
+    pub fn seen(&self) -> impl Iterator<Item = u64> + '_ {
+        self.0.keys().copied()
     }
 
     /// The hot functions that cost less than tracing them does and that `may_go`, once

@@ -3,6 +3,7 @@
 //! Stops tracing the small, hot functions, so that their cycles become their callers'.
 
 use super::{
+    functions::Index,
     instance::{names, Instance},
     journal, shared, tables,
 };
@@ -14,7 +15,7 @@ use pmuclock_analysis::{
     tracedat::{Symbols, FREEING},
 };
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashSet},
     sync::{
         atomic::{AtomicIsize, Ordering::Relaxed},
         Mutex,
@@ -26,6 +27,8 @@ const UNTRACED: &str = "set_ftrace_notrace";
 const RCU_BARRIER: &str = "/sys/module/rcutree/parameters/do_rcu_barrier";
 /// RCU calls these for every entry of a filter that has been replaced.
 const FREERS: [&str; 2] = ["kfree", "__slab_free"];
+/// Whether the tracer looks each call up in its filter: see [`Index::all_but`].
+const LOOKS_UP: bool = !cfg!(target_arch = "x86_64");
 /// How many pages of events one decision rests on at most.
 const SAMPLE_PAGES: isize = 512;
 
@@ -59,61 +62,17 @@ impl Sample {
     }
 }
 
-/// Takes functions out by number, since the kernel searches all its symbols for each name.
-struct Index {
-    numbers: HashMap<String, Vec<usize>>,
-    count: usize,
-    /// A module that comes or goes moves the numbers.
-    modules: Vec<String>,
-}
-
-impl Index {
-    fn read() -> Result<Self> {
-        let (modules, mut numbers) = (tables::modules(), HashMap::<_, Vec<_>>::new());
-        let list = Instance::top().read("available_filter_functions")?;
-        for (number, name) in (1..).zip(names(&list)) {
-            numbers.entry(name.to_owned()).or_default().push(number);
-        }
-        let count = numbers.values().map(Vec::len).sum();
-        Ok(Self {
-            numbers,
-            count,
-            modules,
-        })
-    }
-
-    /// The numbers of all functions of these names.
-    fn of<'a>(&self, functions: impl IntoIterator<Item = &'a str>) -> Vec<usize> {
-        let numbers = functions
-            .into_iter()
-            .filter_map(|name| self.numbers.get(name));
-        numbers.flatten().copied().collect()
-    }
-
-    /// The same as text, each after `prefix`.
-    fn list<'a>(&self, prefix: &str, functions: impl IntoIterator<Item = &'a str>) -> String {
-        let numbers = self.of(functions).into_iter();
-        Vec::from_iter(numbers.map(|number| format!("{prefix}{number}"))).join(" ")
-    }
-}
-
-/// How functions are left out.
-enum Way {
-    /// They are added to [`UNTRACED`].
-    Untraced,
-    /// [`TRACED`] will list all others. These are the functions seen so far, the busiest first.
-    Unlisted(Vec<String>),
-    /// They are taken off [`TRACED`], which lists the functions of these modules.
-    Listed(Vec<String>),
-}
-
 pub struct Folder<'a> {
     events: &'a Instance,
     symbols: &'a Symbols,
     /// The functions that the user asked for.
     named: BTreeSet<String>,
     index: Index,
-    way: Way,
+    /// The modules that the filter lists, if functions are left out by taking them off it.
+    filtered: Option<Vec<String>>,
+    /// The calibration's functions, and those that were seen before the first fold.
+    busy: Vec<String>,
+    has_folded: bool,
     /// What goes with the first functions that are found to be small.
     pending: BTreeSet<String>,
     /// The share of the cycles that may still be given up.
@@ -133,12 +92,16 @@ impl<'a> Folder<'a> {
             symbols,
             named,
             index: Index::read()?,
-            way: Way::Untraced,
+            filtered: None,
+            busy: FUNCTIONS.map(String::from).into(),
+            has_folded: false,
             pending: BTreeSet::new(),
             spare: GIVEN_UP,
         };
         if folds && !folder.obeys_while_running()? {
-            folder.way = Way::Unlisted(Vec::new());
+            // Once the tracer runs, a first filter would take the kernel quadratic time.
+            folder.list_all_but(&HashSet::new())?;
+            folder.filtered = Some(folder.index.modules.clone());
             folder.pending.extend(FREERS.map(String::from));
         }
         events.write(UNTRACED, &folder.index.list("", [FUNCTIONS[2]]))?;
@@ -164,48 +127,33 @@ impl<'a> Folder<'a> {
             self.index = Index::read()?;
         }
         let functions = functions.iter().map(String::as_str);
-        let change = || match &self.way {
-            Way::Untraced => self
+        if self.filtered.is_none() {
+            return self
                 .events
-                .append(UNTRACED, &self.index.list("", functions)),
-            Way::Unlisted(seen) => self.list_all(seen, self.index.of(functions)),
-            Way::Listed(_) => self.events.append(TRACED, &self.index.list("!", functions)),
-        };
-        if let Way::Untraced = self.way {
-            return change();
+                .append(UNTRACED, &self.index.list("", functions));
         }
+        let is_first = !std::mem::replace(&mut self.has_folded, true);
         // RCU frees the old filter later and on the same CPU, in whichever task is running there.
         cpus::stay(|| {
             syncs.append("trace_marker", FREEING[0])?;
-            let result = change();
+            let result = match LOOKS_UP && is_first {
+                true => self.list_all_but(&self.index.of(functions)),
+                false => self.events.append(TRACED, &self.index.list("!", functions)),
+            };
             let _ = journal::write(&sysroot::path(RCU_BARRIER), "1");
             syncs.append("trace_marker", FREEING[1]).and(result)
-        })?;
-        if let Way::Unlisted(_) = self.way {
-            self.way = Way::Listed(self.index.modules.clone());
-        }
-        Ok(())
+        })
     }
 
-    /// Lists every function but `left_out` in [`TRACED`].
-    ///
-    /// Without static calls, as on arm64, the tracer looks each call up there. The table has a dozen
-    /// entries to a chain, in the order of writing. The calibration's functions and those in use go
-    /// first, so that they all cost the same.
-    fn list_all(&self, seen: &[String], left_out: Vec<usize>) -> Result<()> {
-        let seen = seen.iter().map(String::as_str);
-        let first = self.index.of(FUNCTIONS.into_iter().chain(seen));
-        let mut done = HashSet::<_>::from_iter(left_out);
-        let all = first.into_iter().chain(1..=self.index.count);
+    fn list_all_but(&self, left_out: &HashSet<usize>) -> Result<()> {
+        let busy = self.index.of(self.busy.iter().map(String::as_str));
         self.events
-            .append_all(TRACED, all.filter(|&number| done.insert(number)))
+            .write_all(TRACED, &self.index.all_but(left_out, &busy))
     }
 
     /// What could not be traced.
     pub fn lack(&self) -> Option<String> {
-        let Way::Listed(known) = &self.way else {
-            return None;
-        };
+        let known = self.filtered.as_ref()?;
         tables::modules().iter().any(|module| !known.contains(module)).then(|| {
             "the functions of modules that were loaded meanwhile, whose cycles are their callers': \
              on this kernel, only --no-fold traces them"
@@ -220,7 +168,7 @@ impl<'a> Folder<'a> {
     }
 
     fn may_go(&self, name: &str) -> bool {
-        self.index.numbers.contains_key(name) && !self.named.contains(name) && !is_landmark(name)
+        self.index.has(name) && !self.named.contains(name) && !is_landmark(name)
     }
 
     /// Gives the functions that `sample` shows to be worth leaving out. If there are any, the caller
@@ -231,17 +179,17 @@ impl<'a> Folder<'a> {
         let small = super::lock(&sample.sizes).small(&mut spare, may_go);
         self.spare = spare;
         // Beside another tracer, changing a long filter would keep a CPU busy for seconds.
-        let is_long = !matches!(self.way, Way::Untraced);
-        if small.is_empty() || (is_long && shared::users().count() > 1) {
+        if small.is_empty() || (self.filtered.is_some() && shared::users().count() > 1) {
             if sample.wanted.load(Relaxed) <= 0 {
                 sample.renew();
             }
             return BTreeSet::new();
         }
         sample.wanted.store(0, Relaxed);
-        if let Way::Unlisted(seen) = &mut self.way {
-            let busiest = super::lock(&sample.sizes).busiest().into_iter();
-            *seen = busiest.map(|at| self.symbols.function(at).into()).collect();
+        if !self.has_folded {
+            let name = |address| self.symbols.function(address).into();
+            self.busy
+                .extend(super::lock(&sample.sizes).seen().map(name));
         }
         self.add_pending(small);
         let pending = std::mem::take(&mut self.pending).into_iter();

@@ -113,14 +113,14 @@ impl Instance {
             .with_context(|| format!("cannot add {value:?} to {}", path.display()))
     }
 
-    /// The same for very many entries. tracefs takes one from each part of a write, and no more.
-    pub fn append_all(&self, file: &str, entries: impl Iterator<Item = usize>) -> Result<()> {
+    /// Replaces a list with a very long one. tracefs takes one entry from each part of a write.
+    pub fn write_all(&self, file: &str, entries: &[usize]) -> Result<()> {
         let path = self.path.join(file);
-        let lines = Vec::from_iter(entries.map(|entry| format!("{entry}\n")));
+        let lines = Vec::from_iter(entries.iter().map(|entry| format!("{entry}\n")));
         let mut parts = Vec::from_iter(lines.iter().map(|line| IoSlice::new(line.as_bytes())));
         let mut rest = &mut parts[..];
         let mut write = || {
-            let mut file = File::options().append(true).open(&path)?;
+            let mut file = File::options().write(true).truncate(true).open(&path)?;
             while !rest.is_empty() {
                 match file.write_vectored(rest)? {
                     0 => return Err(io::Error::from(ErrorKind::WriteZero)),
@@ -129,7 +129,7 @@ impl Instance {
             }
             Ok(())
         };
-        write().with_context(|| format!("cannot add to {}", path.display()))
+        write().with_context(|| format!("cannot write a list to {}", path.display()))
     }
 
     /// Every CPU that the machine may ever have, in order.

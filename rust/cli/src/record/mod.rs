@@ -7,6 +7,7 @@ mod child;
 mod copy;
 mod disk;
 mod fold;
+mod functions;
 mod handover;
 mod instance;
 mod journal;

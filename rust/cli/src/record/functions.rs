@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The functions that ftrace can trace, by the numbers that its filters take. For a name, the kernel
+//! would search all its symbols.
+
+use super::{
+    instance::{names, Instance},
+    tables,
+};
+use anyhow::Result;
+use std::collections::{HashMap, HashSet};
+
+const NAMES: &str = "available_filter_functions";
+const ADDRESSES: &str = "available_filter_functions_addrs";
+/// A long filter has so many chains, and an address's is the top of its product with the factor.
+const CHAIN_BITS: u32 = 12;
+const HASH_FACTOR: u64 = 0x61c8_8646_80b5_83eb;
+
+pub struct Index {
+    numbers: HashMap<String, Vec<usize>>,
+    /// That of number 1 comes first. They are 0 before Linux 6.5, which does not give them.
+    addresses: Vec<u64>,
+    /// A module that comes or goes moves the numbers.
+    pub modules: Vec<String>,
+}
+
+impl Index {
+    pub fn read() -> Result<Self> {
+        let (top, modules) = (Instance::top(), tables::modules());
+        let has_addresses = top.has(ADDRESSES);
+        let list = top.read(if has_addresses { ADDRESSES } else { NAMES })?;
+        let (mut numbers, mut addresses) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        for line in list.lines() {
+            let parts = line.split_once(' ').filter(|_| has_addresses);
+            let (address, rest) = parts.unwrap_or(("0", line));
+            addresses.push(u64::from_str_radix(address, 16)?);
+            let name = names(rest).next().unwrap_or_default();
+            numbers
+                .entry(name.into())
+                .or_default()
+                .push(addresses.len());
+        }
+        Ok(Self {
+            numbers,
+            addresses,
+            modules,
+        })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.numbers.contains_key(name)
+    }
+
+    /// The numbers of all functions of these names.
+    pub fn of<'a>(&self, functions: impl IntoIterator<Item = &'a str>) -> HashSet<usize> {
+        let numbers = functions
+            .into_iter()
+            .filter_map(|name| self.numbers.get(name));
+        numbers.flatten().copied().collect()
+    }
+
+    /// The same as text, each after `prefix`.
+    pub fn list<'a>(&self, prefix: &str, functions: impl IntoIterator<Item = &'a str>) -> String {
+        let numbers = self.of(functions).into_iter();
+        Vec::from_iter(numbers.map(|number| format!("{prefix}{number}"))).join(" ")
+    }
+
+    /// Every function but `left_out`, in the order in which to write them to a filter.
+    ///
+    /// Without static calls, as on arm64, the tracer looks each call up in its filter. That has a
+    /// dozen entries to a chain, in the order of writing, so the order decides what a call costs.
+    /// Those in `busy` get the mean place, and the others one that has nothing to do with their
+    /// part of the kernel. One measured cost is then exact for the former, and fair for the rest.
+    pub fn all_but(&self, left_out: &HashSet<usize>, busy: &HashSet<usize>) -> Vec<usize> {
+        let hash = |number: &usize| self.addresses[number - 1].wrapping_mul(HASH_FACTOR);
+        let chain_of = |number: &usize| hash(number) >> (u64::BITS - CHAIN_BITS);
+        let mut all = Vec::from_iter((1..=self.addresses.len()).filter(|n| !left_out.contains(n)));
+        all.sort_by_key(hash);
+        let middle = (all.len() >> CHAIN_BITS).div_ceil(2);
+        let arrange = |chain: &[usize]| {
+            let (busy, mut rest): (Vec<_>, Vec<_>) = chain.iter().partition(|n| busy.contains(n));
+            let place = middle.min(rest.len());
+            rest.splice(place..place, busy);
+            rest
+        };
+        let chains = all.chunk_by(|a, b| chain_of(a) == chain_of(b));
+        chains.flat_map(arrange).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_part_of_the_kernel_costs_the_same_to_look_up() {
+        const COUNT: usize = 50_000;
+        let mut random = fastrand::Rng::with_seed(1);
+        let addresses = (0..COUNT).scan(0xffff_8000_8000_0000, |address, _| {
+            *address += 4 * random.u64(2..200);
+            Some(*address)
+        });
+        let index = Index {
+            numbers: HashMap::new(),
+            addresses: addresses.collect(),
+            modules: Vec::new(),
+        };
+        let busy = HashSet::from([7, 20_000, COUNT]);
+        let (mut lengths, mut places) = ([0; 4096], HashMap::new());
+        for number in index.all_but(&HashSet::from([8]), &busy) {
+            let chain = index.addresses[number - 1].wrapping_mul(HASH_FACTOR) >> 52;
+            assert_eq!(places.insert(number, lengths[chain as usize]), None);
+            lengths[chain as usize] += 1;
+        }
+        assert!(places.len() == COUNT - 1 && !places.contains_key(&8));
+        assert!(busy.iter().all(|number| places[number] == 6));
+        for start in [10, 25_000, 48_000] {
+            let sum: i32 = (start..start + 1000).map(|number| places[&number]).sum();
+            assert!((5500..6500).contains(&sum), "{sum} from {start}");
+        }
+    }
+}
