@@ -39,6 +39,19 @@ pub fn stay(action: impl FnOnce() -> Result<()>) -> Result<()> {
     result
 }
 
+/// Gives the thread the lowest real-time priority, or an ordinary one again.
+pub fn set_real_time(on: bool) -> std::io::Result<()> {
+    let (policy, sched_priority) = match on {
+        true => (libc::SCHED_FIFO, 1),
+        false => (libc::SCHED_OTHER, 0),
+    };
+    // SAFETY: The parameter outlives the call.
+    match unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority }) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    }
+}
+
 pub fn move_to(cpu: usize) -> Result<()> {
     let mut set = CpuSet::new();
     set.set(cpu)?;

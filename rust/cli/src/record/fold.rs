@@ -62,6 +62,18 @@ impl Sample {
     }
 }
 
+/// Changes a filter. Where the tracer looks calls up, it stops recording a function some time before
+/// it unhooks it, and what a call costs in between cannot be taken out. So that time is kept short,
+/// and the subject is kept off this CPU, if real-time priority is allowed.
+fn undisturbed(change: impl FnOnce() -> Result<()>) -> Result<()> {
+    let raised = LOOKS_UP && cpus::set_real_time(true).is_ok();
+    let result = change();
+    if raised {
+        cpus::set_real_time(false)?;
+    }
+    result
+}
+
 pub struct Folder<'a> {
     events: &'a Instance,
     symbols: &'a Symbols,
@@ -128,18 +140,19 @@ impl<'a> Folder<'a> {
         }
         let functions = functions.iter().map(String::as_str);
         if self.filtered.is_none() {
-            return self
-                .events
-                .append(UNTRACED, &self.index.list("", functions));
+            return undisturbed(|| {
+                self.events
+                    .append(UNTRACED, &self.index.list("", functions))
+            });
         }
         let is_first = !std::mem::replace(&mut self.has_folded, true);
         // RCU frees the old filter later and on the same CPU, in whichever task is running there.
         cpus::stay(|| {
             syncs.append("trace_marker", FREEING[0])?;
-            let result = match LOOKS_UP && is_first {
+            let result = undisturbed(|| match LOOKS_UP && is_first {
                 true => self.list_all_but(&self.index.of(functions)),
                 false => self.events.append(TRACED, &self.index.list("!", functions)),
-            };
+            });
             let _ = journal::write(&sysroot::path(RCU_BARRIER), "1");
             syncs.append("trace_marker", FREEING[1]).and(result)
         })

@@ -16,7 +16,7 @@ use std::{
 
 const BATCHES: usize = 9;
 /// In a batch, each thread has the CPU so many times.
-const TURNS: usize = 8;
+const TURNS: usize = 48;
 
 /// The first of the two measurements.
 pub struct Untraced {
@@ -78,7 +78,8 @@ fn measure(
         };
         cpus::move_to(cpu as usize)?;
         prepare()?;
-        run_in_order()?;
+        // Between two real-time threads, every yield is a switch and no wake-up preempts.
+        cpus::set_real_time(true)?;
         let give_way = || {
             thread::yield_now();
             Ok(())
@@ -93,17 +94,6 @@ fn measure(
     };
     let result = thread::scope(|scope| scope.spawn(both).join());
     result.map_err(|_| anyhow!("a thread panicked"))?
-}
-
-/// Gives this thread the lowest real-time priority. Between two such threads, every yield is a
-/// switch and no wake-up preempts.
-fn run_in_order() -> io::Result<()> {
-    let lowest = libc::sched_param { sched_priority: 1 };
-    // SAFETY: `lowest` outlives the call.
-    match unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &lowest) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }
 
 fn pipe() -> Result<(File, File)> {
