@@ -6,9 +6,10 @@
 use crate::Test;
 use testlib::{
     prelude::*,
-    programs::{self, read_zeros},
+    programs::{self, read_zeros, Program},
     sandbox::Skip,
     trace,
+    truth::{Kernel, Truth},
 };
 
 pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(1800).disruptive();
@@ -49,22 +50,13 @@ fn ratio(diff: &serde_json::Value) -> f64 {
 }
 
 fn sizes() -> Result<()> {
-    let counter = Attr::cycles().kernel_only().on_thread()?;
-    let count = |work: &dyn Fn() -> Result<()>| {
-        let before = counter.count()?.context("no counter")?;
-        work()?;
-        anyhow::Ok((counter.count()?.context("no counter")? - before) as f64)
+    let kernel = Kernel::read()?;
+    let cycles = |name, turns, run: fn(usize) -> Result<()>| {
+        let (visible, _) = Truth::of(&Program { name, run, turns }, &kernel)?.visible();
+        trace::record(name, "", || run(turns)).map(|()| visible)
     };
-    let entry = count(&|| {
-        // SAFETY: There is no such system call.
-        (0..1000).for_each(|_| _ = unsafe { nix::libc::syscall(-1) });
-        Ok(())
-    })?;
-    let small = count(&|| read_zeros(10_000, 64))? - 10.0 * entry;
-    let large = count(&|| read_zeros(1000, 65536))? - entry;
-    drop(counter);
-    trace::record("small", "", || read_zeros(10_000, 64))?;
-    trace::record("large", "", || read_zeros(1000, 65536))?;
+    let small = cycles("small", 10_000, |times| read_zeros(times, 64))?;
+    let large = cycles("large", 1000, |times| read_zeros(times, 65536))?;
     let diff = trace::json("large --diff small")?;
     let (ours, theirs) = (ratio(&diff), large / small);
     note!("large reads cost {ours:.2} times as much; perf says {theirs:.2}");

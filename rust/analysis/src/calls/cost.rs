@@ -82,6 +82,10 @@ pub(super) struct Deduction {
     other: (u64, u64),
     /// The fraction of a cycle that the previous stretch left over.
     carry: u64,
+    /// Whether `switch` was measured, and so includes the probes that are traced calls too.
+    has_probes: bool,
+    /// What such a probe took untraced, if the previous event was its return.
+    probe: u64,
 }
 
 impl Deduction {
@@ -89,7 +93,7 @@ impl Deduction {
         let cost = overhead.on(cpu);
         let fixed = |cycles: f64| (cycles * 256.0).min(f64::from(u32::MAX)) as u64;
         let event = |calls: f64, error| (fixed(calls * cost.per_call()), overhead.weight(error));
-        let scheduler = overhead.scheduler;
+        let scheduler = overhead.scheduler.unwrap_or_default();
         Self {
             inside: fixed(cost.inside),
             outside: fixed(cost.outside),
@@ -98,18 +102,29 @@ impl Deduction {
             // It is not measured, but taken to cost as much as one of a call's two records.
             other: event(0.5, 0.25),
             carry: 0,
+            has_probes: overhead.scheduler.is_some(),
+            probe: 0,
+        }
+    }
+
+    /// Says that a call of the recording's own has just returned, all of whose `gross` cycles were
+    /// taken out. A switch that follows at once must not lose them again.
+    pub fn after_probe(&mut self, gross: u64) {
+        if self.has_probes {
+            self.probe = gross.saturating_mul(256).saturating_sub(self.inside);
         }
     }
 
     /// A stretch of `gross` cycles that ends at an event of `kind`.
     #[inline(always)]
     pub fn apply(&mut self, gross: u64, kind: Kind) -> Cycles {
+        let probe = std::mem::take(&mut self.probe);
         let (cost, records) = match kind {
             // The counter was paused, so it did not count the tracer either.
             _ if gross == 0 => (0, 0),
             Kind::Entry { .. } => (self.outside, 1),
             Kind::Exit { .. } => (self.inside, 1),
-            Kind::Switch { .. } => self.switch,
+            Kind::Switch { .. } => (self.switch.0.saturating_sub(probe), self.switch.1),
             Kind::Waking { .. } => self.waking,
             Kind::Other => self.other,
         };
@@ -120,5 +135,25 @@ impl Deduction {
             net: gross.wrapping_sub(cost / 256) as i64,
             records,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_traced_probe_is_taken_out_once() {
+        let mut deduction = Deduction::new(&Overhead::default(), 0);
+        (deduction.inside, deduction.switch.0) = (700 * 256, 2500 * 256);
+        deduction.has_probes = true;
+        let switch = Kind::Switch {
+            next: 1,
+            died: false,
+            preempted: false,
+        };
+        deduction.after_probe(700 + 600);
+        assert_eq!(deduction.apply(1000, switch).net, 1000 - 1900);
+        assert_eq!(deduction.apply(1000, switch).net, 1000 - 2500);
     }
 }

@@ -474,6 +474,9 @@ impl<'a> Calls<'a> {
                 stack.doubt(Doubt::StoppedCounter);
             }
         }
+        if frame.path.role == Role::Recording {
+            cpu.deduction.after_probe(total.cycles.gross);
+        }
         stack.credit(&frame, &total);
         Some(Call {
             function: frame.path.function,

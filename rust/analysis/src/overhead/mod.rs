@@ -86,7 +86,8 @@ pub struct Overhead {
     cpus: BTreeMap<u32, Measurement>,
     /// The mean of the CPUs that have events, with the greatest error and spread among them.
     pub typical: Measurement,
-    pub scheduler: Scheduler,
+    /// It is there if the recorder measured it.
+    pub scheduler: Option<Scheduler>,
     /// Whether the recorder measured it. Otherwise it is estimated from the calls.
     pub measured: bool,
 }
@@ -106,7 +107,7 @@ impl Overhead {
         };
         let scheduler = trace.note.as_ref().and_then(|note| note.lists.scheduler);
         Ok(Self {
-            scheduler: scheduler.unwrap_or_default(),
+            scheduler,
             ..Self::new(cpus.map(on).collect(), true)
         })
     }
@@ -121,7 +122,7 @@ impl Overhead {
         Self {
             cpus,
             typical,
-            scheduler: Scheduler::default(),
+            scheduler: None,
             measured,
         }
     }
