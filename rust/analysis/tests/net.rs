@@ -43,7 +43,8 @@ fn recorded(seed: u64, noise: u64, off: f64, folded: &[&str]) -> (Machine, Summa
     note.lists.scheduler = Some(Scheduler {
         switch: 1.25,
         waking: 0.0,
-        error: 0.0,
+        switch_error: 0.0,
+        waking_error: 0.0,
     });
     machine.run(5000).finish().note(&note);
     let trace = open(&machine.bytes()).unwrap();

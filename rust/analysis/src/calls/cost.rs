@@ -97,8 +97,8 @@ impl Deduction {
         Self {
             inside: fixed(cost.inside),
             outside: fixed(cost.outside),
-            switch: event(scheduler.switch, scheduler.error),
-            waking: event(scheduler.waking, scheduler.error),
+            switch: event(scheduler.switch, scheduler.switch_error),
+            waking: event(scheduler.waking, scheduler.waking_error),
             // It is not measured, but taken to cost as much as one of a call's two records.
             other: event(0.5, 0.25),
             carry: 0,

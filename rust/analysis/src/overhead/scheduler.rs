@@ -24,8 +24,8 @@ pub struct Handovers {
 pub struct Scheduler {
     pub switch: f64,
     pub waking: f64,
-    /// That of either.
-    pub error: f64,
+    pub switch_error: f64,
+    pub waking_error: f64,
 }
 
 /// For a file that has no measurement. The error reaches from a bare event to a recorder's.
@@ -34,7 +34,8 @@ impl Default for Scheduler {
         Self {
             switch: 1.0,
             waking: 0.75,
-            error: 0.5,
+            switch_error: 0.5,
+            waking_error: 0.5,
         }
     }
 }
@@ -49,26 +50,30 @@ impl Scheduler {
         let switch = added(&untraced.yielding, &traced.yielding)?;
         let both = added(&untraced.waking, &traced.waking)?;
         let unit = Some(call.per_call()).filter(|&unit| unit > 0.0 && switch.0 > 0.0)?;
+        let waking = (both.0 - switch.0).max(0.0);
         Some(Self {
             switch: switch.0 / unit,
-            waking: (both.0 - switch.0).max(0.0) / unit,
-            error: (switch.1 + both.1 + LEAST_ERROR * switch.0) / unit,
+            waking: waking / unit,
+            switch_error: (switch.1 + LEAST_ERROR * switch.0) / unit,
+            waking_error: (switch.1 + both.1 + LEAST_ERROR * waking) / unit,
         })
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let [switch, waking, error] = parse_figures(text)?;
+        let [switch, waking, switch_error, waking_error] = parse_figures(text)?;
         Some(Self {
             switch,
             waking,
-            error,
+            switch_error,
+            waking_error,
         })
     }
 }
 
 impl fmt::Display for Scheduler {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.4} {:.4} {:.4}", self.switch, self.waking, self.error)
+        write!(f, "{:.4} {:.4} ", self.switch, self.waking)?;
+        write!(f, "{:.4} {:.4}", self.switch_error, self.waking_error)
     }
 }
 
@@ -100,7 +105,8 @@ mod tests {
         let expected = Scheduler {
             switch: 2.0,
             waking: 0.5,
-            error: 0.1,
+            switch_error: 0.1,
+            waking_error: 0.025,
         };
         assert_eq!(Scheduler::of(&untraced, &traced, &call), Some(expected));
         assert_eq!(Scheduler::of(&traced, &untraced, &call), None);
