@@ -49,6 +49,7 @@ fn run() -> Result<()> {
     file::write(format!("{ROOT}/buffer_size_kb"), "200")?;
     file::write(&choice, "vfs_write\n")?;
     let result = beside_others();
+    file::write(format!("{ROOT}/trace"), "")?;
     file::write(&choice, "").and(result)?;
     module::unload()
 }

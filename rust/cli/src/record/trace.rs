@@ -178,9 +178,14 @@ fn session(
         Scheduler::of(&untraced.handovers, &traced, call)
     });
     let mut lanes = session.lanes(&pipes, &layout);
+    // However soon the recorder is killed, the file must say that it is not complete.
+    session.write_note()?;
+    let mut copier = Copier::new(disk, &sample);
+    for lane in &mut lanes[pipes[0].len()..] {
+        copier.drain(lane)?;
+    }
     session.stream(&mut lanes, subject)?;
 
-    let mut copier = Copier::new(disk, &sample);
     let (of_events, of_syncs) = lanes.split_at_mut(pipes[0].len());
     // From here on, nothing is a reason to give up what has been recorded.
     session.attempt(sync::request());
@@ -301,11 +306,12 @@ impl Session<'_> {
             for filter in events.having(["set_ftrace_notrace_pid", "set_event_notrace_pid"]) {
                 events.write(filter, &list)?;
             }
-            self.note
-                .lists
+            let mut lists = Lists::default();
+            lists
                 .recorder
                 .extend(copiers.into_iter().chain([process::id()]));
-            self.write_note()?;
+            mark(&self.buffers.syncs, lists.markers())?;
+            self.note.lists.recorder = lists.recorder;
             sync::request()?;
             let watch = Watch::new(events, self.args.traces_functions());
             sample.renew();
