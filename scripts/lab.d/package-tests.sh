@@ -79,7 +79,9 @@ boot_installed() {
 		root_image() { echo "$work"; }
 		modules_image() { echo "$work/modules"; }
 	}
-	run_vm "$2" --kernel "$3" --flavour amd64 --no-module --no-tools "${@:4}" -- /src/scripts/lab.d/guest/installed "$work/by-hand.ko"
+	# Only under -icount do emulated cycles let selfcheck hold a report against perf.
+	run_vm "$2" --kernel "$3" --flavour amd64 --emulate --qemu -icount --qemu shift=1 --timeout 900 \
+		--no-module --no-tools "${@:4}" -- /src/scripts/lab.d/guest/installed "$work/by-hand.ko"
 }
 
 # Debian's kernels trust the firmware's certificates for modules, as they do those that shim enrols.

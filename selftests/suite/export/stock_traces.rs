@@ -49,10 +49,17 @@ fn clocks() -> Result<()> {
 }
 
 fn dropped() -> Result<()> {
-    profile::run(
-        "trace-cmd record -C pmu_cycles -O nooverwrite -b 8 -s 100000000 -p function_graph -g vfs_read \
-         -F dd if=/dev/zero of=/dev/null bs=1 count=3000",
-    )?;
+    // Nothing reads meanwhile. A reader that polls so small a buffer can make Linux 6.12 warn in
+    // `ring_buffer_nr_dirty_pages`.
+    for line in [
+        "trace-cmd start -C pmu_cycles -O nooverwrite -b 8 -p function_graph -g vfs_read",
+        "dd if=/dev/zero of=/dev/null bs=1 count=3000",
+        "trace-cmd stop",
+        "trace-cmd extract",
+        "trace-cmd reset",
+    ] {
+        profile::run(line)?;
+    }
     let report = trace::json("trace.dat")?;
     let said = report["warnings"].to_string();
     ensure!(

@@ -18,12 +18,24 @@ fn run() -> Result<()> {
     );
 
     module::load()?;
-    let report = process::output(&mut selfcheck)?;
+    let output = selfcheck.output()?;
+    let report = String::from_utf8(output.stdout)?;
     report.lines().for_each(|line| println!("# {line}"));
     ensure!(
         report.contains("ok   pmu_cycles_raw against perf's count"),
         "{report}"
     );
-    ensure!(report.contains(" 0 failed"), "{report}");
+    // An emulator whose cycles are the host's time charges a recording for translating the patched
+    // code again, and the check rightly says so. `selfcheck_checks_the_report` is its test.
+    let is_timed =
+        std::env::var_os("PMUCLOCK_EMULATED").is_some() && !emulator::counts_instructions();
+    let is_off = |line: &str| line.starts_with("FAIL the report") && line.contains("stated error");
+    let failed = usize::from(is_timed && report.lines().any(is_off));
+    ensure!(
+        report.contains(&format!(" {failed} failed")) && output.status.success() == (failed == 0),
+        "{}: {}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(())
 }
