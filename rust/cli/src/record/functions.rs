@@ -69,7 +69,7 @@ impl Index {
     ///
     /// Without static calls, as on arm64, the tracer looks each call up in its filter. That has a
     /// dozen entries to a chain, in the order of writing, so the order decides what a call costs.
-    /// Those in `busy` get the mean place, and the others one that has nothing to do with their
+    /// Those in `busy` get the mean place if their chain reaches it, and the others one that has nothing to do with their
     /// part of the kernel. One measured cost is then exact for the former, and fair for the rest.
     pub fn all_but(&self, left_out: &HashSet<usize>, busy: &HashSet<usize>) -> Vec<usize> {
         let hash = |number: &usize| self.addresses[number - 1].wrapping_mul(HASH_FACTOR);
@@ -107,13 +107,15 @@ mod tests {
         };
         let busy = HashSet::from([7, 20_000, COUNT]);
         let (mut lengths, mut places) = ([0; 4096], HashMap::new());
+        let chain = |n: usize| (index.addresses[n - 1].wrapping_mul(HASH_FACTOR) >> 52) as usize;
         for number in index.all_but(&HashSet::from([8]), &busy) {
-            let chain = index.addresses[number - 1].wrapping_mul(HASH_FACTOR) >> 52;
-            assert_eq!(places.insert(number, lengths[chain as usize]), None);
-            lengths[chain as usize] += 1;
+            assert_eq!(places.insert(number, lengths[chain(number)]), None);
+            lengths[chain(number)] += 1;
         }
         assert!(places.len() == COUNT - 1 && !places.contains_key(&8));
-        assert!(busy.iter().all(|number| places[number] == 6));
+        for number in busy {
+            assert_eq!(places[&number], 6.min(lengths[chain(number)] - 1));
+        }
         for start in [10, 25_000, 48_000] {
             let sum: i32 = (start..start + 1000).map(|number| places[&number]).sum();
             assert!((5500..6500).contains(&sum), "{sum} from {start}");
