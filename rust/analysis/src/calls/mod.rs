@@ -216,7 +216,7 @@ impl<'a> Calls<'a> {
 
     /// Takes the next item of [`TraceDat::events_of`], and gives the call that it finishes, if any.
     /// Other buffers' items are ignored.
-    #[inline]
+    #[inline(always)]
     pub fn feed(&mut self, item: &Item) -> Result<Option<Call>> {
         match item {
             Item::Event(event) if event.buffer == self.buffer => self.event(event),

@@ -120,7 +120,7 @@ impl Paths {
     }
 
     /// The path of a call to `address`, made on top of `top` and recorded with `flags`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(
         &mut self,
         symbols: &Symbols,

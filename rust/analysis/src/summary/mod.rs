@@ -30,7 +30,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, call: &Call, periodic: bool) {
         self.calls += 1;
         self.own.add(call.own);

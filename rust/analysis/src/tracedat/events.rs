@@ -57,7 +57,7 @@ pub fn id_of(event: &[u8]) -> u16 {
 }
 
 /// The task that was current. Every CPU's idle task is 0.
-#[inline]
+#[inline(always)]
 pub fn pid_of(event: &[u8]) -> u32 {
     u32::from_le_bytes([event[4], event[5], event[6], event[7]])
 }
