@@ -74,9 +74,14 @@ fn run() -> Result<()> {
     refused("pmuclock report stock", &["tracing_thresh"])?;
     profile::run("trace-cmd reset")?;
 
-    // The module's own hooks may keep ftrace from being switched off.
+    // The module's own hooks may keep ftrace from being switched off. Linux 7.3 does not allow
+    // that at all, and warns of an attempt.
+    let release = file::read("/proc/sys/kernel/osrelease")?;
+    let series = release.split('.').take(2).flat_map(str::parse::<u32>);
+    let is_always_on = series.ge([7, 3]);
     let left = LEFT
         .iter()
+        .filter(|(file, _)| !(is_always_on && file.ends_with("ftrace_enabled")))
         .filter(|(file, value)| undo::set(&path(file), value).is_ok());
     let mut files = Vec::from_iter(left.map(|(file, _)| path(file)));
     ensure!(files.len() >= LEFT.len() - 1, "only {files:?} could be set");
