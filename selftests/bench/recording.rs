@@ -10,6 +10,7 @@ use nix::sys::{
 use testlib::{prelude::*, profile, programs::read_zeros, trace};
 
 const COMMANDS: [&str; 3] = ["record", "report", "export"];
+const MEMORY_LIMIT_KB: f64 = 300_000.0;
 
 struct Usage {
     nanoseconds: f64,
@@ -63,6 +64,7 @@ pub fn run() -> Result<()> {
             "  peak memory: {} kB for {} events, and {} kB for {}",
             small.peak_kb, usual.0, big.peak_kb, large.0
         );
+        ensure!(big.peak_kb < MEMORY_LIMIT_KB, "target missed: under 300 MB");
         let in_proportion = table.percent("ten times as much") < 10.0;
         measure::target("time in proportion to the file", in_proportion)?;
         measure::target(
