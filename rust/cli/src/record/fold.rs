@@ -199,7 +199,7 @@ impl<'a> Folder<'a> {
             return BTreeSet::new();
         }
         sample.wanted.store(0, Relaxed);
-        if !self.has_folded {
+        if LOOKS_UP && self.filtered.is_some() && !self.has_folded {
             let name = |address| self.symbols.function(address).into();
             self.busy
                 .extend(super::lock(&sample.sizes).seen().map(name));

@@ -69,8 +69,9 @@ impl Index {
     ///
     /// Without static calls, as on arm64, the tracer looks each call up in its filter. That has a
     /// dozen entries to a chain, in the order of writing, so the order decides what a call costs.
-    /// Those in `busy` get the mean place if their chain reaches it, and the others one that has nothing to do with their
-    /// part of the kernel. One measured cost is then exact for the former, and fair for the rest.
+    /// Those in `busy` get the mean place if their chain reaches it, and the others one that has
+    /// nothing to do with their part of the kernel. One measured cost is then exact for the former,
+    /// and fair for the rest.
     pub fn all_but(&self, left_out: &HashSet<usize>, busy: &HashSet<usize>) -> Vec<usize> {
         let hash = |number: &usize| self.addresses[number - 1].wrapping_mul(HASH_FACTOR);
         let chain_of = |number: &usize| hash(number) >> (u64::BITS - CHAIN_BITS);
