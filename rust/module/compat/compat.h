@@ -130,10 +130,6 @@ enum { PMUCLOCK_CYCLE_INDEX = 0, PMUCLOCK_FIRST_INDEX = 1 };
 static_assert(sizeof_field(struct arm_pmu, num_events));
 #endif
 
-#ifdef HAVE_TIMER_CONTEXT_VCPU
-#define timer_context_to_vcpu(timer) ((timer)->vcpu)
-#endif
-
 #ifndef HAVE_TIMER_GET_OFFSET
 #define compat_offset(pointer) ((pointer) ? *(pointer) : 0)
 #if defined(HAVE_TIMER_VCPU_OFFSET)

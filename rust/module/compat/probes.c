@@ -62,8 +62,6 @@ FIELD(kvm_vcpu_arch, guest_tsc_protected)
 /* arm64 */
 #line 1 "HAVE_ARM_PMU_CNTR_MASK"
 FIELD(arm_pmu, cntr_mask)
-#line 1 "HAVE_TIMER_CONTEXT_VCPU"
-FIELD(arch_timer_context, vcpu)
 #line 1 "HAVE_TIMER_GET_OFFSET"
 EXISTS(timer_get_offset(NULL))
 #line 1 "HAVE_TIMER_VM_OFFSET"

@@ -255,15 +255,21 @@ void pmuclock_instruction_pointer_set(struct pt_regs *regs, unsigned long addres
 	instruction_pointer_set(regs, address);
 }
 
-#ifdef CONFIG_ARM64
-struct kvm_vcpu *pmuclock_timer_context_to_vcpu(struct arch_timer_context *timer)
+/* The owner of the task's preempt notifier, if that is the one from vcpu_load(). */
+struct kvm_vcpu *pmuclock_loaded_vcpu(void)
 {
-	return timer_context_to_vcpu(timer);
+#ifdef CONFIG_PREEMPT_NOTIFIERS
+	return hlist_entry_safe(current->preempt_notifiers.first, struct kvm_vcpu,
+				preempt_notifier.link);
+#else
+	return NULL;
+#endif
 }
 
-unsigned int pmuclock_arch_timer_ctx_index(struct arch_timer_context *timer)
+#ifdef CONFIG_ARM64
+struct arch_timer_context *pmuclock_vcpu_get_timer(struct kvm_vcpu *vcpu, unsigned int index)
 {
-	return arch_timer_ctx_index(timer);
+	return vcpu_get_timer(vcpu, index);
 }
 
 u64 pmuclock_timer_get_offset(struct arch_timer_context *timer)

@@ -122,9 +122,10 @@ void pmuclock_regs_set_return_value(struct pt_regs *regs, unsigned long value);
 bool pmuclock_regs_irqs_disabled(struct pt_regs *regs);
 void pmuclock_instruction_pointer_set(struct pt_regs *regs, unsigned long address);
 
+struct kvm_vcpu *pmuclock_loaded_vcpu(void);
+
 #ifdef CONFIG_ARM64
-struct kvm_vcpu *pmuclock_timer_context_to_vcpu(struct arch_timer_context *timer);
-unsigned int pmuclock_arch_timer_ctx_index(struct arch_timer_context *timer);
+struct arch_timer_context *pmuclock_vcpu_get_timer(struct kvm_vcpu *vcpu, unsigned int index);
 u64 pmuclock_timer_get_offset(struct arch_timer_context *timer);
 u64 pmuclock_vcpu_mpidr(struct kvm_vcpu *vcpu);
 bool pmuclock_vcpu_has_nv(struct kvm_vcpu *vcpu);

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A typed hook on a vCPU's way into its guest, whether KVM is built in, loaded now or loaded later.
+//!
+//! No installed header declares KVM's tracepoints, so the build cannot check their arguments. Each
+//! call therefore compares its argument with the vCPU that the task has loaded before it follows
+//! either. On a kernel that passes something else, guests get no time and the host is unharmed.
 
 use super::arch::kvm::{entry, TRACEPOINT};
 use super::bindings;
@@ -18,6 +22,14 @@ pub(crate) struct Vcpu {
     pub(super) raw: *mut bindings::kvm_vcpu,
     pub(crate) offset: u64,
     pub(crate) ratio: u64,
+}
+
+/// The address of the vCPU that the current task has loaded. It may be that of no vCPU at all, until
+/// a tracepoint's argument confirms it.
+#[inline(always)]
+pub(super) fn loaded() -> Option<*mut bindings::kvm_vcpu> {
+    // SAFETY: It reads only a field of the current task, which no other task writes.
+    NonNull::new(unsafe { bindings::pmuclock_loaded_vcpu() }).map(NonNull::as_ptr)
 }
 
 impl Vcpu {

@@ -4,11 +4,12 @@
 
 use crate::sys::bindings;
 use crate::sys::cpu::Pinned;
-use crate::sys::kvm::{Kvm, Vcpu};
+use crate::sys::kvm::{loaded, Kvm, Vcpu};
 use core::ffi::CStr;
 use kernel::prelude::*;
 
 /// Fires just after KVM has written the counter's offset, which it does only as it loads a vCPU.
+/// It fires too when KVM emulates a timer's register.
 pub(crate) const TRACEPOINT: &CStr = c"kvm_timer_restore_state";
 
 /// # Safety
@@ -18,20 +19,17 @@ pub(crate) unsafe extern "C" fn entry<K: Kvm>(
     _: *mut c_void,
     timer: *mut bindings::arch_timer_context,
 ) {
-    // SAFETY: The caller is loading this timer's vCPU, with interrupts off.
-    let (here, raw, offset) = unsafe {
-        // A vCPU that runs at an EL2 of its own has the second, and must be told that it is refused.
-        let virtual_timers = [bindings::PMUCLOCK_TIMER_EL1, bindings::PMUCLOCK_TIMER_EL2];
-        if !virtual_timers.contains(&bindings::pmuclock_arch_timer_ctx_index(timer)) {
-            return;
-        }
-        let raw = bindings::pmuclock_timer_context_to_vcpu(timer);
-        (
-            Pinned::new(),
-            raw,
-            bindings::pmuclock_timer_get_offset(timer),
-        )
+    let Some(raw) = loaded() else {
+        return;
     };
+    // SAFETY: It only computes an address.
+    let is = |index| timer == unsafe { bindings::pmuclock_vcpu_get_timer(raw, index) };
+    // A vCPU that runs at an EL2 of its own has the second, and must be told that it is refused.
+    if !is(bindings::PMUCLOCK_TIMER_EL1) && !is(bindings::PMUCLOCK_TIMER_EL2) {
+        return;
+    }
+    // SAFETY: This timer's vCPU is loaded, and the caller has interrupts off.
+    let (here, offset) = unsafe { (Pinned::new(), bindings::pmuclock_timer_get_offset(timer)) };
     let (offset, ratio) = (offset.wrapping_neg(), 1);
     K::entering(&here, &Vcpu { raw, offset, ratio });
 }

@@ -4,13 +4,12 @@
 
 use crate::sys::bindings;
 use crate::sys::cpu::Pinned;
-use crate::sys::kvm::{Kvm, Vcpu};
+use crate::sys::kvm::{loaded, Kvm, Vcpu};
 use core::ffi::CStr;
 use kernel::prelude::*;
 
-/// Fires at every entry, after KVM has made its adjustments to the TSC. No installed header declares
-/// it. Its first argument has always been the vCPU, and only some kernels pass the second, which
-/// matters only where calls are checked by type.
+/// Fires at every entry, after KVM has made its adjustments to the TSC. Only some kernels pass its
+/// second argument, which matters only where calls are checked by type.
 pub(crate) const TRACEPOINT: &CStr = c"kvm_entry";
 
 /// # Safety
@@ -21,6 +20,9 @@ pub(crate) unsafe extern "C" fn entry<K: Kvm>(
     raw: *mut bindings::kvm_vcpu,
     #[cfg(any(CONFIG_CFI, CONFIG_CFI_CLANG))] _: bool,
 ) {
+    if loaded() != Some(raw) {
+        return;
+    }
     // SAFETY: The caller is running the vCPU with interrupts off. The `l1` fields describe the
     // guest's own kernel, also while that runs a guest in turn.
     let (here, offset, ratio) = unsafe {
