@@ -10,16 +10,23 @@ else
 	export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=x86_64-linux-gnu-gcc
 fi
 
+# make_for ARCH KERNEL ARGUMENT...: run make with that kernel's compilers.
+make_for() {
+	local arch=$1 release variables=()
+	release=$(<"$2/debian")
+	[[ $arch == "$NATIVE" ]] ||
+		variables=("ARCH=${arch/amd64/x86_64}" "CROSS_COMPILE=$(gnu_arch "$arch")-linux-gnu-")
+	need_compilers "$release" "$arch"
+	in_release "$release" make -j"$(nproc)" "${variables[@]}" "${@:3}"
+}
+
 # make_module ARCH KERNEL OUT [VARIABLE=VALUE...]
 make_module() {
 	local arch=$1 kernel=$2 out=$3 variables
 	shift 3
 	mapfile -t variables <"$kernel/variables"
-	[[ $arch == "$NATIVE" ]] ||
-		variables+=("ARCH=${arch/amd64/x86_64}" "CROSS_COMPILE=$(gnu_arch "$arch")-linux-gnu-")
-	need_compilers "$(<"$kernel/debian")" "$arch"
 	mkdir -p "$out"
-	in_release "$(<"$kernel/debian")" make -C /src -j"$(nproc)" pmuclock.ko KDIR="$kernel/build" O="$out" \
+	make_for "$arch" "$kernel" -C /src pmuclock.ko KDIR="$kernel/build" O="$out" \
 		CORE_CACHE="$CACHE/rust-core" "${variables[@]}" "$@"
 }
 
@@ -44,14 +51,14 @@ build_tools() {
 	"${cc[@]}" -o "$out/pmuclock-example-jit-c" /src/examples/jit.c -static -Wl,--gc-sections -lpmuclock
 }
 
-build_fake_kvm() {
-	cp /src/selftests/stand-in/* "$1"
-	in_release "$(<"$2/debian")" make -C "$2/build" M="$1" modules
+build_test_modules() {
+	cp /src/selftests/modules/* "$1"
+	make_for "$2" "$3" -C "$3/build" M="$1" modules
 }
 
-# fake_kvm KERNEL: print a directory with a kvm_intel.ko that has only a parameter.
-fake_kvm() {
-	cached fake-kvm "building the stand-in for kvm_intel" build_fake_kvm "$1" "$(digest /src/selftests/stand-in/*)"
+# test_modules ARCH KERNEL: print a directory with the modules of selftests/modules.
+test_modules() {
+	cached test-modules "building the tests' modules" build_test_modules "$@" "$(digest /src/selftests/modules/*)"
 }
 
 # copy_tools RELEASE ARCH REBUILD DESTINATION: the workspace's programs, and the perf link.

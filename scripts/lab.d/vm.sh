@@ -25,7 +25,7 @@ add_module() { locked "$BUILD/module-${1##*/}.lock" copy_module "${vm[arch]}" "$
 
 # make_payload DIRECTORY KERNEL: the guest's /run/lab, a private copy of all that may be rebuilt.
 make_payload() {
-	local dir=$1 kernel=$2 guest=$2 poser=
+	local dir=$1 kernel=$2 guest=$2 modules=
 	mkdir -p "$dir/bin"
 	cp /src/scripts/lab.d/guest/run "$dir"
 	[[ -n ${vm[no-module]} ]] || add_module "$kernel" "$dir/pmuclock.ko"
@@ -35,14 +35,16 @@ make_payload() {
 		guest=$(stock_kernel "${vm[guest]}" "${vm[arch]}")
 		add_module "$guest" "$dir/guest.ko"
 	fi
-	[[ -z ${vm[nested]} || ${vm[flavour]}:$NATIVE != amd64:amd64 ]] || poser=$(fake_kvm "$kernel")
+	case ${vm[flavour]}:${vm[nested]:+nested}:${vm[icount]:+icount} in
+	amd64:nested:* | arm64::icount) modules=$(test_modules "${vm[arch]}" "$kernel") ;;
+	esac
 	{
 		declare -p command drivers
 		printf '%s=%q\n' port "${vm[port]}" token "${vm[token]}" 'export PMUCLOCK_GUEST_KERNEL' "$guest/vmlinuz"
 		[[ -n ${vm[no-module]} ]] || echo 'export PMUCLOCK_KO=/run/lab/pmuclock.ko'
 		[[ -z ${vm[guest]} ]] ||
 			echo "export PMUCLOCK_GUEST_KO=/run/lab/guest.ko PMUCLOCK_GUEST_MODULES=$guest/lib/modules/$(<"$guest/release")"
-		[[ -z $poser ]] || echo "export PMUCLOCK_STAND_IN=$poser/kvm_intel.ko"
+		[[ -z $modules ]] || echo "export PMUCLOCK_TEST_MODULES=$modules"
 		[[ ${vm[accel]} == kvm ]] || echo 'export PMUCLOCK_EMULATED=1'
 		[[ -z ${vm[icount]} ]] || echo 'export PMUCLOCK_ICOUNT=1'
 	} >"$dir/job"

@@ -2,7 +2,7 @@
 
 //! What QEMU offers beyond hardware: the PMU of scripts/qemu-pmu.patch, and `-icount`.
 
-use crate::{clock::nanoseconds, cpu, file, process, undo, wait};
+use crate::{clock::nanoseconds, cpu, file, module::TestModule, process, undo, wait};
 use anyhow::{Context, Result};
 use std::{arch::asm, fs::File, os::unix::fs::FileExt, process::Command};
 
@@ -48,8 +48,12 @@ pub fn restore_mhz(cpu: usize, mhz: u64) -> Result<()> {
     Msrs::open(cpu)?.write(RATE_MSR, mhz)
 }
 
-/// Has each read of this CPU's counter cost up to `cycles` more, at random, while `action` runs.
+/// Has each stamp on this CPU cost up to `cycles` more, at random, while `action` runs.
 pub fn with_noise<T>(cycles: u64, action: impl FnOnce() -> Result<T>) -> Result<T> {
+    if !has_pmu() {
+        let _noise = TestModule::load("noise", &format!("instructions={cycles}"))?;
+        return action();
+    }
     let msrs = Msrs::open(cpu::current()?)?;
     msrs.write(NOISE_MSR, cycles)?;
     let result = action();

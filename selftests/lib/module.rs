@@ -2,10 +2,10 @@
 
 //! Loading and unloading the module under test.
 
-use crate::file;
+use crate::{file, process, sandbox::Skip};
 use anyhow::{Context, Result};
 use nix::kmod::{delete_module, init_module, DeleteModuleFlags};
-use std::{env, ffi::CStr, fs, path::PathBuf, sync::OnceLock};
+use std::{env, ffi::CStr, fs, path::PathBuf, process::Command, sync::OnceLock};
 
 /// The contents of `$PMUCLOCK_KO`.
 pub fn image() -> Result<&'static [u8]> {
@@ -50,4 +50,24 @@ pub fn unload() -> Result<()> {
 
 pub fn is_loaded() -> bool {
     file::exists("/sys/module/pmuclock")
+}
+
+/// One of the modules in selftests/modules, while it is loaded.
+pub struct TestModule(&'static str);
+
+impl TestModule {
+    pub fn load(name: &'static str, parameter: &str) -> Result<Self> {
+        let folder = env::var("PMUCLOCK_TEST_MODULES");
+        let path = format!(
+            "{}/{name}.ko",
+            folder.context(Skip("needs $PMUCLOCK_TEST_MODULES"))?
+        );
+        process::output(Command::new("insmod").args([&path, parameter])).map(|_| Self(name))
+    }
+}
+
+impl Drop for TestModule {
+    fn drop(&mut self) {
+        let _ = process::output(Command::new("rmmod").arg(self.0));
+    }
 }

@@ -66,7 +66,15 @@ suite! {
         full_disk_keeps_what_fitted,
         any_ending_is_clean,
     ],
-    report: [totals_match_perf, diff_finds_changes, selfcheck_checks_the_report, known_work, trouble_is_reported, plain_trace_cmd_file],
+    report: [
+        totals_match_perf,
+        subject_runs_during_a_fold,
+        diff_finds_changes,
+        selfcheck_checks_the_report,
+        known_work,
+        trouble_is_reported,
+        plain_trace_cmd_file,
+    ],
     exact: [r1_unread_overflows, r1_across_32_bits, r1_across_48_bits],
     counter: [
         usual_counter_is_taken,

@@ -19,6 +19,17 @@ const TRACER: [u64; 2] = [800, 852];
 
 /// The recorder's measurement is `off` too high, and it admits as much.
 fn recorded(seed: u64, noise: u64, off: f64, folded: &[&str]) -> (Machine, Summary) {
+    recorded_with(seed, noise, off, folded, |_, _| ())
+}
+
+/// `first` runs before the usual work.
+fn recorded_with(
+    seed: u64,
+    noise: u64,
+    off: f64,
+    folded: &[&str],
+    first: impl FnOnce(&mut Machine, &mut Note),
+) -> (Machine, Summary) {
     let mut machine = Machine::new(seed);
     (machine.tracer, machine.noise) = (TRACER, noise);
     let mut note = Note {
@@ -46,6 +57,7 @@ fn recorded(seed: u64, noise: u64, off: f64, folded: &[&str]) -> (Machine, Summa
         switch_error: 0.0,
         waking_error: 0.0,
     });
+    first(&mut machine, &mut note);
     machine.run(5000).finish().note(&note);
     let trace = open(&machine.bytes()).unwrap();
     let summary = Summary::of(&trace, 0, &Method::default(), |_| ()).unwrap();
@@ -59,7 +71,12 @@ fn totals(summary: &Summary) -> BTreeMap<(String, Context), (u64, u64)> {
     let called = functions.filter(|(_, totals)| totals.calls > 0);
     let total = |totals| summary.figures(totals)[1];
     called
-        .map(|(f, t)| ((f.name.clone(), f.context), (total(t).net, total(t).error)))
+        .map(|(f, t)| {
+            (
+                (f.name.clone(), f.context),
+                (total(t).net, total(t).error.cycles()),
+            )
+        })
         .collect()
 }
 
@@ -105,6 +122,27 @@ fn the_truth_is_inside_the_error() {
 }
 
 #[test]
+fn unrecorded_hooks_during_a_fold_are_inside_the_error() {
+    for seed in 0..5 {
+        let (machine, summary) = recorded_with(seed, 0, 0.0, &[], |machine, note| {
+            machine.run(1000).sync_all();
+            let start = machine.now;
+            machine.unrecorded = 3;
+            machine.run(500).sync_all();
+            machine.unrecorded = 0;
+            note.lists.unhooking.insert((start, machine.now));
+        });
+        for (key, (net, error)) in totals(&summary) {
+            assert!(net.abs_diff(machine.totals[&key]) <= error, "{key:?}");
+        }
+        // Only that time is unsure: it has four times its cycles, of which half are the error.
+        let unsure: u64 = summary.functions.iter().map(|f| f.own.unsure).sum();
+        let truth: u64 = machine.calls.values().flatten().map(|call| call.own).sum();
+        assert!(summary.grand_total().net.abs_diff(truth + unsure / 2) <= 1);
+    }
+}
+
+#[test]
 fn an_unmeasured_cost_is_estimated_with_a_wider_error() {
     let mut machine = Machine::new(1);
     machine.tracer = TRACER.map(|cost| 20 * cost);
@@ -112,6 +150,9 @@ fn an_unmeasured_cost_is_estimated_with_a_wider_error() {
     let summary = Summary::of(&trace, 0, &Method::default(), |_| ()).unwrap();
     let truth: u64 = machine.calls.values().flatten().map(|call| call.own).sum();
     let total = summary.grand_total();
-    assert!(!summary.overhead.measured && total.net.abs_diff(truth) <= total.error);
-    assert!(total.error < (total.gross - truth) / 10, "{total:?}");
+    assert!(!summary.overhead.measured && total.net.abs_diff(truth) <= total.error.cycles());
+    assert!(
+        total.error.cycles() < (total.gross - truth) / 10,
+        "{total:?}"
+    );
 }

@@ -322,7 +322,7 @@ fn damaged_files_give_errors_not_panics() {
         for buffer in trace.event_buffers() {
             let summary = Summary::of(&trace, buffer, &Method::default(), |_| ())?;
             for totals in &summary.functions {
-                totals.each.percentile(99);
+                totals.each().percentile(99);
                 summary.figures(totals);
             }
             summary.grand_total();

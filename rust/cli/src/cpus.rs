@@ -39,6 +39,18 @@ pub fn stay(action: impl FnOnce() -> Result<()>) -> Result<()> {
     result
 }
 
+/// Keeps ordinary tasks off the thread's CPU while `action` runs, if real-time priority is allowed.
+pub fn keep<T>(action: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: It takes no pointer.
+    let is_ordinary = unsafe { libc::sched_getscheduler(0) } == libc::SCHED_OTHER;
+    let raised = is_ordinary && set_real_time(true).is_ok();
+    let result = action();
+    if raised {
+        set_real_time(false)?;
+    }
+    result
+}
+
 /// Gives the thread the lowest real-time priority, or an ordinary one again.
 pub fn set_real_time(on: bool) -> std::io::Result<()> {
     let (policy, sched_priority) = match on {

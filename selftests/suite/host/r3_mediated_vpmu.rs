@@ -1,31 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! When KVM says that it hands the PMU to its guests, the clock leaves their cycles out, whichever
-//! module loads first. selftests/stand-in says that in KVM's place.
+//! module loads first. A module in selftests/modules says that in KVM's place.
 
 use super::r3_guest_cycles::rate_in_guest;
 use crate::Test;
-use std::{env, process::Command};
-use testlib::{prelude::*, sandbox::Skip};
+use testlib::{module::TestModule, prelude::*, sandbox::Skip};
 
 pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::Pmu]);
 
-struct StandIn;
-
-impl StandIn {
-    fn load(mediated: char) -> Result<Self> {
-        let path =
-            env::var_os("PMUCLOCK_STAND_IN").filter(|_| !file::exists("/sys/module/kvm_intel"));
-        let path = path.context(Skip("needs $PMUCLOCK_STAND_IN, and no real kvm_intel"))?;
-        let parameter = format!("enable_mediated_pmu={mediated}");
-        process::output(Command::new("insmod").arg(path).arg(parameter)).map(|_| Self)
-    }
-}
-
-impl Drop for StandIn {
-    fn drop(&mut self) {
-        let _ = process::output(Command::new("rmmod").arg("kvm_intel"));
-    }
+fn load_kvm(mediated: char) -> Result<TestModule> {
+    ensure!(
+        !file::exists("/sys/module/kvm_intel"),
+        Skip("needs a machine with no real kvm_intel")
+    );
+    TestModule::load("kvm_intel", &format!("enable_mediated_pmu={mediated}"))
 }
 
 fn expect_excluded(included: u64) -> Result<()> {
@@ -41,10 +30,10 @@ fn expect_excluded(included: u64) -> Result<()> {
 
 fn run() -> Result<()> {
     module::load()?;
-    drop(StandIn::load('N')?);
+    drop(load_kvm('N')?);
     status::expect("guest_cycles", "included")?;
     let (included, mut watch) = (rate_in_guest()?, Watch::new(cpu::last())?);
-    let _kvm = StandIn::load('Y')?;
+    let _kvm = load_kvm('Y')?;
     watch.expect_counting()?;
     expect_excluded(included)?;
     drop(watch);

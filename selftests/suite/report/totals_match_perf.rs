@@ -2,7 +2,7 @@
 
 //! A default recording of each of six programs agrees with perf on the untraced program: in its
 //! total, within 5% and within its stated error, and in eight of its top ten functions. That holds
-//! with noise in the tracer's cost too, where the emulated PMU can add some. No call is left out,
+//! with noise in the tracer's cost too. No call is left out,
 //! and the recording's own work has no row. Tracing slows the program at most a quarter as much as
 //! it does with `--no-fold`.
 
@@ -44,10 +44,8 @@ fn run() -> Result<()> {
             continue;
         }
         check(slowdown(program));
-        if emulator::has_pmu() {
-            note!("with noise:");
-            check(emulator::with_noise(NOISE, || compare(program, &truth)));
-        }
+        note!("with noise:");
+        check(emulator::with_noise(NOISE, || compare(program, &truth)));
     }
     ensure!(wrong.is_empty(), "{}", wrong.join("\n"));
     Ok(())

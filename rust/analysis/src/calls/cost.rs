@@ -11,11 +11,14 @@ pub struct Cycles {
     pub gross: u64,
     /// Without the tracer's. It may be below zero, by about its error.
     pub net: i64,
-    /// How many records' cost was taken out, which [`Overhead::error`] turns into an error.
+    /// How many entries' and exits' cost was taken out, which [`Overhead::error`] turns into an error.
     pub records: u64,
+    /// The error of all else that was taken out.
+    pub unsure: u64,
 }
 
 impl Cycles {
+    #[inline(always)]
     pub(super) fn of_tracer(gross: u64) -> Self {
         Self {
             gross,
@@ -28,6 +31,19 @@ impl Cycles {
         self.gross = self.gross.wrapping_add(other.gross);
         self.net = self.net.wrapping_add(other.net);
         self.records = self.records.wrapping_add(other.records);
+        self.unsure = self.unsure.wrapping_add(other.unsure);
+    }
+
+    /// Allows for any number of calls that the tracer hooked and did not record. The truth then lies
+    /// between nothing and all of `net`.
+    #[inline(always)]
+    pub(super) fn halved(self) -> Self {
+        let half = self.net.max(0) / 2;
+        Self {
+            net: self.net - half,
+            unsure: self.unsure.wrapping_add(half as u64),
+            ..self
+        }
     }
 }
 
@@ -59,6 +75,7 @@ impl Cost {
                 gross: self.cycles.gross.saturating_sub(part.cycles.gross),
                 net: self.cycles.net.wrapping_sub(part.cycles.net),
                 records: self.cycles.records.saturating_sub(part.cycles.records),
+                unsure: self.cycles.unsure.saturating_sub(part.cycles.unsure),
             },
             interrupts: self.interrupts.wrapping_sub(part.interrupts),
             switches: self.switches.saturating_sub(part.switches),
@@ -76,7 +93,7 @@ pub(super) struct Deduction {
     /// In 256ths of a cycle.
     inside: u64,
     outside: u64,
-    /// The same for other events, each with its [`Cycles::records`].
+    /// The same for other events, each with its error in whole cycles.
     switch: (u64, u64),
     waking: (u64, u64),
     other: (u64, u64),
@@ -92,7 +109,10 @@ impl Deduction {
     pub fn new(overhead: &Overhead, cpu: u32) -> Self {
         let cost = overhead.on(cpu);
         let fixed = |cycles: f64| (cycles * 256.0).min(f64::from(u32::MAX)) as u64;
-        let event = |calls: f64, error| (fixed(calls * cost.per_call()), overhead.weight(error));
+        let event = |calls: f64, error: f64| {
+            let [cycles, error] = [calls, error].map(|calls| fixed(calls * cost.per_call()));
+            (cycles, error.div_ceil(256))
+        };
         let scheduler = overhead.scheduler.unwrap_or_default();
         Self {
             inside: fixed(cost.inside),
@@ -119,14 +139,14 @@ impl Deduction {
     #[inline(always)]
     pub fn apply(&mut self, gross: u64, kind: Kind) -> Cycles {
         let probe = std::mem::take(&mut self.probe);
-        let (cost, records) = match kind {
+        let ((cost, unsure), records) = match kind {
             // The counter was paused, so it did not count the tracer either.
-            _ if gross == 0 => (0, 0),
-            Kind::Entry { .. } => (self.outside, 1),
-            Kind::Exit { .. } => (self.inside, 1),
-            Kind::Switch { .. } => (self.switch.0.saturating_sub(probe), self.switch.1),
-            Kind::Waking { .. } => self.waking,
-            Kind::Other => self.other,
+            _ if gross == 0 => ((0, 0), 0),
+            Kind::Entry { .. } => ((self.outside, 0), 1),
+            Kind::Exit { .. } => ((self.inside, 0), 1),
+            Kind::Switch { .. } => ((self.switch.0.saturating_sub(probe), self.switch.1), 0),
+            Kind::Waking { .. } => (self.waking, 0),
+            Kind::Other => (self.other, 0),
         };
         let cost = cost + self.carry;
         self.carry = cost % 256;
@@ -134,6 +154,7 @@ impl Deduction {
             gross,
             net: gross.wrapping_sub(cost / 256) as i64,
             records,
+            unsure,
         }
     }
 }

@@ -81,6 +81,8 @@ pub struct Call {
     /// function's calls without doubt, it counts nothing twice.
     pub total_once: Cost,
     pub doubt: Option<Doubt>,
+    /// Whether so much of it ran while functions were being unhooked that its total is only a guess.
+    pub rough: bool,
 }
 
 /// What was amiss with a recording.
@@ -121,6 +123,8 @@ struct Cpu<'a> {
     /// The stack of the previous event's task.
     stack: usize,
     switched_clock: bool,
+    /// The end of the last stretch in which functions were being unhooked.
+    unhooked: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -172,9 +176,16 @@ impl<'a> Calls<'a> {
             switch_located: switched_stamps.is_some(),
             ..Findings::default()
         };
+        let net = trace.note.as_ref().filter(|_| !method.gross);
         let mut cpus = Vec::new();
         for cpu in own.cpus() {
-            let steps = || Steps::new(trace.sync_records(buffer, cpu)?, own.clock == "pmu_cycles");
+            let steps = || {
+                Steps::new(
+                    trace.sync_records(buffer, cpu)?,
+                    own.clock == "pmu_cycles",
+                    net,
+                )
+            };
             let steps = own.counts_cycles().then(steps).transpose()?;
             findings.has_sync |= steps.as_ref().is_some_and(|steps| steps.any);
             cpus.resize_with(cpus.len().max(cpu as usize + 1), || None);
@@ -187,6 +198,7 @@ impl<'a> Calls<'a> {
                 died: false,
                 stack: 0,
                 switched_clock: false,
+                unhooked: 0,
             });
         }
         Ok(Self {
@@ -203,11 +215,7 @@ impl<'a> Calls<'a> {
             spare: Vec::new(),
             lost_until: None,
             recorder: recorder.into_iter().collect(),
-            freeing: trace
-                .note
-                .as_ref()
-                .filter(|_| !method.gross)
-                .map_or(&[], |note| &note.freeing),
+            freeing: net.map_or(&[], |note| &note.freeing),
             overhead,
             paths: Paths::new(folded, method.gross),
             findings,
@@ -237,7 +245,7 @@ impl<'a> Calls<'a> {
     /// The role of the call that an entry on `cpu` has just begun.
     pub fn role_on(&mut self, cpu: u32) -> Option<Role> {
         let top = self.stacks[on(&mut self.cpus, cpu).stack].frames.last();
-        Some(top?.path.role)
+        Some(top?.role)
     }
 
     /// What was amiss, if the recording ends here.
@@ -334,6 +342,10 @@ impl<'a> Calls<'a> {
         let mut cycles = cpu
             .deduction
             .apply(elapsed.saturating_sub(stretch.stepped), kind);
+        if stretch.unhooking {
+            cycles = cycles.halved();
+            cpu.unhooked = event.stamp;
+        }
         // Between two of an interrupt's outermost calls, the top frame is the interrupted one.
         let context = last.context.min(event.context());
         let Some(top) = top else {
@@ -345,7 +357,7 @@ impl<'a> Calls<'a> {
         if context > top.path.context {
             top.cost.interrupts = top.cost.interrupts.wrapping_add(cycles.net);
         } else {
-            if top.path.role == Role::Recording {
+            if top.role == Role::Recording {
                 cycles = Cycles::of_tracer(cycles.gross);
             }
             top.own.add(cycles);
@@ -417,22 +429,24 @@ impl<'a> Calls<'a> {
         let full = stack.frames.len() >= MAX_FRAMES;
         self.findings.unpaired += stack.unwind(if full { 0 } else { lost_from });
         let top = stack.frames.last();
-        let (id, mut path) =
-            self.paths
-                .enter(symbols, top.map(|top| top.id), address, event.context());
-        let inherits = path.nested && top.is_some_and(|top| top.path.role == Role::Recording);
+        let (id, path) = self
+            .paths
+            .enter(symbols, top.map(|top| top.id), address, event.context());
+        let inherits = path.nested && top.is_some_and(|top| top.role == Role::Recording);
         let is_now =
             |(cpu, span): &(u32, Range<u64>)| *cpu == event.cpu && span.contains(&event.stamp);
         let frees = path.cue == Cue::Frees && self.freeing.iter().any(is_now);
-        if inherits || frees || (stack.is_recorder && path.context == Context::Task) {
-            path.role = Role::Recording;
-        }
+        let role = match inherits || frees || (stack.is_recorder && path.context == Context::Task) {
+            true => Role::Recording,
+            false => path.role,
+        };
         if path.cue == Cue::Resumes && !std::mem::take(&mut cpu.arriving) {
             stack.doubt(Doubt::UnseenSwitch);
         }
         stack.frames.push(Frame {
             id,
-            path,
+            path: *path,
+            role,
             address,
             depth,
             returning: false,
@@ -467,14 +481,14 @@ impl<'a> Calls<'a> {
         if self.counts_cycles && total.cycles.gross == 0 && frame.doubt.is_none() {
             let steps = cpu.steps.as_ref();
             if steps.is_some_and(|steps| steps.vouches_for(event.stamp)) {
-                frame.path.role = Role::Recording;
+                frame.role = Role::Recording;
             } else {
                 frame.doubt = Some(Doubt::StoppedCounter);
                 self.findings.stopped_cpus.insert(event.cpu);
                 stack.doubt(Doubt::StoppedCounter);
             }
         }
-        if frame.path.role == Role::Recording {
+        if frame.role == Role::Recording {
             cpu.deduction.after_probe(total.cycles.gross);
         }
         stack.credit(&frame, &total);
@@ -482,7 +496,7 @@ impl<'a> Calls<'a> {
             function: frame.path.function,
             path: frame.id,
             context: frame.path.context,
-            role: frame.path.role,
+            role: frame.role,
             pid: event.pid(),
             entry: Moment {
                 cpu: frame.cpu,
@@ -499,6 +513,7 @@ impl<'a> Calls<'a> {
                 _ => total.less(&frame.reported),
             },
             doubt: frame.doubt,
+            rough: frame.stamp < cpu.unhooked && total.cycles.unsure as i64 > total.cycles.net / 4,
         })
     }
 }

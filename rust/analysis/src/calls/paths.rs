@@ -107,8 +107,11 @@ pub struct Paths {
     /// Whether the recording's own work is shown like any other.
     gross: bool,
     by_name: FxHashMap<Function, FunctionId>,
-    by_call: FxHashMap<(u64, Option<PathId>, Context), PathId>,
+    by_call: FxHashMap<Key, PathId>,
 }
+
+/// A call's address, the path of the frame below it, and the context that its flags give.
+type Key = (u64, Option<PathId>, Context);
 
 impl Paths {
     pub(super) fn new(folded: BTreeSet<String>, gross: bool) -> Self {
@@ -127,27 +130,32 @@ impl Paths {
         top: Option<PathId>,
         address: u64,
         flags: Context,
-    ) -> (PathId, Path) {
+    ) -> (PathId, &Path) {
         let key = (address, top, flags);
         let id = match self.by_call.get(&key) {
             Some(&id) => id,
             None => {
-                let id = self.add(symbols.function(address).into(), top, flags);
+                let id = self.add(symbols, key);
                 self.by_call.insert(key, id);
                 id
             }
         };
-        (id, self.paths[id as usize])
+        (id, &self.paths[id as usize])
     }
 
     #[cold]
-    fn add(&mut self, name: String, top: Option<PathId>, flags: Context) -> PathId {
+    fn add(&mut self, symbols: &Symbols, (address, top, flags): Key) -> PathId {
+        let name = String::from(symbols.function(address));
         let below = top.map(|top| self.paths[top as usize]);
         let context = context_by(&name).unwrap_or(match flags {
             Context::Task => below.map(|below| below.context).unwrap_or_default(),
             _ => flags,
         });
         let parent = below.filter(|below| below.context == context);
+        // An interrupt has the same paths wherever it hits, or there would be no end to them.
+        if below.is_some() && parent.is_none() {
+            return self.enter(symbols, None, address, context).0;
+        }
         let caller = parent.and_then(|parent| match parent.role {
             Role::Shown => top,
             _ => parent.caller,

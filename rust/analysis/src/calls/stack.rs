@@ -8,6 +8,8 @@ use super::{Cost, Cycles, Doubt};
 pub struct Frame {
     pub id: PathId,
     pub path: Path,
+    /// That of its path, unless this very call is the recording's own work.
+    pub role: Role,
     pub address: u64,
     pub depth: u64,
     /// Whether an interrupt hit it between its return and the record of that. Before Linux 6.10 it
@@ -75,7 +77,7 @@ impl Stack {
             .rev()
             .take(count.map_or(0, |n| n + 1))
         {
-            frame.path.role = Role::Recording;
+            frame.role = Role::Recording;
             frame.own = Cycles::of_tracer(frame.own.gross);
         }
     }
@@ -83,7 +85,7 @@ impl Stack {
     /// Adds a call that has just been popped, and took `total`, to those below it.
     #[inline(always)]
     pub fn credit(&mut self, call: &Frame, total: &Cost) {
-        let shown = call.path.role == Role::Shown;
+        let shown = call.role == Role::Shown;
         if call.path.recursive {
             let trusted = shown && call.doubt.is_none();
             let reported = if trusted { total } else { &call.reported };

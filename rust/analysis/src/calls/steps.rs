@@ -2,8 +2,12 @@
 
 //! What one CPU's sync records say about the stretch between two of its stamps.
 
-use crate::{sync::Record, tracedat::SyncRecords};
+use crate::{
+    sync::Record,
+    tracedat::{Note, SyncRecords},
+};
 use anyhow::Result;
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Default)]
 pub struct Stretch {
@@ -13,12 +17,15 @@ pub struct Stretch {
     pub stopped: bool,
     /// Whether it may hold a step that no record gives.
     pub blind: bool,
+    /// Whether the tracer may have hooked calls in it that it did not record.
+    pub unhooking: bool,
 }
 
 pub struct Steps<'a> {
     records: SyncRecords<'a>,
     /// Whether stamps are on `pmu_cycles`, and so include the offset.
     ordered: bool,
+    unhooking: Option<&'a BTreeSet<(u64, u64)>>,
     next: Option<Record>,
     /// The greatest stamp that comes before `next`.
     boundary: u64,
@@ -28,10 +35,11 @@ pub struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
-    pub fn new(records: SyncRecords<'a>, ordered: bool) -> Result<Self> {
+    pub fn new(records: SyncRecords<'a>, ordered: bool, note: Option<&'a Note>) -> Result<Self> {
         let mut steps = Self {
             records,
             ordered,
+            unhooking: note.map(|note| &note.lists.unhooking),
             next: None,
             boundary: 0,
             present: Stretch::default(),
@@ -54,6 +62,7 @@ impl<'a> Steps<'a> {
             self.shift()?;
             stretch.stopped |= self.present.stopped;
             stretch.blind |= self.present.blind;
+            stretch.unhooking |= self.present.unhooking;
         }
         Ok(stretch)
     }
@@ -77,10 +86,17 @@ impl<'a> Steps<'a> {
         // Lost records do no harm if the offset shows that none of them had a step.
         let known = last.zip(self.next);
         let known = known.is_some_and(|(last, next)| last.offset == offset_before(next));
+        let from = last.map_or(0, |record| record.mono);
+        let until = self.next.map_or(u64::MAX, |record| record.mono);
+        // The times do not overlap, so only the last that has begun can still last.
+        let latest = self
+            .unhooking
+            .and_then(|times| times.range(..(until, 0)).next_back());
         self.present = Stretch {
             stepped: 0,
             stopped: last.iter().chain(&self.next).any(|r| !r.is_counting()),
             blind: self.ordered && !known,
+            unhooking: latest.is_some_and(|&(_, end)| end > from),
         };
         Ok(())
     }

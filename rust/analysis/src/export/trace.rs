@@ -398,7 +398,10 @@ fn call_notes(
         (own, Value::Signed(call.own.net)),
         ("context", Value::Text(call.context.name().into())),
         (gross, Value::Unsigned(cycles.gross)),
-        (error, Value::Unsigned(overhead.error(cycles.records))),
+        (
+            error,
+            Value::Unsigned(overhead.error(cycles, overhead.uneven).cycles()),
+        ),
     ];
     if call.total_once.cycles != cycles {
         notes.push((once, Value::Signed(call.total_once.cycles.net)));

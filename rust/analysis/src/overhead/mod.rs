@@ -13,13 +13,16 @@ pub use scheduler::{Handovers, Scheduler};
 pub use small::{Census, Sizes, GIVEN_UP};
 pub use switches::called_in_switches;
 
-use crate::tracedat::TraceDat;
+use crate::{calls::Cycles, tracedat::TraceDat};
 use anyhow::Result;
 use std::{collections::BTreeMap, fmt};
 
 /// The tracer takes slightly other paths in other contexts, which no calibration sees. This is
 /// that error, as a share of its cost.
 const LEAST_ERROR: f64 = 0.005;
+/// Where the tracer looks each call up in a long filter, a function's place there changes the cost
+/// by up to this share.
+const LOOKUP_ERROR: f64 = 0.03;
 /// No figure of a sound recording comes near this.
 const LIMIT: f64 = 1e12;
 
@@ -88,6 +91,8 @@ pub struct Overhead {
     pub typical: Measurement,
     /// It is there if the recorder measured it.
     pub scheduler: Option<Scheduler>,
+    /// How much more or less than the mean one function's calls may cost.
+    pub uneven: f64,
     /// Whether the recorder measured it. Otherwise it is estimated from the calls.
     pub measured: bool,
 }
@@ -105,10 +110,13 @@ impl Overhead {
             cost.error += LEAST_ERROR * cost.per_call();
             (cpu, cost)
         };
-        let scheduler = trace.note.as_ref().and_then(|note| note.lists.scheduler);
+        let overhead = Self::new(cpus.map(on).collect(), true);
+        let lists = trace.note.as_ref().map(|note| &note.lists);
+        let looks_up = lists.is_some_and(|lists| lists.looks_up);
         Ok(Self {
-            scheduler,
-            ..Self::new(cpus.map(on).collect(), true)
+            scheduler: lists.and_then(|lists| lists.scheduler),
+            uneven: f64::from(u8::from(looks_up)) * LOOKUP_ERROR * overhead.typical.per_call(),
+            ..overhead
         })
     }
 
@@ -123,6 +131,7 @@ impl Overhead {
             cpus,
             typical,
             scheduler: None,
+            uneven: 0.0,
             measured,
         }
     }
@@ -131,15 +140,45 @@ impl Overhead {
         self.cpus.get(&cpu).copied().unwrap_or_default()
     }
 
-    /// How many records of calls are as uncertain as an event whose error is the cost of `calls`
-    /// traced calls.
-    pub fn weight(&self, calls: f64) -> u64 {
-        (2.0 * calls * self.typical.per_call() / self.typical.error.max(1.0)).ceil() as u32 as u64
+    /// The error of a figure, if the cost of each call may be off by `each` besides.
+    pub fn error(&self, cycles: Cycles, each: f64) -> Error {
+        let calls = cycles.records as f64 / 2.0;
+        let by_chance = 3.0 * self.typical.spread * calls.sqrt();
+        // Calls and other events are measured apart, so their errors are independent.
+        let with = |per_call: f64| (calls * per_call).hypot(cycles.unsure as f64) + by_chance;
+        let assumed = match self.measured {
+            true => LEAST_ERROR * self.typical.per_call(),
+            false => 0.0,
+        };
+        Error {
+            all: with(self.typical.error + each),
+            by_chance: with(self.typical.error - assumed),
+            recurring: calls * (assumed + each),
+        }
+    }
+}
+
+/// How far a figure may be from the truth.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Error {
+    pub all: f64,
+    /// The part that may come out otherwise in another recording of the same work.
+    pub by_chance: f64,
+    /// The part that comes out the same there, as long as the machine is not rebooted.
+    pub recurring: f64,
+}
+
+impl Error {
+    /// Adds to the part that recurs.
+    pub fn plus(self, cycles: f64) -> Self {
+        Self {
+            all: self.all + cycles,
+            recurring: self.recurring + cycles,
+            ..self
+        }
     }
 
-    /// The error of a figure from which the cost of `records` entries and exits was taken.
-    pub fn error(&self, records: u64) -> u64 {
-        let calls = records as f64 / 2.0;
-        (calls * self.typical.error + 3.0 * self.typical.spread * calls.sqrt()).ceil() as u64
+    pub fn cycles(&self) -> u64 {
+        self.all.ceil() as u64
     }
 }

@@ -55,7 +55,7 @@ impl Scheduler {
             switch: switch.0 / unit,
             waking: waking / unit,
             switch_error: (switch.1 + LEAST_ERROR * switch.0) / unit,
-            waking_error: (switch.1 + both.1 + LEAST_ERROR * waking) / unit,
+            waking_error: (switch.1.hypot(both.1) + LEAST_ERROR * waking) / unit,
         })
     }
 

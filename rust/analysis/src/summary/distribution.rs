@@ -2,6 +2,8 @@
 
 //! Percentiles in bounded memory.
 
+use std::iter;
+
 /// Up to this many values are kept as they are.
 const EXACT: usize = 512;
 /// Beyond that, each power of two has this many bits' worth of buckets.
@@ -10,63 +12,69 @@ const BITS: u32 = 7;
 /// A percentile is exact for few values, and otherwise within 0.4%.
 #[derive(Clone, Debug, Default)]
 pub struct Distribution {
+    /// Those that are in no bucket yet. Counting many at once is much faster than one at a time.
     values: Vec<u64>,
-    /// The counts of the buckets from `first` on.
+    /// The counts of the buckets from that of `min` on.
     buckets: Vec<u64>,
-    first: usize,
-    count: u64,
-    pub min: u64,
-    pub max: u64,
+    /// The least and the greatest value in the buckets.
+    min: u64,
+    max: u64,
 }
 
 impl Distribution {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, value: u64) {
-        self.min = if self.count == 0 {
-            value
-        } else {
-            self.min.min(value)
+        if self.values.len() == EXACT {
+            self.count_values();
+        }
+        self.values.push(value);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    /// The least and the greatest value, or 0 if there is none.
+    pub fn range(&self) -> (u64, u64) {
+        let first = self.values.first().copied().unwrap_or(0);
+        let start = match self.buckets.is_empty() {
+            true => (first, first),
+            false => (self.min, self.max),
         };
-        self.max = self.max.max(value);
-        self.count += 1;
-        if self.count <= EXACT as u64 {
-            return self.values.push(value);
+        let widen = |(min, max): (u64, u64), &value: &u64| (min.min(value), max.max(value));
+        self.values.iter().fold(start, widen)
+    }
+
+    #[inline(never)]
+    fn count_values(&mut self) {
+        let (min, max) = self.range();
+        let first = bucket(min);
+        if !self.buckets.is_empty() {
+            self.buckets
+                .splice(..0, iter::repeat_n(0, bucket(self.min) - first));
         }
-        let index = bucket(value);
-        match self.buckets.get_mut(index.wrapping_sub(self.first)) {
-            Some(count) => *count += 1,
-            None => self.widen(index),
+        self.buckets.resize(bucket(max) + 1 - first, 0);
+        (self.min, self.max) = (min, max);
+        for value in self.values.drain(..) {
+            self.buckets[bucket(value) - first] += 1;
         }
     }
 
-    /// Makes room for every value so far, and counts one in `index`.
-    #[cold]
-    fn widen(&mut self, index: usize) {
-        let first = bucket(self.min);
-        let mut buckets = vec![0; bucket(self.max) + 1 - first];
-        for (old, &count) in (self.first..).zip(&self.buckets) {
-            buckets[old - first] = count;
-        }
-        for value in std::mem::take(&mut self.values) {
-            buckets[bucket(value) - first] += 1;
-        }
-        buckets[index - first] += 1;
-        (self.first, self.buckets) = (first, buckets);
-    }
-
-    /// The least value that `percent` of all do not exceed.
+    /// The least value that `percent` of all do not exceed, or 0 if there is none.
     pub fn percentile(&self, percent: u64) -> u64 {
-        let mut rank = (self.count * percent).div_ceil(100).max(1);
-        if !self.values.is_empty() {
-            return *self.values.clone().select_nth_unstable(rank as usize - 1).1;
+        let count = self.values.len() as u64 + self.buckets.iter().sum::<u64>();
+        let (mut rank, mut all) = ((count * percent).div_ceil(100).max(1), self.clone());
+        if self.buckets.is_empty() && !self.is_empty() {
+            return *all.values.select_nth_unstable(rank as usize - 1).1;
         }
-        for (index, &count) in (self.first..).zip(&self.buckets) {
+        all.count_values();
+        for (index, &count) in (bucket(all.min)..).zip(&all.buckets) {
             if rank <= count {
-                return middle(index).clamp(self.min, self.max);
+                return middle(index).clamp(all.min, all.max);
             }
             rank -= count;
         }
-        self.max
+        all.max
     }
 }
 
@@ -93,10 +101,7 @@ mod tests {
             let mut distribution = Distribution::default();
             values.iter().for_each(|&value| distribution.add(value));
             values.sort_unstable();
-            assert_eq!(
-                [distribution.min, distribution.max],
-                [values[0], values[count - 1]]
-            );
+            assert_eq!(distribution.range(), (values[0], values[count - 1]));
             for percent in 1..=100 {
                 let truth = values[(count * percent).div_ceil(100) - 1];
                 let error = distribution.percentile(percent as u64).abs_diff(truth);

@@ -8,7 +8,7 @@ pub use distribution::Distribution;
 
 use crate::calls::{Call, Calls, Cost, Cycles, Doubt, Findings, Method, Paths, Role};
 use crate::{
-    overhead::{Overhead, GIVEN_UP},
+    overhead::{Error, Overhead, GIVEN_UP},
     tracedat::TraceDat,
 };
 use anyhow::Result;
@@ -21,8 +21,8 @@ pub struct Totals {
     pub own: Cycles,
     /// Where it recurses, nothing is counted twice.
     pub total: Cost,
-    /// Of each call's net total.
-    pub each: Distribution,
+    /// Of each call's net total: first those that are not [`Call::rough`], and then those that are.
+    each: [Distribution; 2],
     /// Calls in doubt, which nothing above includes.
     pub left_out: u64,
     /// The parts of `own` and of `total` that the timer's interrupt ran.
@@ -30,13 +30,18 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// The net totals of single calls. Rough ones count only where there is no other.
+    pub fn each(&self) -> &Distribution {
+        &self.each[usize::from(self.each[0].is_empty())]
+    }
+
     #[inline(always)]
     fn add(&mut self, call: &Call, periodic: bool) {
         self.calls += 1;
         self.own.add(call.own);
         self.total.add(&call.total_once);
         self.total.wall_ns = self.total.wall_ns.wrapping_add(call.total_once.wall_ns);
-        self.each.add(call.total.cycles.net.max(0) as u64);
+        self.each[usize::from(call.rough)].add(call.total.cycles.net.max(0) as u64);
         if periodic {
             self.periodic[0] = self.periodic[0].wrapping_add(call.own.net);
             self.periodic[1] = self.periodic[1].wrapping_add(call.total_once.cycles.net);
@@ -50,7 +55,7 @@ pub struct Figure {
     pub net: u64,
     pub gross: u64,
     /// How far from `net` the untraced code's cycles may be.
-    pub error: u64,
+    pub error: Error,
 }
 
 pub struct Summary {
@@ -115,21 +120,21 @@ impl Summary {
     }
 
     /// Of the timer's work, all but the untraced program's share may be due to the slowdown.
-    fn figure(&self, cycles: Cycles, periodic: i64) -> Figure {
+    fn figure(&self, cycles: Cycles, periodic: i64, each: f64) -> Figure {
         let surplus = periodic as f64 * (1.0 - 1.0 / self.slowdown());
-        let error = self.overhead.error(cycles.records);
         Figure {
             net: cycles.net.max(0) as u64,
             gross: cycles.gross,
-            error: error.saturating_add(surplus as u64),
+            error: self.overhead.error(cycles, each).plus(surplus.max(0.0)),
         }
     }
 
     /// A function's self and total cycles.
     pub fn figures(&self, totals: &Totals) -> [Figure; 2] {
+        let uneven = self.overhead.uneven;
         [
-            self.figure(totals.own, totals.periodic[0]),
-            self.figure(totals.total.cycles, totals.periodic[1]),
+            self.figure(totals.own, totals.periodic[0], uneven),
+            self.figure(totals.total.cycles, totals.periodic[1], uneven),
         ]
     }
 
@@ -140,11 +145,10 @@ impl Summary {
             cycles.add(totals.own);
             periodic = periodic.wrapping_add(totals.periodic[0]);
         }
-        let mut total = self.figure(cycles, periodic);
+        // What some functions cost more to trace, others cost less.
+        let mut total = self.figure(cycles, periodic, 0.0);
         if self.overhead.measured && !self.paths.folded.is_empty() {
-            total.error = total
-                .error
-                .saturating_add((GIVEN_UP * total.net as f64) as u64);
+            total.error = total.error.plus(GIVEN_UP * total.net as f64);
         }
         total
     }

@@ -65,7 +65,7 @@ impl<'a> Cursor<'a> {
         &self.block[self.payload.clone()]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> Result<Head> {
         loop {
             match self.page.next(&self.block) {

@@ -149,7 +149,7 @@ impl<'a> Events<'a> {
 
     /// An item borrows from the reader, so this cannot be an `Iterator`.
     #[allow(clippy::should_implement_trait)]
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Result<Option<Item<'_>>> {
         let mut next = None;
         if let Some(index) = self.current.take() {

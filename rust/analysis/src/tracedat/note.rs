@@ -53,6 +53,11 @@ pub struct Lists {
     /// The tracer's cost, by CPU and then by turn: 0 is before the subject, and 1 after it.
     pub overhead: BTreeMap<(u32, u32), Measurement>,
     pub scheduler: Option<Scheduler>,
+    /// Whether the tracer looked each call up in a filter that lists nearly all functions.
+    pub looks_up: bool,
+    /// The starts and ends, on `CLOCK_MONOTONIC`, of the times when the tracer may have hooked
+    /// calls that it did not record.
+    pub unhooking: BTreeSet<(u64, u64)>,
 }
 
 impl Note {
@@ -151,6 +156,12 @@ impl Lists {
                 self.overhead.insert(key, Measurement::parse(figures)?);
             }
             Some(("scheduler", figures)) => self.scheduler = Some(Scheduler::parse(figures)?),
+            Some(("looks_up", value)) => self.looks_up = value == "true",
+            Some(("unhooking", times)) => {
+                let (start, end) = times.split_once(' ')?;
+                self.unhooking
+                    .insert((start.parse().ok()?, end.parse().ok()?));
+            }
             _ => {}
         }
         Some(())
@@ -165,8 +176,16 @@ impl Lists {
         let overhead =
             overhead.map(|((cpu, turn), cost)| format!("overhead: {cpu} {turn} {cost}\n"));
         let overhead = overhead.chain(self.scheduler.map(|cost| format!("scheduler: {cost}\n")));
+        let overhead = overhead.chain(self.looks_up.then(|| "looks_up: true\n".into()));
+        let unhooking = self.unhooking.iter();
+        let unhooking = unhooking.map(|(start, end)| format!("unhooking: {start} {end}\n"));
         let mut markers = Vec::<String>::new();
-        for line in folded.chain(lacks).chain(recorder).chain(overhead) {
+        for line in folded
+            .chain(lacks)
+            .chain(recorder)
+            .chain(overhead)
+            .chain(unhooking)
+        {
             match markers.last_mut() {
                 Some(marker) if marker.len() + line.len() <= MARKER_BYTES => *marker += &line,
                 _ => markers.push(format!("{LISTS_KEY}{line}")),

@@ -63,6 +63,8 @@ pub struct Machine {
     pub tracer: [u64; 2],
     /// Each record costs up to this much more or less.
     pub noise: u64,
+    /// For each cycle of work, the tracer takes this many in hooks that leave no record.
+    pub unrecorded: u64,
     pub stats: &'static str,
     pub records_switches: bool,
     /// Whether interrupts come after a returning call has given up its depth, as before Linux 6.10.
@@ -103,6 +105,7 @@ impl Machine {
             long: 8,
             tracer: [0; 2],
             noise: 0,
+            unrecorded: 0,
             stats: "now ts: 1\n",
             records_switches: true,
             interrupts_returns: false,
@@ -196,7 +199,7 @@ impl Machine {
         let cycles = self.random.u64(1..if long { 1 << 30 } else { 500 }) * (cpu as u64 + 1);
         self.now += 100;
         if !self.cpus[cpu].stopped {
-            self.cpus[cpu].raw += cycles;
+            self.cpus[cpu].raw += cycles * (1 + self.unrecorded);
         }
         let stack = &mut self.tasks[self.cpus[cpu].task].stack;
         let Some(top) = stack.last_mut() else { return };

@@ -5,21 +5,24 @@
 use super::{
     functions::Index,
     instance::{names, Instance},
-    journal, shared, tables,
+    journal, shared, sync, tables,
 };
 use crate::{cpus, sysroot};
 use anyhow::Result;
+use nix::time::ClockId;
 use pmuclock_analysis::{
     calls::is_landmark,
     overhead::{Census, Sizes, FUNCTIONS, GIVEN_UP},
-    tracedat::{Symbols, FREEING},
+    tracedat::{Lists, Symbols, FREEING},
 };
 use std::{
     collections::{BTreeSet, HashSet},
+    fs::File,
     sync::{
         atomic::{AtomicIsize, Ordering::Relaxed},
         Mutex,
     },
+    time::Duration,
 };
 
 const TRACED: &str = "set_ftrace_filter";
@@ -60,18 +63,6 @@ impl Sample {
         self.wanted.fetch_sub(count, Relaxed);
         Ok(())
     }
-}
-
-/// Changes a filter. Where the tracer looks calls up, it stops recording a function some time before
-/// it unhooks it, and what a call costs in between cannot be taken out. So that time is kept short,
-/// and the subject is kept off this CPU, if real-time priority is allowed.
-fn undisturbed(change: impl FnOnce() -> Result<()>) -> Result<()> {
-    let raised = LOOKS_UP && cpus::set_real_time(true).is_ok();
-    let result = change();
-    if raised {
-        cpus::set_real_time(false)?;
-    }
-    result
 }
 
 pub struct Folder<'a> {
@@ -133,6 +124,11 @@ impl<'a> Folder<'a> {
         Ok(obeys)
     }
 
+    /// Whether a function's place in the filter changes what its calls cost.
+    pub fn looks_up(&self) -> bool {
+        LOOKS_UP && self.filtered.is_some()
+    }
+
     /// `syncs` gets the markers that tell the recorder's work from the subject's.
     pub fn leave_out(&mut self, functions: &BTreeSet<String>, syncs: &Instance) -> Result<()> {
         if self.index.modules != tables::modules() {
@@ -140,25 +136,50 @@ impl<'a> Folder<'a> {
         }
         let functions = functions.iter().map(String::as_str);
         if self.filtered.is_none() {
-            return undisturbed(|| {
-                self.events
-                    .append(UNTRACED, &self.index.list("", functions))
-            });
+            let list = self.index.list("", functions);
+            return self.change(syncs, || self.events.edit(UNTRACED, &list));
         }
         let is_first = !std::mem::replace(&mut self.has_folded, true);
         // RCU frees the old filter later and on the same CPU, in whichever task is running there.
         cpus::stay(|| {
             syncs.append("trace_marker", FREEING[0])?;
-            let result = undisturbed(|| match LOOKS_UP && is_first {
+            let result = self.change(syncs, || match LOOKS_UP && is_first {
                 true => self.list_all_but(&self.index.of(functions)),
-                false => self.events.append(TRACED, &self.index.list("!", functions)),
+                false => self.events.edit(TRACED, &self.index.list("!", functions)),
             });
             let _ = journal::write(&sysroot::path(RCU_BARRIER), "1");
             syncs.append("trace_marker", FREEING[1]).and(result)
         })
     }
 
-    fn list_all_but(&self, left_out: &HashSet<usize>) -> Result<()> {
+    /// Puts the filter that `edit` opens into effect.
+    ///
+    /// A tracer that looks calls up stops recording a function some time before it unhooks it, and
+    /// nothing tells how many calls paid for their hook meanwhile. So the subject is kept off this
+    /// CPU, and the file says when that time was on the others.
+    fn change(&self, syncs: &Instance, edit: impl FnOnce() -> Result<File>) -> Result<()> {
+        // Only the kernels whose instances have function_graph look calls up: on x86-64, while
+        // several use it.
+        if self.events.name.is_empty() || !(LOOKS_UP || shared::users().count() > 1) {
+            return edit().map(drop);
+        }
+        let now = || anyhow::Ok(Duration::from(ClockId::CLOCK_MONOTONIC.now()?).as_nanos() as u64);
+        let times = cpus::keep(|| {
+            let filter = edit()?;
+            sync::request()?;
+            let start = now()?;
+            drop(filter);
+            let end = now()?;
+            sync::request().map(|()| (start, end))
+        })?;
+        let lists = Lists {
+            unhooking: [times].into(),
+            ..Lists::default()
+        };
+        syncs.mark(lists.markers())
+    }
+
+    fn list_all_but(&self, left_out: &HashSet<usize>) -> Result<File> {
         let busy = self.index.of(self.busy.iter().map(String::as_str));
         self.events
             .write_all(TRACED, &self.index.all_but(left_out, &busy))
@@ -199,7 +220,7 @@ impl<'a> Folder<'a> {
             return BTreeSet::new();
         }
         sample.wanted.store(0, Relaxed);
-        if LOOKS_UP && self.filtered.is_some() && !self.has_folded {
+        if self.looks_up() && !self.has_folded {
             let name = |address| self.symbols.function(address).into();
             self.busy
                 .extend(super::lock(&sample.sizes).seen().map(name));

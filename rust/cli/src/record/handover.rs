@@ -14,9 +14,9 @@ use std::{
     time::Instant,
 };
 
-const BATCHES: usize = 9;
-/// In a batch, each thread has the CPU so many times.
-const TURNS: usize = 48;
+const BATCHES: usize = 27;
+/// In a batch, each thread has the CPU so many times. Few batches are then long enough to meet a tick.
+const TURNS: usize = 16;
 
 /// The first of the two measurements.
 pub struct Untraced {

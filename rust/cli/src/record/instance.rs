@@ -107,14 +107,28 @@ impl Instance {
 
     /// Adds to the list that `file` holds.
     pub fn append(&self, file: &str, value: &str) -> Result<()> {
-        let path = self.path.join(file);
-        let file = File::options().append(true).open(&path);
-        file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()))
-            .with_context(|| format!("cannot add {value:?} to {}", path.display()))
+        self.edit(file, value).map(drop)
     }
 
-    /// Replaces a list with a very long one. tracefs takes one entry from each part of a write.
-    pub fn write_all(&self, file: &str, entries: &[usize]) -> Result<()> {
+    /// The same for a filter of functions, which changes only when the result is closed.
+    pub fn edit(&self, file: &str, value: &str) -> Result<File> {
+        let path = self.path.join(file);
+        let file = File::options().append(true).open(&path);
+        file.and_then(|mut file| {
+            file.write_all(format!("{value}\n").as_bytes())
+                .map(|()| file)
+        })
+        .with_context(|| format!("cannot add {value:?} to {}", path.display()))
+    }
+
+    pub fn mark(&self, markers: Vec<String>) -> Result<()> {
+        let mut markers = markers.iter().map(|text| text.trim_end());
+        markers.try_for_each(|text| self.append("trace_marker", text))
+    }
+
+    /// Replaces a filter with a very long one, when the result is closed. tracefs takes one entry
+    /// from each part of a write.
+    pub fn write_all(&self, file: &str, entries: &[usize]) -> Result<File> {
         let path = self.path.join(file);
         let lines = Vec::from_iter(entries.iter().map(|entry| format!("{entry}\n")));
         let mut parts = Vec::from_iter(lines.iter().map(|line| IoSlice::new(line.as_bytes())));
@@ -127,7 +141,7 @@ impl Instance {
                     written => IoSlice::advance_slices(&mut rest, written),
                 }
             }
-            Ok(())
+            Ok(file)
         };
         write().with_context(|| format!("cannot write a list to {}", path.display()))
     }

@@ -240,8 +240,9 @@ impl Session<'_> {
     fn write_note(&mut self) -> Result<()> {
         if let Some(folder) = &self.folder {
             self.note.lists.lacks.extend(folder.lack());
+            self.note.lists.looks_up = folder.looks_up();
         }
-        mark(&self.buffers.syncs, self.note.markers())
+        self.buffers.syncs.mark(self.note.markers())
     }
 
     fn calibrate(
@@ -310,7 +311,7 @@ impl Session<'_> {
             lists
                 .recorder
                 .extend(copiers.into_iter().chain([process::id()]));
-            mark(&self.buffers.syncs, lists.markers())?;
+            self.buffers.syncs.mark(lists.markers())?;
             self.note.lists.recorder = lists.recorder;
             sync::request()?;
             let watch = Watch::new(events, self.args.traces_functions());
@@ -367,14 +368,9 @@ impl Session<'_> {
             ..Lists::default()
         };
         // The file must list them even if this process is killed.
-        mark(&self.buffers.syncs, lists.markers())?;
+        self.buffers.syncs.mark(lists.markers())?;
         folder.leave_out(&lists.folded, &self.buffers.syncs)?;
         self.sample.renew();
         Ok(true)
     }
-}
-
-fn mark(syncs: &Instance, markers: Vec<String>) -> Result<()> {
-    let mut markers = markers.iter().map(|text| text.trim_end());
-    markers.try_for_each(|text| syncs.append("trace_marker", text))
 }

@@ -6,6 +6,7 @@ use super::{
     grouped,
     model::{Report, Row, FORMAT},
 };
+use pmuclock_analysis::overhead::Error;
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap, mem};
 
@@ -25,17 +26,35 @@ pub enum Change {
 }
 
 impl Change {
-    /// Each side is a figure and its error.
-    pub fn between(old: (u64, u64), new: (u64, u64), slack: u64) -> Self {
-        match old.0.abs_diff(new.0) <= old.1.saturating_add(new.1).saturating_add(slack) {
+    pub fn between(old: u64, new: u64, margin: u64) -> Self {
+        match old.abs_diff(new) <= margin {
             true => Self::None,
-            false if new.0 > old.0 => Self::More,
+            false if new > old => Self::More,
             false => Self::Less,
         }
     }
 
     pub fn name(self) -> &'static str {
         ["none", "more", "less", "unknown"][self as usize]
+    }
+}
+
+/// How far two figures may differ without a change.
+struct Margin {
+    /// Whether one kernel on one machine made both, so that an error that recurs cancels out.
+    same_boot: bool,
+    slack: f64,
+}
+
+impl Margin {
+    /// `unshared` is the part of their recurring errors that the two do not have in common.
+    fn of(&self, old: Error, new: Error, unshared: f64) -> u64 {
+        let apart = old.all + new.all + self.slack;
+        let together = old.by_chance.hypot(new.by_chance) + unshared + self.slack;
+        match self.same_boot {
+            true => together.max(old.all).max(new.all).min(apart).ceil() as u64,
+            false => apart.ceil() as u64,
+        }
     }
 }
 
@@ -79,26 +98,40 @@ impl Diff {
             let own = mem::take(&mut report.warnings).into_iter();
             warnings.extend(own.map(|warning| format!("{}: {warning}", report.file)));
         }
-        let slack = old.total_cycles.max(new.total_cycles) / RUN_TO_RUN;
+        let margin = Margin {
+            same_boot: old.measured_in.is_some() && old.measured_in == new.measured_in,
+            slack: (old.total_cycles.max(new.total_cycles) / RUN_TO_RUN) as f64,
+        };
+        let unshared = |old: Error, new: Error| (old.recurring - new.recurring).abs();
         let pair = |[old, new]: [Row; 2]| {
-            let change = |of: fn(&Row) -> (u64, u64)| Change::between(of(&old), of(&new), slack);
+            let [own, total] = [0, 1].map(|which| {
+                let (old, new) = (old.errors[which], new.errors[which]);
+                margin.of(old, new, unshared(old, new))
+            });
             Pair {
-                self_change: change(|row| (row.self_cycles, row.self_error_cycles)),
-                total_change: change(|row| (row.total_cycles, row.total_error_cycles)),
+                self_change: Change::between(old.self_cycles, new.self_cycles, own),
+                total_change: Change::between(old.total_cycles, new.total_cycles, total),
                 old,
                 new,
             }
         };
         let mut functions = Vec::from_iter(pairs.into_values().map(pair));
-        let [before, after] = [&old, &new].map(|it| (it.total_cycles, it.total_error_cycles));
+        // Two programs have in common only the errors of the functions that both call.
+        let recurring = |of: fn(f64, f64) -> f64| -> f64 {
+            let each = |pair: &Pair| of(pair.old.errors[0].recurring, pair.new.errors[0].recurring);
+            functions.iter().map(each).sum()
+        };
+        let common = recurring(f64::min) / recurring(f64::midpoint).max(1.0);
+        let both = old.error.recurring + new.error.recurring;
+        let margin = margin.of(old.error, new.error, (1.0 - common) * both);
         functions.sort_by_key(|pair| Reverse(pair.new.self_cycles.abs_diff(pair.old.self_cycles)));
         Self {
             format: FORMAT,
             change: match old.whole && new.whole {
-                true => Change::between(before, after, slack),
+                true => Change::between(old.total_cycles, new.total_cycles, margin),
                 false => Change::Unknown,
             },
-            margin_cycles: before.1.saturating_add(after.1).saturating_add(slack),
+            margin_cycles: margin,
             old,
             new,
             warnings,
@@ -122,5 +155,31 @@ impl Diff {
                 100.0 * (ratio - 1.0)
             ),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_error_that_recurs_cancels_out() {
+        let margin = |same_boot, by_chance: f64, recurring, unshared| {
+            let error = Error {
+                all: by_chance + recurring,
+                by_chance,
+                recurring,
+            };
+            Margin {
+                same_boot,
+                slack: 10.0,
+            }
+            .of(error, error, unshared)
+        };
+        assert_eq!(margin(false, 100.0, 30.0, 0.0), 270);
+        assert_eq!(margin(true, 100.0, 30.0, 0.0), 152);
+        assert_eq!(margin(true, 100.0, 30.0, 60.0), 212);
+        // A difference inside either figure's own error is never a change.
+        assert_eq!(margin(true, 10.0, 300.0, 0.0), 310);
     }
 }

@@ -5,6 +5,7 @@
 use super::{grouped, printable, warnings};
 use pmuclock_analysis::{
     calls::{Function, Method},
+    overhead::Error,
     summary::{Summary, Totals},
     tracedat::TraceDat,
 };
@@ -34,6 +35,11 @@ pub struct Report {
     pub folded: Vec<String>,
     pub warnings: Vec<String>,
     pub functions: Vec<Row>,
+    #[serde(skip)]
+    pub error: Error,
+    /// The boot in which the tracer's cost was measured, if it was.
+    #[serde(skip)]
+    pub measured_in: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -64,6 +70,9 @@ pub struct Row {
     pub left_out_calls: u64,
     pub self_error_cycles: u64,
     pub total_error_cycles: u64,
+    /// Those two errors, with their parts.
+    #[serde(skip)]
+    pub errors: [Error; 2],
 }
 
 impl Report {
@@ -94,7 +103,7 @@ impl Report {
             whole: left_out_calls + summary.findings.losses == 0 && !trace.lacks_events(buffer),
             total_cycles: total.net,
             gross_total_cycles: total.gross,
-            total_error_cycles: total.error,
+            total_error_cycles: total.error.cycles(),
             slowdown: (!method.gross).then(|| (100.0 * summary.slowdown()).round() / 100.0),
             overhead: (!method.gross).then_some(Overhead {
                 inside_cycles: cost.inside.round() as u64,
@@ -105,6 +114,12 @@ impl Report {
             folded: method.folded.iter().map(|name| printable(name)).collect(),
             warnings: warnings::list(trace, buffer, summary),
             functions,
+            error: total.error,
+            measured_in: trace
+                .note
+                .as_ref()
+                .filter(|_| summary.overhead.measured)
+                .map(|note| note.origin.boot_id.clone()),
         }
     }
 
@@ -161,16 +176,17 @@ impl Row {
             calls: totals.calls,
             self_cycles: own.net,
             total_cycles: total.net,
-            min_cycles: totals.each.min,
-            median_cycles: totals.each.percentile(50),
-            p99_cycles: totals.each.percentile(99),
-            max_cycles: totals.each.max,
+            min_cycles: totals.each().range().0,
+            median_cycles: totals.each().percentile(50),
+            p99_cycles: totals.each().percentile(99),
+            max_cycles: totals.each().range().1,
             wall_ns: totals.total.wall_ns,
             interrupt_cycles: totals.total.interrupts.max(0) as u64,
             gross_self_cycles: own.gross,
             gross_total_cycles: total.gross,
-            self_error_cycles: own.error,
-            total_error_cycles: total.error,
+            self_error_cycles: own.error.cycles(),
+            total_error_cycles: total.error.cycles(),
+            errors: [own.error, total.error],
             switches: totals.total.switches,
             migrations: totals.total.migrations,
             left_out_calls: totals.left_out,

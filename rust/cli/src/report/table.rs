@@ -64,13 +64,9 @@ pub fn diff(diff: &Diff, limit: usize) -> String {
                 (_, 0) => "gone".into(),
                 _ => {
                     let ratio = new.median_cycles as f64 / old.median_cycles.max(1) as f64;
-                    let median = |row: &Row| {
-                        (
-                            row.median_cycles,
-                            row.total_error_cycles.div_ceil(row.calls),
-                        )
-                    };
-                    let verdict = Change::between(median(old), median(new), 0);
+                    let error = |row: &Row| row.total_error_cycles.div_ceil(row.calls);
+                    let margin = error(old).saturating_add(error(new));
+                    let verdict = Change::between(old.median_cycles, new.median_cycles, margin);
                     judged(verdict, format!("{:+.1}%", 100.0 * (ratio - 1.0)))
                 }
             }

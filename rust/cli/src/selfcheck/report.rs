@@ -91,7 +91,7 @@ pub fn check(cpu: usize) -> Result<Outcome> {
         ));
     }
     let total = summary.grand_total();
-    let (off, error) = (total.net as f64 / truth - 1.0, total.error as f64 / truth);
+    let (off, error) = (total.net as f64 / truth - 1.0, total.error.all / truth);
     let unsteady = (most - least) / truth;
     let detail = format!(
         "{:+.1}%, with a stated error of {:.1}%; perf's own counts vary by {:.1}%; \
