@@ -8,7 +8,7 @@ use nix::sys::mman::{mmap_anonymous, munmap, MapFlags, ProtFlags};
 use std::{
     fs::{self, File},
     io::{Read, Write},
-    os::unix::net::UnixStream,
+    os::unix::net::{UnixDatagram, UnixStream},
     sync::LazyLock,
     thread,
 };
@@ -30,12 +30,11 @@ pub const ALL: [Program; 6] = [
     program("status", status, 1200),
 ];
 
-/// The programs for checks that take many recordings: all with `$PMUCLOCK_THOROUGH`, and else one.
-pub fn thorough() -> &'static [Program] {
-    match std::env::var_os("PMUCLOCK_THOROUGH") {
-        Some(_) => &ALL,
-        None => &ALL[1..2],
-    }
+/// The programs for checks that take many recordings: those that `$PMUCLOCK_THOROUGH` names, or `all`.
+pub fn thorough() -> impl Iterator<Item = &'static Program> {
+    let names = std::env::var("PMUCLOCK_THOROUGH").unwrap_or("faults".into());
+    ALL.iter()
+        .filter(move |it| names == "all" || names.contains(it.name))
 }
 
 const fn program(name: &'static str, run: fn(usize) -> Result<()>, turns: usize) -> Program {
@@ -71,13 +70,22 @@ fn stat(turns: usize) -> Result<()> {
     Ok((0..turns).try_for_each(|_| fs::metadata("/sys/kernel/../kernel/notes").map(drop))?)
 }
 
+/// Sends a stream and datagrams, since either alone leaves fewer than ten functions of any weight.
 fn sockets(turns: usize) -> Result<()> {
-    // perf samples a program in parts. A new pair for each would be work that no recording has.
-    static PAIR: LazyLock<Option<(UnixStream, UnixStream)>> =
-        LazyLock::new(|| UnixStream::pair().ok());
-    let pair = PAIR.as_ref().context("cannot make a socket pair")?;
-    let (mut near, mut far) = (&pair.0, &pair.1);
-    Ok((0..turns).try_for_each(|_| near.write_all(&[1; 64]).and(far.read_exact(&mut [0; 64])))?)
+    type Pair<T> = LazyLock<Option<(T, T)>>;
+    // perf samples a program in parts. New pairs for each would be work that no recording has.
+    static STREAM: Pair<UnixStream> = LazyLock::new(|| UnixStream::pair().ok());
+    static DATAGRAM: Pair<UnixDatagram> = LazyLock::new(|| UnixDatagram::pair().ok());
+    let pairs = STREAM.as_ref().zip(DATAGRAM.as_ref());
+    let (stream, datagram) = pairs.context("cannot make a socket pair")?;
+    let (mut near, mut far, mut bytes) = (&stream.0, &stream.1, [1; 64]);
+    for _ in 0..turns {
+        near.write_all(&bytes)?;
+        far.read_exact(&mut bytes)?;
+        datagram.0.send(&bytes)?;
+        nix::unistd::read(&datagram.1, &mut bytes)?;
+    }
+    Ok(())
 }
 
 /// Makes, writes and removes a file.

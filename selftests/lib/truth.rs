@@ -6,8 +6,10 @@ use crate::{cpu, file, perf::Attr, programs::Program, tracefs::ROOT, undo};
 use anyhow::{ensure, Context, Result};
 use std::collections::{HashMap, HashSet};
 
-/// Each part has a period of its own from this one up, so that none keeps step with a turn.
-const PERIOD: u64 = 15_013;
+/// Each part has periods of its own from these up, so that none keeps step with a turn. A sampler
+/// counts on while a stack is taken, so one alone locks on to a few places in a loop. Three disturb
+/// each other.
+const PERIODS: [u64; 3] = [29_989, 41_011, 53_003];
 /// The program runs in so many parts, so that the samples of each fit the ring.
 const PARTS: usize = 20;
 /// How often it runs while it is sampled.
@@ -76,17 +78,27 @@ impl<'a> Truth<'a> {
         // Freeing a ring would be work for the next part.
         let (mut stacks, mut rings) = (Vec::new(), Vec::new());
         for part in 0..RUNS * PARTS {
-            let sampler = if SAMPLES_ALL {
-                Attr::cycles()
-            } else {
-                Attr::cpu_clock()
-            }
-            .period(PERIOD + 137 * part as u64);
-            let sampler = sampler.stacks().disabled().on_cpu(cpu::current()?)?;
-            let mut ring = sampler.ring()?;
-            sampler.set_enabled(true)?;
+            let start = |period: &u64| {
+                let sampler = if SAMPLES_ALL {
+                    Attr::cycles()
+                } else {
+                    Attr::cpu_clock()
+                };
+                let sampler = sampler
+                    .period(period + 137 * part as u64)
+                    .stacks()
+                    .disabled();
+                let sampler = sampler.on_cpu(cpu::current()?)?;
+                Ok((sampler.ring()?, sampler))
+            };
+            let samplers = PERIODS.iter().map(start).collect::<Result<Vec<_>>>()?;
+            let set_enabled = |on| samplers.iter().try_for_each(|it| it.1.set_enabled(on));
+            set_enabled(true)?;
             (program.run)(program.turns / PARTS)?;
-            sampler.set_enabled(false)?;
+            set_enabled(false)?;
+            rings.extend(samplers.into_iter().map(|(ring, _)| ring));
+        }
+        for ring in &mut rings {
             // A sample in user mode has no stack.
             for stack in ring
                 .stacks()?
@@ -102,7 +114,6 @@ impl<'a> Truth<'a> {
                         .collect(),
                 );
             }
-            rings.push(ring);
         }
         ensure!(stacks.len() > 500, "only {} samples", stacks.len());
         Ok(Self { cycles, stacks })

@@ -37,10 +37,7 @@ fn run() -> Result<()> {
             );
         };
         check(compare(program, &truth));
-        if programs::thorough()
-            .iter()
-            .all(|it| it.name != program.name)
-        {
+        if programs::thorough().all(|it| it.name != program.name) {
             continue;
         }
         check(slowdown(program));
