@@ -6,16 +6,18 @@
 sys := rust/module/sys
 compat := rust/module/compat
 
-obj-m := pmuclock.o
-pmuclock-y := rust/module/pmuclock.o $(sys)/helpers.o $(sys)/sync_event.o $(sys)/calibration.o
+c-objects := $(sys)/helpers.o rust/module/sync/event.o rust/module/calibration/empty.o
 
-CFLAGS_$(sys)/sync_event.o := -I$(src)/$(sys)
+obj-m := pmuclock.o
+pmuclock-y := rust/module/pmuclock.o $(c-objects)
+
+CFLAGS_rust/module/sync/event.o := -I$(src)/rust/module/sync
 
 # Clock reads call the helpers, so the function tracer must not see them.
 CFLAGS_REMOVE_$(sys)/helpers.o := $(CC_FLAGS_FTRACE)
 
 probed := $(obj)/$(compat)/probes_generated.h
-ccflags-y := -I$(obj)/$(compat)
+ccflags-y := -I$(obj)/$(compat) -I$(src)/$(sys)
 
 generated := $(addprefix $(sys)/,bindings_generated.rs layout_generated.rs)
 generated-$(CONFIG_ARM64) := $(sys)/arch/arm64_cpu_offset.rs
@@ -24,7 +26,7 @@ targets += $(generated) $(sys)/layout.s $(compat)/probes_generated.h
 
 export PMUCLOCK_GENERATED := $(abspath $(obj)/$(sys))
 $(obj)/rust/module/pmuclock.o: $(addprefix $(obj)/,$(generated))
-$(addprefix $(obj)/$(sys)/,helpers.o sync_event.o calibration.o layout.s bindings_generated.rs): $(probed)
+$(addprefix $(obj)/,$(c-objects) $(sys)/layout.s $(sys)/bindings_generated.rs): $(probed)
 
 quiet_cmd_probes = PROBE   $@
       cmd_probes = $(src)/$(compat)/run-probes $< $(CC) $(c_flags) $(if $(CONFIG_CC_IS_CLANG),-ferror-limit=0) >$@

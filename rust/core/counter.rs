@@ -21,20 +21,21 @@ pub const SMALL_ADVANCE: u64 = 1 << 30;
 
 /// One CPU's counter. Every method may be interrupted by perf or by another read.
 pub trait Counter {
+    /// Names a hardware counter. It is not a plain number, so that no caller can make one up.
+    type Index: Copy + PartialEq;
+
     /// Perf's `count`.
     fn count(&self) -> u64;
     /// Perf's `prev_count`.
     fn prev(&self) -> u64;
     /// Which hardware counter holds cycles that `count` lacks, if any does.
-    fn index(&self) -> Option<u32>;
+    fn index(&self) -> Option<Self::Index>;
     /// What the hardware calls that counter, which is how a program reads it.
-    fn number(&self, index: u32) -> u32 {
-        index
-    }
+    fn number(&self, index: Self::Index) -> u32;
     /// That counter's value, unless it is not ready for use.
-    fn hardware(&self, index: u32) -> Option<u64>;
+    fn hardware(&self, index: Self::Index) -> Option<u64>;
     /// As [`Self::hardware`], but free to give up on a counter that takes longer to read.
-    fn hardware_quickly(&self, index: u32) -> Option<u64> {
+    fn hardware_quickly(&self, index: Self::Index) -> Option<u64> {
         self.hardware(index)
     }
     /// The bits of the hardware that count. The topmost is set until the counter overflows.
@@ -60,9 +61,9 @@ pub trait Counter {
     fn pace(&self) -> Pace;
     /// Stores a new [`Pace::origin`].
     fn set_origin(&self, origin: u64);
-    /// The hardware leapt or wrapped behind perf's back: it must not be read again until it is restarted.
-    /// This may raise the latest value, to cover reads that did not record theirs.
-    fn condemn(&self);
+    /// Says that the hardware leapt or wrapped without perf's knowledge. It must not be read again until
+    /// it is restarted. This may raise the latest value, to cover reads that did not record theirs.
+    fn leapt(&self);
 }
 
 /// A line that a true count stays under, so that a counter reset by firmware or by a hypervisor is
@@ -144,14 +145,14 @@ pub fn read_carefully(counter: &impl Counter) -> u64 {
             // Outside perf, only a counter that wrapped with no interrupt falls this far back.
             if running && latest.wrapping_sub(now) >= SMALL_ADVANCE && !counter.may_interrupt_perf()
             {
-                counter.condemn();
+                counter.leapt();
                 return counter.latest();
             }
             return latest;
         }
         let pace = counter.pace();
         if now.wrapping_sub(latest) >= SMALL_ADVANCE && !pace.allows(now, counter.ticks()) {
-            counter.condemn();
+            counter.leapt();
             return counter.latest();
         }
         if counter.commit(latest, now) {

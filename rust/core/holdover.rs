@@ -42,7 +42,7 @@ impl Holdover {
 
     /// Takes note of a stamp that was taken without [`Self::stamp`].
     #[inline(always)]
-    pub fn witness(&self, stamp: u64) {
+    pub fn raise_floor(&self, stamp: u64) {
         self.floor.fetch_max(stamp, Relaxed);
     }
 
@@ -70,7 +70,7 @@ impl Holdover {
         if host.is_some() || stamp != wanted {
             self.lead.store(stamp.wrapping_sub(own), Relaxed);
         }
-        self.witness(stamp);
+        self.raise_floor(stamp);
         stamp
     }
 }

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+pub mod clocks;
 pub mod counter;
 pub mod holdover;
 pub mod line;

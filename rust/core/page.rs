@@ -9,7 +9,7 @@
 use super::line::Line;
 use core::sync::atomic::{
     fence, AtomicU64,
-    Ordering::{Acquire, Relaxed, Release},
+    Ordering::{self, Acquire, Relaxed, Release},
 };
 
 /// The page's first word.
@@ -23,6 +23,19 @@ pub const MAX_BYTES: usize = 1 << 20;
 
 /// The header or a slot.
 pub type Block = [AtomicU64; WORDS];
+
+/// A [`Block`] that may be read, but perhaps not written.
+pub trait Words {
+    /// Loads one of its [`WORDS`].
+    fn load(&self, word: usize, ordering: Ordering) -> u64;
+}
+
+impl Words for Block {
+    #[inline(always)]
+    fn load(&self, word: usize, ordering: Ordering) -> u64 {
+        self[word].load(ordering)
+    }
+}
 
 /// Why a guest cannot use the page, or its slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,18 +65,17 @@ pub fn write_header(page: &[Block]) {
 }
 
 /// The slots of a page whose header is sound.
-pub fn slots(page: &[Block]) -> Result<&[Block], Refusal> {
-    let [[magic, version, slots, slot_bytes, ..], rest @ ..] = page else {
-        return Err(Refusal::Magic);
-    };
-    if magic.load(Acquire) != MAGIC {
+pub fn slots<B: Words>(page: &[B]) -> Result<&[B], Refusal> {
+    let (header, rest) = page.split_first().ok_or(Refusal::Magic)?;
+    if header.load(0, Acquire) != MAGIC {
         return Err(Refusal::Magic);
     }
-    if version.load(Relaxed) != VERSION {
+    let [version, slots, slot_bytes] = [1, 2, 3].map(|word| header.load(word, Relaxed));
+    if version != VERSION {
         return Err(Refusal::Version);
     }
-    let count = usize::try_from(slots.load(Relaxed)).unwrap_or(usize::MAX);
-    let sound = count != 0 && slot_bytes.load(Relaxed) == size_of::<Block>() as u64;
+    let count = usize::try_from(slots).unwrap_or(usize::MAX);
+    let sound = count != 0 && slot_bytes == size_of::<Block>() as u64;
     rest.get(..count).filter(|_| sound).ok_or(Refusal::Damaged)
 }
 
@@ -122,32 +134,36 @@ pub fn write_slot(block: &Block, slot: &Slot) {
 
 /// Whether the host has written this slot for the vCPU `id`.
 #[inline(always)]
-pub fn belongs_to(block: &Block, id: u64) -> bool {
-    block[ID].load(Relaxed) == id && block[SEQUENCE].load(Relaxed) != 0
+pub fn belongs_to(block: &impl Words, id: u64) -> bool {
+    block.load(ID, Relaxed) == id && block.load(SEQUENCE, Relaxed) != 0
 }
 
 #[inline(always)]
-fn line(block: &Block) -> Line {
+fn line(block: &impl Words) -> Line {
     Line {
-        counter: block[COUNTER].load(Relaxed),
-        slope: block[SLOPE].load(Relaxed),
-        ns: block[NS].load(Relaxed),
-        fraction: block[FRACTION].load(Relaxed),
+        counter: block.load(COUNTER, Relaxed),
+        slope: block.load(SLOPE, Relaxed),
+        ns: block.load(NS, Relaxed),
+        fraction: block.load(FRACTION, Relaxed),
     }
 }
 
 /// Reads and checks a slot, for a guest whose counter runs at about `khz`. `during` runs while the
 /// slot says what is returned. A slot that never holds still counts as damaged: nothing waits.
 #[inline(always)]
-pub fn read_slot<T>(block: &Block, khz: u64, during: impl Fn() -> T) -> Result<(Slot, T), Refusal> {
+pub fn read_slot<T>(
+    block: &impl Words,
+    khz: u64,
+    during: impl Fn() -> T,
+) -> Result<(Slot, T), Refusal> {
     const TRIES: u32 = 8;
 
     for _ in 0..TRIES {
-        let sequence = block[SEQUENCE].load(Acquire);
-        let [id, epoch, state] = [ID, EPOCH, STATE].map(|word| block[word].load(Relaxed));
+        let sequence = block.load(SEQUENCE, Acquire);
+        let [id, epoch, state] = [ID, EPOCH, STATE].map(|word| block.load(word, Relaxed));
         let (line, value) = (line(block), during());
         fence(Acquire);
-        if sequence & 1 != 0 || block[SEQUENCE].load(Relaxed) != sequence {
+        if sequence & 1 != 0 || block.load(SEQUENCE, Relaxed) != sequence {
             continue;
         }
         let line = match state {
@@ -174,9 +190,13 @@ pub fn read_slot<T>(block: &Block, khz: u64, during: impl Fn() -> T) -> Result<(
 /// `sequence`. The slot changes only while this vCPU is out, so no barrier is needed, and since the
 /// count never repeats, one look at it afterwards is enough.
 #[inline(always)]
-pub fn read_own_slot(block: &Block, sequence: u64, counter: impl FnOnce() -> u64) -> Option<u64> {
+pub fn read_own_slot(
+    block: &impl Words,
+    sequence: u64,
+    counter: impl FnOnce() -> u64,
+) -> Option<u64> {
     let now = counter();
     let ns = line(block).at(now);
     core::sync::atomic::compiler_fence(Acquire);
-    (block[SEQUENCE].load(Relaxed) == sequence).then_some(ns)
+    (block.load(SEQUENCE, Relaxed) == sequence).then_some(ns)
 }

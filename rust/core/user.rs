@@ -2,12 +2,11 @@
 
 //! What the module and the library say to each other, as Documentation/user-page.md specifies it.
 //!
-//! The *user page* has a *slot* for each CPU, with which a program on that CPU turns the hardware
-//! counter into a clock's value. Only that CPU writes the slot and only that CPU reads it, so a
-//! write can interrupt a read or another write, but never runs beside one.
+//! The user page has a [`CounterSlot`] for each CPU, with which a program on that CPU turns the
+//! hardware counter into a clock's value. Only that CPU writes the slot and only that CPU reads it,
+//! so a write can interrupt a read or another write, but never runs beside one.
 //!
-//! For `kvm_host` the page has a [`Voucher`] in each slot's place, and the *window* beyond it shows
-//! the host's own page.
+//! For `kvm_host` the slots are [`LineSlot`]s, and the same file also maps the host's own page.
 
 use super::counter::{Counter, SMALL_ADVANCE};
 use super::line::Line;
@@ -22,8 +21,8 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"PMUCUSER");
 pub const VERSION: u64 = 1;
 /// The size of the header, and of each slot.
 pub const SLOT_BYTES: usize = 128;
-/// The window's offset in the file.
-pub const WINDOW: usize = 1 << 30;
+/// Where in the file the host's page is.
+pub const HOST_PAGE_OFFSET: usize = 1 << 30;
 
 /// The ioctl on a clock's device that fills in a [`Reading`]: `_IOR(0xdc, 1, Reading)`.
 pub const IOCTL_READ: u32 = 0x8010_dc01;
@@ -40,6 +39,17 @@ pub struct Reading {
     pub cpu: u32,
     /// An [`Obstacle`], or zero if the caller could have used the page.
     pub obstacle: u32,
+}
+
+impl Reading {
+    /// As it lies in memory.
+    pub fn to_bytes(self) -> [u8; 16] {
+        let mut bytes = [0; 16];
+        bytes[..8].copy_from_slice(&self.value.to_ne_bytes());
+        bytes[8..12].copy_from_slice(&self.cpu.to_ne_bytes());
+        bytes[12..].copy_from_slice(&self.obstacle.to_ne_bytes());
+        bytes
+    }
 }
 
 /// What keeps a thread from using its CPU's slot.
@@ -73,14 +83,9 @@ pub struct Header {
 }
 
 impl Header {
-    /// The header of a page with this many slots.
-    pub fn new(slots: u32) -> Self {
-        Self {
-            magic: MAGIC,
-            version: VERSION,
-            slots: slots.into(),
-            slot_bytes: SLOT_BYTES as u64,
-        }
+    /// The fields of the header of a page with this many slots.
+    pub fn words(slots: u32) -> [u64; 4] {
+        [MAGIC, VERSION, slots.into(), SLOT_BYTES as u64]
     }
 
     /// How many slots follow, if the page is of our version.
@@ -95,7 +100,7 @@ impl Header {
 /// `ordered + advance`, for as long as `advance` is below [`SMALL_ADVANCE`]. Zeroes are unusable.
 #[derive(Default)]
 #[repr(C, align(128))]
-pub struct Slot {
+pub struct CounterSlot {
     /// Different after every write.
     pub sequence: AtomicU64,
     /// One more than the hardware counter's number, or zero if it is not to be read.
@@ -112,9 +117,9 @@ pub struct Slot {
     pub ordered: AtomicU64,
 }
 
-const _: () = assert!(size_of::<Header>() == SLOT_BYTES && size_of::<Slot>() == SLOT_BYTES);
+const _: () = assert!(size_of::<Header>() == SLOT_BYTES && size_of::<CounterSlot>() == SLOT_BYTES);
 
-impl Slot {
+impl CounterSlot {
     #[inline(always)]
     fn begin_write(&self) -> u64 {
         let sequence = self.sequence.load(Relaxed).wrapping_add(1);
@@ -161,13 +166,13 @@ impl Slot {
 }
 
 /// A copy of a CPU's line from the host's page, which the kernel has checked. It is right for as long
-/// as the host's sequence count stays the same. Zeroes vouch for nothing.
+/// as the host's sequence count stays the same. Zeroes are unusable.
 #[derive(Default)]
 #[repr(C, align(128))]
-pub struct Voucher {
+pub struct LineSlot {
     /// That count, or zero.
     pub sequence: AtomicU64,
-    /// Its offset in the window.
+    /// Its offset in the host's page.
     pub offset: AtomicU64,
     /// [`Line::counter`]
     pub counter: AtomicU64,
@@ -179,11 +184,11 @@ pub struct Voucher {
     pub fraction: AtomicU64,
 }
 
-const _: () = assert!(size_of::<Voucher>() == SLOT_BYTES);
+const _: () = assert!(size_of::<LineSlot>() == SLOT_BYTES);
 
-impl Voucher {
-    /// Only a task on the voucher's own CPU may call this, which has abandoned any read there.
-    pub fn issue(&self, sequence: u64, offset: usize, line: &Line) {
+impl LineSlot {
+    /// Only a task on the slot's own CPU may call this, which has abandoned any read there.
+    pub fn write(&self, sequence: u64, offset: usize, line: &Line) {
         self.offset.store(offset as u64, Relaxed);
         self.counter.store(line.counter, Relaxed);
         self.slope.store(line.slope, Relaxed);
@@ -192,9 +197,9 @@ impl Voucher {
         self.sequence.store(sequence, SeqCst);
     }
 
-    /// Any CPU may, in any context.
+    /// Makes it unusable. Any CPU may call this, in any context.
     #[inline(always)]
-    pub fn revoke(&self) {
+    pub fn invalidate(&self) {
         self.sequence.store(0, SeqCst);
     }
 }

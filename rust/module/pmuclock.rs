@@ -2,20 +2,46 @@
 
 //! CPU cycles as a trace clock for ftrace and perf, and a KVM host's time in its guests.
 //!
-//! Dependencies point one way: [`pmuclock_core`], [`sys`], [`clock`], then [`attach`] and [`paravirt`].
+//! Each line of modules uses only [`pmuclock_core`] and the lines above it:
+//!
+//! | module | what it does |
+//! |---|---|
+//! | [`compat`], [`sys`], [`health`] | kernel differences, safe wrappers, and how a fault is told |
+//! | [`pmu`], [`guest`], [`host`] | the cycle clocks, `kvm_host`, and the page that guests get |
+//! | [`clocks`] | each clock's read, state and users |
+//! | [`sync`], [`user_page`], [`calibration`] | what recorders and programs need besides |
+//! | [`scheduler`] | the scheduler's hooks |
+//! | [`attach`] | the clocks in ftrace, perf and `/dev` |
+//! | [`status`] | a view of it all |
+//!
+//! Outside the first line, `unsafe` is only in a feature's `raw` module.
+//!
+//! # Locks
+//!
+//! These nest in this order: `poll`, `scheduler`, `user_page`, `guest`, `host`, `kvm`, the kernel's
+//! CPU hotplug lock, and `counters`. `vms` and `host_page` nest inside `mmap_lock`, so no other is
+//! taken under them. Clock reads and probes take none.
 
 #![deny(unsafe_code)]
 
 mod attach;
-mod clock;
+mod calibration;
+mod clocks;
 mod compat;
-mod paravirt;
+mod guest;
+mod health;
+mod host;
+mod pmu;
+mod scheduler;
 mod status;
+mod sync;
 mod sys;
+mod user_page;
 
 #[allow(dead_code, unreachable_pub)]
 #[path = "../core"]
 mod pmuclock_core {
+    pub mod clocks;
     pub mod counter;
     pub mod holdover;
     pub mod line;
@@ -25,17 +51,18 @@ mod pmuclock_core {
 }
 
 use attach::{Attachment, Devices};
-use clock::direct::{Direct, Mapping};
-use clock::{counters::Counters, ordering::Ordering};
+use clocks::Hooks as _;
+use guest::Guest;
 use kernel::prelude::*;
-use paravirt::{guest::Guest, host::VmPage};
+use kernel::sync::Arc;
+use pmu::counters::Counters;
+use pmuclock_core::clocks::ClockId;
+use scheduler::Scheduler;
 use status::Status;
-use sys::calibration::Calibration;
-use sys::keeper::Keeper;
-use sys::mapped_file::MappedFile;
 use sys::module::Loaded;
-use sys::page_file::PageFile;
-use sys::procfs::{Dir, TextFile, TriggerFile};
+use sys::procfs::{Dir, File, TextFile};
+use sys::work::Poller;
+use user_page::UserPage;
 
 module! {
     type: PmuClock,
@@ -54,60 +81,57 @@ module! {
 /// An unload drops these from the top down.
 struct PmuClock {
     _loaded: Loaded,
-    _keeper: Keeper,
+    _poller: Poller,
     _status: TextFile<Status>,
-    _sync: TriggerFile,
-    _calibrate: TriggerFile,
-    _page: PageFile,
-    _direct: Direct,
-    _vm: MappedFile,
+    _attachment: Arc<Attachment>,
+    _user_page: UserPage,
+    _files: [File; 3],
     _guest: Guest,
-    _ordering: Ordering,
+    _scheduler: Scheduler,
     _counters: Counters,
 }
 
 impl kernel::Module for PmuClock {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        sys::init();
-        let counters = Counters::start(compat::is_set(&module_parameters::exclude_guest))?;
-        let ordering = Ordering::new();
-        let guest = Guest::start()?;
+        pmu::init();
+        guest::init();
+        let _counters = Counters::start(compat::is_set(&module_parameters::exclude_guest))?;
+        let _scheduler = Scheduler::new();
+        let _guest = Guest::start(|| clocks::is_in_use(ClockId::KvmHost))?;
         let dir = Dir::new(c"pmuclock")?;
-        let vm = MappedFile::new::<VmPage>(dir.clone(), c"vm")?;
-        let page = PageFile::new::<Mapping>(dir.clone(), c"page")?;
-        let sync = TriggerFile::new::<clock::sync::Request>(dir.clone(), c"sync")?;
-        let calibrate = TriggerFile::new::<Calibration>(dir.clone(), c"calibrate")?;
-        let status = TextFile::new(dir, c"status", Status::new(Attachment::new()?))?;
+        let _files = [
+            host::create_file(dir.clone())?,
+            File::trigger(dir.clone(), c"sync", sync::request::<Scheduler>)?,
+            File::trigger(dir.clone(), c"calibrate", calibration::run)?,
+        ];
+        let _user_page = UserPage::new::<Scheduler>(dir.clone())?;
+        let _attachment = Arc::new(Attachment::new()?, GFP_KERNEL)?;
+        let _status = TextFile::new(dir, c"status", Status(_attachment.clone()))?;
         let mut devices = Devices::new()?;
         devices.add_offered()?;
 
-        let mut log = clock::health::Log::default();
+        let mut log = clocks::Log::default();
         log.changes();
-        let round = KBox::new(
-            move || {
-                Counters::tend();
-                clock::kvm_host::tend();
-                // Both can only run out of memory, and the next round tries again.
-                let _ = Ordering::follow_users();
-                let _ = devices.add_offered();
-                log.changes();
-                Direct::follow_users();
-            },
-            GFP_KERNEL,
-        )?;
-        let keeper = Keeper::start(round);
+        let poll = move || {
+            Counters::poll();
+            guest::poll();
+            // Both can only run out of memory, and the next poll tries again.
+            let _ = Scheduler::update();
+            let _ = devices.add_offered();
+            log.changes();
+            user_page::poll();
+        };
+        let poll = KBox::new(poll, GFP_KERNEL)?;
         Ok(Self {
+            _poller: Poller::start(poll),
             _loaded: Loaded::new(),
-            _keeper: keeper,
-            _status: status,
-            _sync: sync,
-            _calibrate: calibrate,
-            _page: page,
-            _direct: Direct,
-            _vm: vm,
-            _guest: guest,
-            _ordering: ordering,
-            _counters: counters,
+            _status,
+            _attachment,
+            _user_page,
+            _files,
+            _guest,
+            _scheduler,
+            _counters,
         })
     }
 }

@@ -1,30 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `/proc/pmuclock/status`, as Documentation/status.md specifies it. Anyone may read it, so it
-//! holds no counts of cycles.
+//! holds no counts of cycles, and reading it changes nothing.
 
 use crate::attach::Attachment;
-use crate::clock::counters::{self, GuestCycles};
-use crate::clock::direct::Direct;
-use crate::clock::ordering::Ordering;
-use crate::clock::users::{self, User};
-use crate::clock::{kvm_host, Clock};
-use crate::paravirt::host;
+use crate::clocks::{self, User};
+use crate::pmu::counters::{self, GuestCycles};
+use crate::pmuclock_core::clocks::{ClockId, Source};
+use crate::scheduler::Scheduler;
 use crate::sys::cpu::CpuId;
 use crate::sys::procfs::Show;
-use crate::sys::sync_event;
+use crate::{guest, host, sync, user_page};
 use kernel::seq_file::SeqFile;
 use kernel::seq_print;
+use kernel::sync::Arc;
 
 const FORMAT: u32 = 1;
 
-pub(crate) struct Status(Attachment);
-
-impl Status {
-    pub(crate) fn new(attachment: Attachment) -> Self {
-        Self(attachment)
-    }
-}
+pub(crate) struct Status(pub(crate) Arc<Attachment>);
 
 impl Show for Status {
     fn show(&self, file: &SeqFile) {
@@ -45,14 +38,14 @@ impl Show for Status {
         seq_print!(
             file,
             "ordering: {}\n",
-            if Ordering::is_on() { "on" } else { "off" }
+            if Scheduler::is_hooked() { "on" } else { "off" }
         );
         seq_print!(
             file,
             "user_page: {}\n",
-            if Direct::is_on() { "on" } else { "off" }
+            if user_page::is_on() { "on" } else { "off" }
         );
-        for clock in Clock::ALL {
+        for clock in ClockId::ALL {
             show_clock(file, clock);
         }
         show_counters(file);
@@ -72,13 +65,13 @@ fn show_kernel(file: &SeqFile, attachment: &Attachment) {
     for (feature, why) in attachment.lacks() {
         seq_print!(file, "lacks.{}: {}\n", feature, why);
     }
-    if let Some(why) = Direct::obstacle() {
+    if let Some(why) = user_page::obstacle() {
         seq_print!(file, "lacks.direct_reads: {}\n", why);
     }
 }
 
-fn show_clock(file: &SeqFile, clock: Clock) {
-    let (name, health) = (clock.name(), clock.health());
+fn show_clock(file: &SeqFile, clock: ClockId) {
+    let (name, health) = (clock.name(), clocks::health(clock));
     seq_print!(file, "{}.state: {}\n", name, health.state);
     if let Some(fault) = health.fault {
         seq_print!(file, "{}.reason: {}\n", name, fault);
@@ -90,10 +83,10 @@ fn show_clock(file: &SeqFile, clock: Clock) {
         ("open_devices", User::OpenDevice),
         ("mappings", User::Mapping),
     ] {
-        seq_print!(file, "{}.{}: {}\n", name, key, users::count(clock, user));
+        seq_print!(file, "{}.{}: {}\n", name, key, user.count(clock));
     }
-    if clock == Clock::KvmHost {
-        return kvm_host::inspect(|page| show_page(file, page));
+    if clock.source() == Source::Host {
+        return guest::inspect(|page| show_page(file, page));
     }
     counters::inspect(|counters, _| {
         for counter in counters {
@@ -108,9 +101,9 @@ fn show_clock(file: &SeqFile, clock: Clock) {
     });
 }
 
-fn show_page(file: &SeqFile, page: &kvm_host::Page) {
-    if kvm_host::epoch() != 0 {
-        seq_print!(file, "kvm_host.epoch: {:016x}\n", kvm_host::epoch());
+fn show_page(file: &SeqFile, page: &guest::Page) {
+    if guest::epoch() != 0 {
+        seq_print!(file, "kvm_host.epoch: {:016x}\n", guest::epoch());
     }
     if let Some(cached) = page.is_cached() {
         seq_print!(
@@ -154,7 +147,10 @@ fn show_counters(file: &SeqFile) {
 }
 
 fn show_unload(file: &SeqFile) {
-    if let Some(clock) = Clock::ALL.into_iter().find(|&clock| users::any(clock)) {
+    if let Some(clock) = ClockId::ALL
+        .into_iter()
+        .find(|&clock| clocks::is_in_use(clock))
+    {
         seq_print!(
             file,
             "unload: refused: {} is in use (a trace buffer or perf event that ended while kprobes were disarmed still counts, until a reboot)\n",
@@ -165,7 +161,7 @@ fn show_unload(file: &SeqFile) {
             file,
             "unload: refused: /proc/pmuclock/vm is open or mapped\n"
         );
-    } else if sync_event::is_enabled() {
+    } else if sync::is_enabled() {
         seq_print!(
             file,
             "unload: refused: the event pmuclock:sync is enabled\n"

@@ -30,6 +30,16 @@ lint_kernel_table() {
 # What the manual has users of Debian 12 install is what the lab builds with there.
 lint_bookworm_packages() { grep -F "$BOOKWORM_PACKAGES" Documentation/install.md; }
 
+# No crate's modules import each other in a circle, and the module's unsafe code is where it belongs.
+lint_layout() {
+	local dir
+	for dir in rust/module rust/*/src selftests/lib; do
+		scripts/lab.d/imports "$dir" | tsort >/dev/null
+	done
+	if grep -rl 'allow(unsafe_code)' rust/module | grep -vE '/(compat/|sys/|raw[./])'; then return 1; fi
+	if grep -rn pmuclock_core rust/module/sys; then return 1; fi
+}
+
 # lint DIR
 lint() {
 	local dir=$1 arch kernel
@@ -37,6 +47,7 @@ lint() {
 	check "$dir" shellcheck lint_shell
 	check "$dir" "the README lists the lab's kernels" lint_kernel_table
 	check "$dir" "the manual lists Debian 12's packages" lint_bookworm_packages
+	check "$dir" "imports run one way" lint_layout
 	check "$dir" "rustfmt on the workspace" cargo fmt --all --check
 	# cargo fmt misses the module, and the tests, which a macro declares.
 	check "$dir" "rustfmt on the module and the tests" rustfmt --edition 2021 --check \

@@ -53,7 +53,7 @@ test_vm() {
 				awk -f scripts/lab.d/kunit.awk "$dir/console.log"
 		fi
 		[[ ! -e $dir/problem ]] || echo "fail $(<"$dir/problem")"
-	} >"$dir/results.new"
+	} | awk -v vm="$name" -f scripts/lab.d/skips.awk selftests/lab-skips - >"$dir/results.new"
 	((!status)) || grep -q ^fail "$dir/results.new" || echo "fail ended with status $status" >>"$dir/results.new"
 	mv "$dir/results.new" "$dir/results"
 }

@@ -24,6 +24,7 @@ vm_usage() {
 		  --append TEXT      more kernel arguments; may be repeated
 		  --qemu ARGUMENT    one more argument for QEMU; may be repeated
 		  --boot METHOD      initramfs, or virtme for the machine's own architecture [initramfs]
+		  --kselftest        install the suite as a kselftest collection, in /run/lab/kselftest
 		  --timeout SECONDS  the limit from power-on to power-off [300]
 		  --build-only       build what the run needs, and do not boot
 		  --no-build         take the module and the programs as they were last built
@@ -46,13 +47,13 @@ parse_vm_options() {
 	local option
 	vm=([kernel]=$SERIES [flavour]=$NATIVE [pmu]=auto [boot]=initramfs [timeout]=300
 		[emulate]=${PMUCLOCK_EMULATE-})
-	for option in crate guest pmu-rate icount parallel nested cpus memory build-only no-build no-module no-tools; do vm[$option]=; done
+	for option in crate guest pmu-rate icount parallel nested kselftest cpus memory build-only no-build no-module no-tools; do vm[$option]=; done
 	while (($#)) && [[ $1 != -- ]]; do
 		option=$1
 		shift
 		[[ $option != --*=* ]] || { set -- "${option#*=}" "$@" && option=${option%%=*}; }
 		case $option in
-		--icount | --emulate | --parallel | --nested | --build-only | --no-build | --no-module | --no-tools)
+		--icount | --emulate | --parallel | --nested | --kselftest | --build-only | --no-build | --no-module | --no-tools)
 			vm[${option#--}]=1
 			;;
 		--kernel | --flavour | --crate | --guest | --pmu | --pmu-rate | --cpus | --memory | --boot | --timeout | --append | --qemu)

@@ -35,6 +35,11 @@ make_payload() {
 		guest=$(stock_kernel "${vm[guest]}" "${vm[arch]}")
 		add_module "$guest" "$dir/guest.ko"
 	fi
+	if [[ -n ${vm[kselftest]} ]]; then
+		need_packages rsync
+		make -s -C /src/selftests kselftest-install KSRC="$(kernel_source 7.3)" PROGRAMS="$dir/bin" \
+			MODULE="$dir/pmuclock.ko" INSTALL_PATH="$dir/kselftest"
+	fi
 	case ${vm[flavour]}:${vm[nested]:+nested}:${vm[icount]:+icount} in
 	amd64:nested:* | arm64::icount) modules=$(test_modules "${vm[arch]}" "$kernel") ;;
 	esac

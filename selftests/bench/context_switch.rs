@@ -45,7 +45,7 @@ pub fn run() -> Result<()> {
     table.row("unloaded", pass()?);
     module::load()?;
     table.row(UNUSED, pass()?);
-    let clock = Clock::open(CYCLES)?;
+    let clock = Device::open(CYCLES)?;
     status::expect("ordering", "on")?;
     table.row(IN_USE, pass()?);
     let reader = pmuclock::Clock::open(CYCLES)?;

@@ -28,7 +28,7 @@ pub fn run() -> Result<()> {
     }
 
     let attr = Attr::tracepoint(Format::of("task/task_rename")?.id()?).period(1);
-    let clock = Clock::open(KVM_HOST)?;
+    let clock = Device::open(KVM_HOST)?;
     let mut samples = Table::new("per guest perf sample");
     samples.row("no time", sample(attr.untimed())?);
     samples.row("mono_raw", sample(attr.clock(libc::CLOCK_MONOTONIC_RAW))?);

@@ -33,7 +33,7 @@ pub fn run() -> Result<()> {
     table.row("local", sample(attr)?);
     table.row("mono_raw", sample(attr.clock(libc::CLOCK_MONOTONIC_RAW))?);
     for name in [RAW, CYCLES] {
-        let clock = Clock::open(name)?;
+        let clock = Device::open(name)?;
         table.row(name, sample(attr.clock(clock.id()))?);
     }
     target(

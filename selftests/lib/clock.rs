@@ -11,9 +11,9 @@ pub const RAW: &str = "pmu_cycles_raw";
 pub const KVM_HOST: &str = "kvm_host";
 pub const CYCLE_CLOCKS: [&str; 2] = [CYCLES, RAW];
 
-pub struct Clock(File);
+pub struct Device(File);
 
-impl Clock {
+impl Device {
     pub fn path(name: &str) -> String {
         format!("/dev/pmuclock/{name}")
     }
@@ -48,15 +48,15 @@ pub fn nanoseconds() -> u64 {
     read(ClockId::CLOCK_MONOTONIC_RAW).expect("every kernel has CLOCK_MONOTONIC_RAW")
 }
 
-/// The TSC, or arm64's architected counter.
+/// The TSC or the virtual counter, in order with the code around it.
 pub fn counter() -> u64 {
-    let ticks: u64;
-    // SAFETY: Linux lets any program read this counter.
+    let value: u64;
+    // SAFETY: Linux lets any process read the counter.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("lfence", "rdtsc", "shl rdx, 32", "or rax, rdx", out("rax") ticks, out("rdx") _);
+        std::arch::asm!("lfence", "rdtsc", "lfence", "shl rdx, 32", "or rax, rdx", out("rax") value, out("rdx") _);
         #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks);
+        std::arch::asm!("isb", "mrs {}, cntvct_el0", "isb", out(reg) value);
     }
-    ticks
+    value
 }

@@ -3,7 +3,7 @@
 //! This machine as the guest of no host: a test fills the page, in a spare ivshmem device.
 
 use crate::{
-    clock::{nanoseconds, Clock, KVM_HOST},
+    clock::{counter, nanoseconds, Device, KVM_HOST},
     cpu, file,
     ivshmem::Ivshmem,
     library::{self, Mode, Reader},
@@ -11,26 +11,13 @@ use crate::{
     status, wait,
 };
 use anyhow::{ensure, Context, Result};
-use std::{arch::asm, env, sync::atomic::Ordering::SeqCst};
+use std::{env, sync::atomic::Ordering::SeqCst};
 
 /// The one device that tests may overwrite, if this VM was started with it.
 pub fn device() -> Option<Ivshmem> {
     env::var_os("PMUCLOCK_SPARE_IVSHMEM")?;
     let [device] = Ivshmem::all().try_into().ok()?;
     Some(device)
-}
-
-/// The TSC or the virtual counter, in order with the code around it.
-pub fn counter() -> u64 {
-    let value: u64;
-    // SAFETY: Linux lets any process read the counter.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!("lfence", "rdtsc", "lfence", "shl rdx, 32", "or rax, rdx", out("rax") value, out("rdx") _);
-        #[cfg(target_arch = "aarch64")]
-        asm!("isb", "mrs {}, cntvct_el0", "isb", out(reg) value);
-    }
-    value
 }
 
 /// The counter's rate as a slope, to a fraction of a percent.
@@ -101,8 +88,8 @@ impl Forged {
     /// kernel and in the library.
     pub fn expect_followed(&self) -> Result<()> {
         status::wait_for("kvm_host.state", "synchronised")?;
-        wait::until("the device", || Ok(file::exists(Clock::path(KVM_HOST))))?;
-        let (clock, all) = (Clock::open(KVM_HOST)?, cpu::online());
+        wait::until("the device", || Ok(file::exists(Device::path(KVM_HOST))))?;
+        let (clock, all) = (Device::open(KVM_HOST)?, cpu::online());
         let reader = Reader::open(KVM_HOST)?;
         for &cpu in &all {
             cpu::pin(cpu)?;

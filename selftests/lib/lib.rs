@@ -4,6 +4,7 @@
 
 pub mod clock;
 pub mod cpu;
+mod current;
 pub mod emulator;
 pub mod export;
 pub mod fault;
@@ -15,6 +16,7 @@ pub mod library;
 pub mod mapping;
 pub mod meter;
 pub mod module;
+pub mod msr;
 pub mod need;
 pub mod nested;
 pub mod page;
@@ -45,7 +47,7 @@ pub mod watch;
 /// What nearly every test uses.
 pub mod prelude {
     pub use crate::{
-        clock::{Clock, CYCLES, CYCLE_CLOCKS, KVM_HOST, RAW},
+        clock::{Device, CYCLES, CYCLE_CLOCKS, KVM_HOST, RAW},
         cpu, emulator, file, module,
         need::Need,
         note,

@@ -3,7 +3,7 @@
 //! The crate `pmuclock`, in both of its modes.
 
 use crate::{
-    clock::Clock,
+    clock::Device,
     file, note,
     perf::{Attr, Event},
     sandbox::Skip,
@@ -73,7 +73,7 @@ pub fn in_both_modes(mut test: impl FnMut(Open) -> Result<()>) -> Result<()> {
 }
 
 /// Expects a run of reads to be in order between two of the kernel's, and gives the later of those.
-pub fn expect_agreement(reader: &Reader, kernel: &Clock, reads: u32) -> Result<u64> {
+pub fn expect_agreement(reader: &Reader, kernel: &Device, reads: u32) -> Result<u64> {
     let mut last = kernel.read()?;
     for _ in 0..reads {
         let now = reader.read()?;

@@ -3,7 +3,7 @@
 //! Holds one CPU's raw clock to R1, against the best reference that the machine has.
 
 use crate::{
-    clock::{nanoseconds, Clock, RAW},
+    clock::{nanoseconds, Device, RAW},
     cpu, emulator, module, note,
     perf::{Attr, Event},
     pmu, wait,
@@ -36,7 +36,7 @@ impl Reading {
 }
 
 pub struct Meter {
-    clock: Clock,
+    clock: Device,
     reference: Reference,
     /// Cycles a millisecond, if they can be slept through.
     idle_speed: Option<u64>,
@@ -59,7 +59,7 @@ impl Meter {
             Reference::Perf(Attr::cycles().pinned().on_cpu(cpu::last())?)
         };
         Ok(Self {
-            clock: Clock::open(RAW)?,
+            clock: Device::open(RAW)?,
             reference,
             idle_speed,
         })

@@ -2,7 +2,7 @@
 
 //! Loading and unloading the module under test.
 
-use crate::{file, process, sandbox::Skip};
+use crate::{current::Skip, file, process};
 use anyhow::{Context, Result};
 use nix::kmod::{delete_module, init_module, DeleteModuleFlags};
 use std::{env, ffi::CStr, fs, path::PathBuf, process::Command, sync::OnceLock};

@@ -103,3 +103,12 @@ pub fn free_counters(cpu: usize) -> Result<usize> {
         .map(|event| Ok(usize::from(event.count()?.is_some())))
         .sum()
 }
+
+/// The register of the counter that perf calls `index`.
+pub fn counter_msr(index: u64) -> u64 {
+    match index {
+        _ if is_amd() => 0xc001_0201 + 2 * index,
+        32.. => 0x309 + index - 32,
+        _ => 0xc1 + index,
+    }
+}

@@ -2,7 +2,11 @@
 
 //! Runs a test in a process group of its own, and then puts the machine back.
 
-use crate::{file, kmsg::Log, module, note, process::Child, tracefs, undo, wait};
+pub use crate::current::{path, Skip};
+
+use crate::{
+    current::DIRECTORY, file, kmsg::Log, module, note, process::Child, tracefs, undo, wait,
+};
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use nix::{
     errno::Errno,
@@ -20,29 +24,10 @@ use nix::{
 use std::{
     env,
     ffi::CString,
-    fmt, fs, io,
+    fs, io,
     os::fd::AsFd,
-    path::PathBuf,
-    sync::OnceLock,
     time::{Duration, Instant},
 };
-
-static DIRECTORY: OnceLock<PathBuf> = OnceLock::new();
-
-/// A file in the test's working directory, which is emptied after it.
-pub fn path(name: &str) -> PathBuf {
-    DIRECTORY.get().expect("a sandbox exists").join(name)
-}
-
-/// The error of a test that finds, as it runs, that this machine cannot hold it.
-#[derive(Debug)]
-pub struct Skip(pub &'static str);
-
-impl fmt::Display for Skip {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
 
 /// The error number behind an error, if there is one.
 pub fn errno(error: &anyhow::Error) -> Option<Errno> {

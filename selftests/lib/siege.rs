@@ -22,7 +22,7 @@ struct Cpu {
 
 pub struct Siege {
     cpus: Vec<Cpu>,
-    cycles: Clock,
+    cycles: Device,
     stamp: u64,
     tracers: Vec<Instance>,
     samples: usize,
@@ -39,7 +39,7 @@ impl Siege {
                 )?;
             }
         }
-        let raw = Clock::open(RAW)?;
+        let raw = Device::open(RAW)?;
         let cpu = |number| {
             let mut watch = Watch::new(number)?;
             let first = watch.read()?;
@@ -73,7 +73,7 @@ impl Siege {
             .try_for_each(|instance| instance.write("tracing_on", "1"))?;
         Ok(Self {
             cpus,
-            cycles: Clock::open(CYCLES)?,
+            cycles: Device::open(CYCLES)?,
             stamp: 0,
             tracers: instances,
             samples: 0,

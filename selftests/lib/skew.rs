@@ -3,7 +3,7 @@
 //! Drives the CPUs' raw counts apart, so that ordering has something to do.
 
 use crate::{
-    clock::{Clock, RAW},
+    clock::{Device, RAW},
     cpu, emulator, module, pmu, status, wait,
 };
 use anyhow::{ensure, Result};
@@ -38,7 +38,7 @@ pub fn load() -> Result<Skew> {
     let late = !emulator::has_pmu() && pmu::counts_in_idle()?;
     let hogs = late.then(|| pmu::Hogs::fill(&[skew.behind])).transpose()?;
     module::load()?;
-    let raw = Clock::open(RAW)?;
+    let raw = Device::open(RAW)?;
     while raw.read()? < APART + APART / 2 {
         wait::spin(wait::ms(5));
     }

@@ -4,7 +4,7 @@
 //! kernel and in the library.
 
 use crate::{
-    clock::{nanoseconds, Clock, KVM_HOST},
+    clock::{nanoseconds, Device, KVM_HOST},
     cpu,
     library::Reader,
     wait,
@@ -12,7 +12,7 @@ use crate::{
 use anyhow::{ensure, Result};
 
 pub struct Steady {
-    clock: Clock,
+    clock: Device,
     last: u64,
     library: (Reader, u64),
     /// This machine's own time, just before `last` was read.
@@ -21,7 +21,7 @@ pub struct Steady {
 
 impl Steady {
     pub fn new() -> Result<Self> {
-        let (clock, own) = (Clock::open(KVM_HOST)?, nanoseconds());
+        let (clock, own) = (Device::open(KVM_HOST)?, nanoseconds());
         let last = clock.read()?;
         let library = (Reader::open(KVM_HOST)?, 0);
         Ok(Self {

@@ -3,7 +3,7 @@
 //! Judges the order of stamps on `pmu_cycles`, with `pmu_cycles_raw` as the control.
 
 use crate::{
-    clock::{Clock, CYCLES, RAW},
+    clock::{Device, CYCLES, RAW},
     note,
 };
 use anyhow::{ensure, Result};
@@ -55,11 +55,11 @@ impl Tally {
 }
 
 /// Both cycle clocks, for a [`Tally`].
-pub struct Both([Clock; 2]);
+pub struct Both([Device; 2]);
 
 impl Both {
     pub fn open() -> Result<Self> {
-        Ok(Self([Clock::open(CYCLES)?, Clock::open(RAW)?]))
+        Ok(Self([Device::open(CYCLES)?, Device::open(RAW)?]))
     }
 
     pub fn read(&self) -> Result<[u64; 2]> {

@@ -4,14 +4,13 @@
 
 use crate::{
     cpu,
-    need::Need,
     tracefs::{Format, Instance, ROOT},
     wait,
 };
 use anyhow::{ensure, Context, Result};
 use std::{fs::File, io::Write};
 
-pub const NEED: Need = Need::File("/sys/kernel/btf/vmlinux");
+pub const BTF: &str = "/sys/kernel/btf/vmlinux";
 
 const EVENT: &str = "pmuclock_selftest/timekeeper";
 

@@ -8,7 +8,7 @@ use nix::{
     sys::signal::{kill, Signal},
     unistd::Pid,
 };
-use pmuclock_analysis::tracedat::{Item, TraceDat};
+use pmuclock_formats::tracedat::{Item, TraceDat};
 use std::{
     collections::HashMap,
     io::{BufRead, BufReader, Read},

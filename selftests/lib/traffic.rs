@@ -8,7 +8,7 @@ use std::io::{Read, Write};
 
 /// Opens a clock, reads it, and samples on it in this process and in a child.
 pub fn use_perf(name: &str) -> Result<()> {
-    let clock = Clock::open(name)?;
+    let clock = Device::open(name)?;
     clock.read()?;
     let attr = Attr::cpu_clock()
         .period(1_000_000)

@@ -2,7 +2,7 @@
 
 //! A journal of changes to the machine, which the sandbox undoes however the test ends.
 
-use crate::{emulator, file, sandbox};
+use crate::{current, file, msr::Msrs};
 use anyhow::{bail, Result};
 use std::{fs::File, io::Write};
 
@@ -21,13 +21,13 @@ pub(crate) fn record(entry: &str) -> Result<()> {
     let mut journal = File::options()
         .create(true)
         .append(true)
-        .open(sandbox::path("undo"))?;
+        .open(current::path("undo"))?;
     Ok(journal.write_all(format!("{entry}\n").as_bytes())?)
 }
 
 /// Undoes all that it can, latest first, and gives what it could not.
 pub(crate) fn replay() -> Vec<anyhow::Error> {
-    let journal = file::read(sandbox::path("undo")).unwrap_or_default();
+    let journal = file::read(current::path("undo")).unwrap_or_default();
     let mut entries = Vec::new();
     // Only the oldest value of each thing matters.
     for entry in journal
@@ -52,7 +52,10 @@ fn restore(entry: &[&str]) -> Result<()> {
     match *entry {
         ["file", path, old] if value(path)? == old => Ok(()),
         ["file", path, old] => file::write(path, old),
-        ["mhz", cpu, mhz] => emulator::restore_mhz(cpu.parse()?, mhz.parse()?),
+        ["msr", place, old] => {
+            let (cpu, msr) = place.split_once(':').unwrap_or_default();
+            Msrs::open(cpu.parse()?)?.write(msr.parse()?, old.parse()?)
+        }
         _ => bail!("the journal is damaged: {entry:?}"),
     }
 }

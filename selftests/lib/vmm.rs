@@ -267,12 +267,12 @@ mod arch {
                 // SAFETY: it is a `kvm_arm_counter_offset`.
                 return unsafe { exchange(&self.vm, SET_COUNTER_OFFSET, &mut request) }.map(|()| 0);
             }
-            let before = crate::forged::counter();
+            let before = crate::clock::counter();
             let value = before.wrapping_add(offset);
             let mut request = [TIMER_CNT, (&raw const value).expose_provenance() as u64];
             // SAFETY: it is a `kvm_one_reg`, for a register of 64 bits.
             unsafe { exchange(&self.vcpus[0].file, SET_ONE_REG, &mut request) }?;
-            Ok(crate::forged::counter() - before)
+            Ok(crate::clock::counter() - before)
         }
     }
 }

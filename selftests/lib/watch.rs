@@ -3,7 +3,7 @@
 //! Holds one CPU's raw clock to R2: it never decreases and never leaps.
 
 use crate::{
-    clock::{nanoseconds, Clock, RAW},
+    clock::{nanoseconds, Device, RAW},
     cpu, emulator, wait,
 };
 use anyhow::{ensure, Result};
@@ -13,7 +13,7 @@ const FASTEST: u64 = 8;
 
 pub struct Watch {
     cpu: usize,
-    clock: Clock,
+    clock: Device,
     emulated: bool,
     last: u64,
     /// [`Self::ceiling`] just before `last` was read.
@@ -24,7 +24,7 @@ impl Watch {
     /// This and every method leave the calling thread pinned to `cpu`.
     pub fn new(cpu: usize) -> Result<Self> {
         cpu::pin(cpu)?;
-        let (clock, emulated) = (Clock::open(RAW)?, emulator::has_pmu());
+        let (clock, emulated) = (Device::open(RAW)?, emulator::has_pmu());
         let mut watch = Self {
             cpu,
             clock,

@@ -10,16 +10,21 @@ use std::{
 };
 use testlib::{
     clock::nanoseconds,
-    forged,
     mapping::Mapping,
     nested::{agent, stamper::Way, trips::Trips, Guest, Options},
     page::{self, Page},
     prelude::*,
+    sandbox::Skip,
     steady::Steady,
     timekeeper::{self, Slew},
 };
 
-pub type Scenario = fn(&mut Stage) -> Result<()>;
+/// Its name, and what it does.
+pub type Scenario = (&'static str, fn(&mut Stage) -> Result<()>);
+
+macro_rules! scenarios {
+    ($($name:ident),*) => { &[$((stringify!($name), $name)),*] };
+}
 
 /// In the guest, the number of its second vCPU. On x86 that is the first core of the second socket,
 /// with APIC id 4, which newer kernels number by its place and older ones by its arrival.
@@ -31,7 +36,7 @@ fn second(_: ()) -> Result<usize> {
 }
 
 /// Those that need no second boot.
-pub const QUICK: &[Scenario] = &[
+pub const QUICK: &[Scenario] = scenarios![
     second_vcpu,
     own_clock_fails,
     reads_cause_no_exits,
@@ -41,8 +46,11 @@ pub const QUICK: &[Scenario] = &[
     slew,
     clocksource_switch,
     replug_and_skew,
-    counter_write,
+    counter_write
 ];
+
+/// Those that do.
+pub const SLOW: &[Scenario] = scenarios![reboot, two_guests];
 
 pub struct Stage {
     guest: Guest,
@@ -82,9 +90,14 @@ impl Stage {
         for way in Way::ALL {
             Trips::new(first, way).expect_inside(&mut stage.guest, "after boot")?;
         }
-        scenarios
-            .iter()
-            .try_for_each(|scenario| scenario(&mut stage))?;
+        println!("    KTAP version 1\n    1..{}", scenarios.len());
+        for (number, (name, scenario)) in (1..).zip(scenarios) {
+            match scenario(&mut stage).map_err(|error| error.downcast::<Skip>()) {
+                Ok(()) => println!("    ok {number} {name}"),
+                Err(Ok(why)) => println!("    ok {number} {name} # SKIP {why}"),
+                Err(Err(error)) => return Err(error.context(*name)),
+            }
+        }
         if cfg!(target_arch = "aarch64") {
             return skew(&mut stage);
         }
@@ -102,7 +115,7 @@ impl Stage {
             .call((), |()| with_steady(Steady::expect_advancing))
     }
 
-    /// The clock must be right at once: nothing here waits for the module to notice a change.
+    /// The clock must be right at once: the round trips do not wait for the module to notice a change.
     fn check(&mut self, when: &str, change: impl Fn(&mut Trips)) -> Result<()> {
         for way in Way::ALL {
             // The ways differ only in who calls the clock, so reads take the most.
@@ -117,7 +130,7 @@ impl Stage {
         }
         self.guest.call((), |()| {
             with_steady(Steady::read)?;
-            status::expect("kvm_host.state", "synchronised")
+            status::wait_for("kvm_host.state", "synchronised").map(drop)
         })
     }
 
@@ -198,7 +211,7 @@ fn reads_cause_no_exits(stage: &mut Stage) -> Result<()> {
 
     let start = exits()?;
     let time = stage.guest.call((), |()| {
-        let (clock, start) = (Clock::open(KVM_HOST)?, std::time::Instant::now());
+        let (clock, start) = (Device::open(KVM_HOST)?, std::time::Instant::now());
         (0..READS).try_for_each(|_| clock.read().map(drop))?;
         Ok(start.elapsed())
     })?;
@@ -216,14 +229,16 @@ fn reads_cause_no_exits(stage: &mut Stage) -> Result<()> {
 /// R3: a guest with a vPMU counts its own cycles, so none while it is paused.
 fn own_cycles(stage: &mut Stage) -> Result<()> {
     if !stage.guest.call((), |()| Ok(pmu::exists()))? {
-        note!("the guest has no vPMU");
-        return stage.guest.await_status("pmu_cycles.state", "unavailable");
+        stage
+            .guest
+            .await_status("pmu_cycles.state", "unavailable")?;
+        bail!(Skip("the guest has no vPMU"));
     }
-    let read = |()| cpu::pin(0).and_then(|()| Clock::open(RAW)?.read());
+    let read = |()| cpu::pin(0).and_then(|()| Device::open(RAW)?.read());
     let busy = stage.guest.call((), |()| {
         status::expect_both("state", "counting")?;
         Watch::new(0)?.expect_counting()?;
-        let (clock, start) = (Clock::open(RAW)?, nanoseconds());
+        let (clock, start) = (Device::open(RAW)?, nanoseconds());
         let before = clock.read()?;
         wait::spin(ms(200));
         Ok((clock.read()? - before) * 1000 / (nanoseconds() - start))
@@ -249,49 +264,47 @@ fn pause(stage: &mut Stage) -> Result<()> {
     stage.after("a pause")
 }
 
-/// An arm64 guest cannot write its counter. QEMU does it at each resume.
+/// On arm64 QEMU writes the counter at each resume, which [`pause`] covers.
 fn counter_write(stage: &mut Stage) -> Result<()> {
-    if cfg!(target_arch = "x86_64") {
-        let before = slots(&stage.guest)?;
-        let own = format!("/lib/modules/{}", file::read("/proc/sys/kernel/osrelease")?);
-        let modules = std::env::var("PMUCLOCK_GUEST_MODULES").unwrap_or(own);
-        let dir = format!("{modules}/kernel/arch/x86/kernel");
-        let name = file::names(&dir)
-            .into_iter()
-            .find(|name| name.starts_with("msr.ko"))
-            .context("no msr module")?;
-        stage.guest.call(
-            (fs::read(format!("{dir}/{name}"))?, name),
-            |(image, name)| {
-                const TSC: u64 = 0x10;
-                const COMPRESSED: u32 = 4;
-                fs::write(&name, image)?;
-                let flags = ModuleInitFlags::from_bits_retain(if name == "msr.ko" {
-                    0
-                } else {
-                    COMPRESSED
-                });
-                finit_module(File::open(name)?, c"allow_writes=on", flags)?;
-                // The guest's own clocks leap too, so the leap is modest, and on both vCPUs.
-                cpu::online().into_iter().try_for_each(|cpu| {
-                    cpu::pin(cpu)?;
-                    let msrs = File::options()
-                        .write(true)
-                        .open(format!("/dev/cpu/{cpu}/msr"))?;
-                    Ok(msrs.write_all_at(&(forged::counter() + (1 << 28)).to_ne_bytes(), TSC)?)
-                })
-            },
-        )?;
-        let after = slots(&stage.guest)?;
-        ensure!(
-            after[1][page::COUNTER] != before[1][page::COUNTER],
-            "the TSC did not move"
-        );
-        stage.after("a write of the TSC")?;
-        let second = stage.guest.call((), second)?;
-        stage.check("on the other vCPU", |trips| trips.vcpu = second)?;
-    }
-    Ok(())
+    ensure!(
+        cfg!(target_arch = "x86_64"),
+        Skip("an arm64 guest cannot write its counter")
+    );
+    let before = slots(&stage.guest)?;
+    let own = format!("/lib/modules/{}", file::read("/proc/sys/kernel/osrelease")?);
+    let modules = std::env::var("PMUCLOCK_GUEST_MODULES").unwrap_or(own);
+    let dir = format!("{modules}/kernel/arch/x86/kernel");
+    let name = file::names(&dir)
+        .into_iter()
+        .find(|name| name.starts_with("msr.ko"))
+        .context("no msr module")?;
+    stage.guest.call(
+        (fs::read(format!("{dir}/{name}"))?, name),
+        |(image, name)| {
+            const TSC: u64 = 0x10;
+            const COMPRESSED: u32 = 4;
+            fs::write(&name, image)?;
+            let flags =
+                ModuleInitFlags::from_bits_retain(if name == "msr.ko" { 0 } else { COMPRESSED });
+            finit_module(File::open(name)?, c"allow_writes=on", flags)?;
+            // The guest's own clocks leap too, so the leap is modest, and on both vCPUs.
+            cpu::online().into_iter().try_for_each(|cpu| {
+                cpu::pin(cpu)?;
+                let msrs = File::options()
+                    .write(true)
+                    .open(format!("/dev/cpu/{cpu}/msr"))?;
+                Ok(msrs.write_all_at(&(testlib::clock::counter() + (1 << 28)).to_ne_bytes(), TSC)?)
+            })
+        },
+    )?;
+    let after = slots(&stage.guest)?;
+    ensure!(
+        after[1][page::COUNTER] != before[1][page::COUNTER],
+        "the TSC did not move"
+    );
+    stage.after("a write of the TSC")?;
+    let second = stage.guest.call((), second)?;
+    stage.check("on the other vCPU", |trips| trips.vcpu = second)
 }
 
 fn slew(stage: &mut Stage) -> Result<()> {
@@ -301,10 +314,10 @@ fn slew(stage: &mut Stage) -> Result<()> {
 }
 
 fn clocksource_switch(stage: &mut Stage) -> Result<()> {
-    if timekeeper::other_clocksource().is_none() {
-        note!("the host has one clocksource");
-        return Ok(());
-    }
+    ensure!(
+        timekeeper::other_clocksource().is_some(),
+        Skip("the host has one clocksource")
+    );
     timekeeper::on_other_clocksource(|| stage.expect_holdover("host-clocksource"))?;
     stage.guest.await_status("kvm_host.state", "synchronised")?;
     stage.after("a clocksource switch and back")
@@ -374,9 +387,10 @@ fn skew(stage: &mut Stage) -> Result<()> {
 /// In the lab, an arm64 guest's slot does not let go of a device that was plugged into it. So there
 /// [`Stage::play`] ends with the skew instead.
 fn replug_and_skew(stage: &mut Stage) -> Result<()> {
-    if cfg!(target_arch = "aarch64") {
-        return Ok(());
-    }
+    ensure!(
+        cfg!(target_arch = "x86_64"),
+        Skip("the emulated slot cannot be replugged")
+    );
     skew(stage)?;
     stage.discard("skewed")?;
     stage.guest.plug_page()?;
@@ -384,14 +398,14 @@ fn replug_and_skew(stage: &mut Stage) -> Result<()> {
     stage.after("unplugging and plugging")
 }
 
-pub fn reboot(stage: &mut Stage) -> Result<()> {
+fn reboot(stage: &mut Stage) -> Result<()> {
     stage.guest.reboot()?;
     stage.watch()?;
     stage.after("a reboot")
 }
 
 /// The second has two sockets of three cores, so on x86 its APIC ids have a gap. Its TSC is scaled.
-pub fn two_guests(stage: &mut Stage) -> Result<()> {
+fn two_guests(stage: &mut Stage) -> Result<()> {
     #[cfg(target_arch = "x86_64")]
     let can_scale = testlib::vmm::Vmm::new(&[0])?.can_scale()?;
     #[cfg(target_arch = "aarch64")]

@@ -5,10 +5,10 @@
 //! far from any stamp, and must open for ever.
 
 use anyhow::Result;
-use pmuclock_analysis::{
-    convert::{Options, Plan},
+use pmuclock_analysis::convert::{Options, Plan};
+use pmuclock_formats::{
     perf::{records::kind, Profile},
-    timeline::Clock,
+    sync::Timebase,
 };
 use std::{fs, io::Write, os::fd::AsRawFd};
 
@@ -52,7 +52,7 @@ fn convert(profile: &[u8], jitdump: &[u8]) -> Result<Output> {
 
     let profile = open(&profile)?;
     let options = Options {
-        to: Clock::Mono,
+        to: Timebase::Mono,
         jit_directory: Some("/new".into()),
     };
     let plan = Plan::new(&profile, &options, &mut |_| {})?;
@@ -90,8 +90,8 @@ fn every_sample_follows_the_load_of_its_own_function() -> Result<()> {
     }
 
     let profile = open(&output.profile)?;
-    assert_eq!(profile.clock()?, Clock::Mono);
-    let (start, end) = profile.appendix()?.unwrap().span(Clock::Mono);
+    assert_eq!(profile.clock()?, Timebase::Mono);
+    let (start, end) = profile.appendix()?.unwrap().span(Timebase::Mono);
     let (mut records, mut counts, mut renamed) = (profile.records()?, [0; 2], false);
     let mut switches = Vec::new();
     while let Some(record) = records.read()? {
@@ -212,7 +212,7 @@ fn bytes_around_the_appendix_do_not_hide_it() {
         std::io::Write::write_all(&mut file, bytes).unwrap();
         let profile = Profile::new(file).unwrap();
         let appendix = profile.appendix().unwrap();
-        appendix.map(|appendix| appendix.span(Clock::Mono))
+        appendix.map(|appendix| appendix.span(Timebase::Mono))
     };
     let (before, after) = PROFILE.split_at(appendix);
     assert!(span(PROFILE).is_some());

@@ -7,12 +7,8 @@
 mod machine;
 
 use machine::{open, Machine, CPUS};
-use pmuclock_analysis::{
-    calls::Method,
-    overhead::{Measurement, Scheduler},
-    summary::Summary,
-    tracedat::{Context, Note},
-};
+use pmuclock_analysis::{calls::Method, summary::Summary};
+use pmuclock_formats::tracedat::{Context, Measurement, Note, Scheduler};
 use std::collections::BTreeMap;
 
 const TRACER: [u64; 2] = [800, 852];
@@ -138,7 +134,9 @@ fn unrecorded_hooks_during_a_fold_are_inside_the_error() {
         // Only that time is unsure: it has four times its cycles, of which half are the error.
         let unsure: u64 = summary.functions.iter().map(|f| f.own.unsure).sum();
         let truth: u64 = machine.calls.values().flatten().map(|call| call.own).sum();
-        assert!(summary.grand_total().net.abs_diff(truth + unsure / 2) <= 1);
+        // Each CPU's first stretch after it is halved too.
+        let off = summary.grand_total().net.abs_diff(truth + unsure / 2);
+        assert!(off <= 3 * 1500, "{off} of {unsure}");
     }
 }
 

@@ -10,8 +10,8 @@ use machine::{gross, open, Machine, Truth};
 use pmuclock_analysis::{
     calls::{Calls, Doubt, Findings, Method},
     summary::Summary,
-    tracedat::{Item, Note, TraceDat},
 };
+use pmuclock_formats::tracedat::{Item, Note, TraceDat};
 use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 struct Outcome {

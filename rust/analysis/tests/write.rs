@@ -6,7 +6,7 @@
 mod machine;
 
 use machine::file::{Ring, MARKER};
-use pmuclock_analysis::tracedat::{
+use pmuclock_formats::tracedat::{
     write::{self, Compressor, Part, Spool, Table},
     Item, TraceDat,
 };

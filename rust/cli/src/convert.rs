@@ -2,13 +2,11 @@
 
 //! `pmuclock convert`: puts a profile, and its jitdumps, on the wall clock.
 
-use crate::{output::Output, progress::Progress};
+use crate::progress::Progress;
 use anyhow::{ensure, Context, Result};
-use pmuclock_analysis::{
-    convert::{Options, Plan},
-    perf::Profile,
-    timeline::Clock,
-};
+use pmuclock_analysis::convert::{Options, Plan};
+use pmuclock_formats::{perf::Profile, sync::Timebase};
+use pmuclock_record::{output::Output, say};
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
@@ -37,7 +35,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         args.output != Path::new("-"),
         "perf reads this format only from a file: name one"
     );
-    let to = Clock::named(&args.clock).context("no such clock")?;
+    let to = Timebase::named(&args.clock).context("no such clock")?;
     let cannot_convert = || format!("cannot convert {}", args.file.display());
     let profile = Profile::open(&args.file).with_context(cannot_convert)?;
     let output = Output::create_private(&args.output)?.interruptible();
@@ -58,7 +56,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     drop(progress);
 
     for warning in &plan.warnings {
-        crate::say!("warning: {warning}");
+        say!("warning: {warning}");
     }
     let (mut stdout, bounds) = (io::stdout(), &plan.bounds);
     writeln!(

@@ -2,18 +2,14 @@
 
 //! `pmuclock export`: one timeline from the recordings of a host and its guests.
 
-use crate::{
-    output::{self, Output},
-    perf::locate,
-    progress::Progress,
-};
+use crate::progress::Progress;
 use anyhow::{ensure, Context, Result};
 use pmuclock_analysis::calls::Method;
 use pmuclock_analysis::export::{
     export, perfetto::Perfetto, text::Text, Axis, Contents, Recording, Symbols,
 };
+use pmuclock_record::{output::Output, perf::locate, say};
 use std::{
-    env,
     io::{self, BufRead, BufReader, BufWriter, IsTerminal, Write},
     path::{self, Path, PathBuf},
     process::{Command, ExitCode, Stdio},
@@ -60,7 +56,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     for Recording { path, contents } in &mut recordings {
         if let Contents::Profile(_, symbols) = contents {
             if let Err(error) = find_symbols(path, symbols) {
-                crate::say!(
+                say!(
                     "warning: {}: samples are named by address: {error:#}",
                     path.display()
                 );
@@ -78,7 +74,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     );
     let mut show = move |done| progress.show(done);
     let outcomes = if args.text {
-        let spool = || output::nameless(&env::temp_dir().join("pmuclock"));
+        let spool = || tempfile::tempfile().context("cannot make a temporary file: set TMPDIR");
         let mut text = Text::new(&axis.machines, &spool);
         let outcomes = export(&recordings, &axis, &method, &mut text, &mut show)?;
         drop(show);
@@ -98,11 +94,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     output.map_or(Ok(()), Output::commit)?;
 
-    crate::say!("times are {}", axis.description);
+    say!("times are {}", axis.description);
     for (path, outcome) in args.files.iter().zip(outcomes) {
-        crate::say!("{}: error bound: {} ns", path.display(), outcome.bound);
+        say!("{}: error bound: {} ns", path.display(), outcome.bound);
         for warning in outcome.warnings {
-            crate::say!("warning: {}: {warning}", path.display());
+            say!("warning: {}: {warning}", path.display());
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -110,7 +106,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 /// Only perf knows where each program's symbols are kept.
 fn find_symbols(profile: &Path, symbols: &mut Symbols) -> Result<()> {
-    let mut perf = Command::new(locate::real_perf().context(crate::perf::MISSING)?);
+    let mut perf = Command::new(locate::real_perf().context(pmuclock_record::perf::MISSING)?);
     perf.args(["script", "--hide-call-graph", "-F", "tid,ip,sym", "-i"]);
     perf.arg(path::absolute(profile)?)
         .stdin(Stdio::null())

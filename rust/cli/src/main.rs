@@ -2,34 +2,18 @@
 
 //! The `pmuclock` command. Each subcommand is a module with a `run` function.
 
-mod clock;
 mod convert;
-mod cpus;
 mod export;
 mod manual;
-mod module;
-mod output;
-mod perf;
 mod progress;
-mod record;
 mod report;
 mod selfcheck;
 mod status;
-mod sysroot;
 mod vm_args;
 
 use clap::{CommandFactory, Parser};
+use pmuclock_record::{self as record, perf, say};
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
-
-/// Prints a line on stderr. Unlike `eprintln!`, it carries on if nobody is listening.
-macro_rules! say {
-    ($($argument:tt)*) => {{
-        use std::io::Write as _;
-        let line = format!("pmuclock: {}\n", format_args!($($argument)*));
-        let _ = std::io::stderr().write_all(line.as_bytes());
-    }};
-}
-pub(crate) use say;
 
 /// CPU cycles as a clock for perf and ftrace
 #[derive(Parser)]

@@ -2,9 +2,9 @@
 
 //! `pmuclock vm-args`: what QEMU needs to show a guest its host's page.
 
-use crate::sysroot;
 use anyhow::Result;
 use pmuclock_core::page;
+use pmuclock_record::{say, sysroot};
 use std::{
     io::{self, Write},
     process::ExitCode,
@@ -67,7 +67,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             io::ErrorKind::NotFound => "as root, `modprobe pmuclock` before the VM starts".into(),
             _ => format!("the VMM needs read access: `chgrp kvm {FILE}; chmod 640 {FILE}`"),
         };
-        crate::say!("warning: {FILE}: {error} ({remedy})");
+        say!("warning: {FILE}: {error} ({remedy})");
     }
     Ok(ExitCode::SUCCESS)
 }

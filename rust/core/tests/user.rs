@@ -3,7 +3,7 @@
 //! A slot of the user page ends up right wherever perf interrupts its refresh.
 
 use pmuclock_core::counter::{Counter, Pace, SMALL_ADVANCE};
-use pmuclock_core::user::{Header, Slot};
+use pmuclock_core::user::{CounterSlot, Header};
 use std::{cell::Cell, sync::atomic::Ordering::Relaxed};
 
 const MASK: u64 = u32::MAX as u64;
@@ -22,7 +22,7 @@ enum Interrupt {
 /// Perf's words for a counter that stands at `hardware`.
 #[derive(Default)]
 struct Cpu {
-    slot: Slot,
+    slot: CounterSlot,
     count: Cell<u64>,
     prev: Cell<u64>,
     index: Cell<Option<u32>>,
@@ -79,6 +79,8 @@ impl Cpu {
 
 #[rustfmt::skip]
 impl Counter for &Cpu {
+    type Index = u32;
+    fn number(&self, index: u32) -> u32 { index }
     fn count(&self) -> u64 { self.access(self.count.get()) }
     fn prev(&self) -> u64 { self.access(self.prev.get()) }
     fn index(&self) -> Option<u32> { self.access(self.index.get()) }
@@ -90,7 +92,7 @@ impl Counter for &Cpu {
     fn ticks(&self) -> u64 { unreachable!() }
     fn pace(&self) -> Pace { unreachable!() }
     fn set_origin(&self, _: u64) { unreachable!() }
-    fn condemn(&self) { unreachable!() }
+    fn leapt(&self) { unreachable!() }
 }
 
 #[test]
@@ -127,7 +129,7 @@ fn refresh_survives_perf_at_every_access() {
 
 #[test]
 fn only_our_version_is_taken() {
-    assert_eq!(Header::new(6).slots(), Some(6));
+    assert_eq!(header(6).slots(), Some(6));
     let damages: [fn(&mut Header); 4] = [
         |header| header.magic = 0,
         |header| header.version = 2,
@@ -135,8 +137,18 @@ fn only_our_version_is_taken() {
         |header| header.slot_bytes = 64,
     ];
     for damage in damages {
-        let mut header = Header::new(6);
+        let mut header = header(6);
         damage(&mut header);
         assert_eq!(header.slots(), None);
+    }
+}
+
+fn header(slots: u32) -> Header {
+    let [magic, version, slots, slot_bytes] = Header::words(slots);
+    Header {
+        magic,
+        version,
+        slots,
+        slot_bytes,
     }
 }

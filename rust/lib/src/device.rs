@@ -4,50 +4,25 @@
 
 use crate::error::{checked, Error};
 use crate::Reading;
-use pmuclock_core::user;
+use pmuclock_core::{clocks::ClockId, user};
 use std::{
     fs::File,
     os::fd::{AsRawFd, OwnedFd, RawFd},
 };
 
-/// The discriminant is the minor number of the clock's device.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind {
-    Cycles,
-    CyclesRaw,
-    KvmHost,
-}
-
-impl Kind {
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        [Self::Cycles, Self::CyclesRaw, Self::KvmHost]
-            .into_iter()
-            .find(|kind| kind.name() == name)
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Cycles => "pmu_cycles",
-            Self::CyclesRaw => "pmu_cycles_raw",
-            Self::KvmHost => "kvm_host",
-        }
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct Device(OwnedFd);
 
 impl Device {
-    pub(crate) fn open(kind: Kind) -> Result<Self, Error> {
-        match File::open(format!("/dev/pmuclock/{}", kind.name())) {
+    pub(crate) fn open(clock: ClockId) -> Result<Self, Error> {
+        match File::open(format!("/dev/pmuclock/{}", clock.name())) {
             Ok(file) => Ok(Self(file.into())),
             Err(error) => Err(Error(error.raw_os_error().unwrap_or(libc::EIO))),
         }
     }
 
     pub(crate) fn read(&self) -> Result<u64, Error> {
-        const CLOCKFD: libc::clockid_t = 3;
-        let id = (!self.0.as_raw_fd() << 3) | CLOCKFD;
+        let id = ClockId::posix_id(self.0.as_raw_fd());
         let mut time = libc::timespec {
             tv_sec: 0,
             tv_nsec: 0,

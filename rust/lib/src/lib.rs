@@ -7,22 +7,18 @@
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
-mod arch;
 mod capi;
 mod device;
 mod direct;
 mod error;
-mod host;
-mod mapping;
 mod mode;
-mod permit;
-mod rseq;
 
 pub use error::Error;
 pub use mode::{Mode, Reason};
 
-use device::{Device, Kind};
+use device::Device;
 use direct::Direct;
+use pmuclock_core::clocks::ClockId;
 
 /// A clock's value, and the CPU that it was read on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +35,7 @@ pub struct Reading {
 /// It owns a file descriptor, which is closed on `exec`, and keeps the module loaded.
 #[derive(Debug)]
 pub struct Clock {
-    kind: Kind,
+    clock: ClockId,
     device: Device,
     direct: Result<Direct, Reason>,
 }
@@ -48,7 +44,7 @@ impl Clock {
     /// Opens `pmu_cycles`, `pmu_cycles_raw` or `kvm_host`.
     pub fn open(name: &str) -> Result<Self, Error> {
         let mut clock = Self::open_system_call(name)?;
-        clock.direct = Direct::new(clock.kind, &clock.device);
+        clock.direct = Direct::new(clock.clock, &clock.device);
         // This thread's first read need not be the one that asks for access.
         clock.mode();
         Ok(clock)
@@ -56,10 +52,10 @@ impl Clock {
 
     /// Opens a clock whose every read is a system call. It maps nothing and opens no perf event.
     pub fn open_system_call(name: &str) -> Result<Self, Error> {
-        let kind = Kind::named(name).ok_or(Error(libc::EINVAL))?;
+        let clock = ClockId::named(name.as_bytes()).ok_or(Error(libc::EINVAL))?;
         Ok(Self {
-            kind,
-            device: Device::open(kind)?,
+            clock,
+            device: Device::open(clock)?,
             direct: Err(Reason::Requested),
         })
     }
@@ -101,6 +97,6 @@ impl Clock {
 
     /// The bit for the `flags` in the header of a jitdump that is stamped with this clock.
     pub fn jitdump_flag(&self) -> u64 {
-        1 << (32 + self.kind as u32)
+        1 << (32 + self.clock as u32)
     }
 }

@@ -2,18 +2,19 @@
 
 //! `/dev/pmuclock/<name>`.
 
-use crate::clock::ordering::Ordering;
-use crate::clock::users::{self, User};
-use crate::clock::{direct, Clock};
-use crate::pmuclock_core::user::Reading;
-use crate::sys::cpu::Pinned;
+use crate::clocks::{self, Hooks as _, User};
+use crate::pmuclock_core::clocks::ClockId;
+use crate::pmuclock_core::user::IOCTL_READ;
+use crate::scheduler::Scheduler;
 use crate::sys::posix_clock::{Class, Device, PosixClock};
+use crate::user_page;
 use kernel::prelude::*;
 use kernel::sync::Arc;
+use kernel::uaccess::UserSlice;
 
 /// A clock's device appears when the clock is first offered, and stays.
 pub(crate) struct Devices {
-    devices: [Option<Device>; Clock::COUNT],
+    devices: [Option<Device>; ClockId::COUNT],
     class: Arc<Class>,
 }
 
@@ -26,8 +27,8 @@ impl Devices {
     }
 
     pub(crate) fn add_offered(&mut self) -> Result {
-        for (clock, device) in Clock::ALL.into_iter().zip(&mut self.devices) {
-            if device.is_none() && clock.is_offered() {
+        for (clock, device) in ClockId::ALL.into_iter().zip(&mut self.devices) {
+            if device.is_none() && clocks::is_offered(clock) {
                 let class = self.class.clone();
                 *device = Some(Device::new::<Self>(class, clock as usize, clock.c_name())?);
             }
@@ -38,27 +39,28 @@ impl Devices {
 
 impl PosixClock for Devices {
     fn open(minor: usize) -> Result {
-        let clock = Clock::from_index(minor).ok_or(ENODEV)?;
-        Pinned::with(|_| {
-            clock
-                .is_offered()
-                .then(|| users::add(clock, User::OpenDevice))
-        })
-        .ok_or(ENODEV)?;
-        Ordering::follow_users().inspect_err(|_| Self::release(minor))
+        let clock = ClockId::from_minor(minor).filter(|&clock| User::OpenDevice.admit(clock));
+        clock.ok_or(ENODEV)?;
+        Scheduler::update().inspect_err(|_| Self::release(minor))
     }
 
     fn release(minor: usize) {
-        if let Some(clock) = Clock::from_index(minor) {
-            users::remove(clock, User::OpenDevice);
+        if let Some(clock) = ClockId::from_minor(minor) {
+            User::OpenDevice.remove(clock);
         }
     }
 
     fn read(minor: usize) -> Result<u64> {
-        Clock::from_index(minor).ok_or(ENODEV)?.read()
+        clocks::read(ClockId::from_minor(minor).ok_or(ENODEV)?)
     }
 
-    fn read_with_cpu(minor: usize) -> Result<Reading> {
-        direct::read(Clock::from_index(minor).ok_or(ENODEV)?)
+    fn ioctl(minor: usize, request: u32, argument: UserPtr) -> Result {
+        if request != IOCTL_READ {
+            return Err(ENOTTY);
+        }
+        let bytes = user_page::read(ClockId::from_minor(minor).ok_or(ENODEV)?)?.to_bytes();
+        UserSlice::new(argument, bytes.len())
+            .writer()
+            .write_slice(&bytes)
     }
 }

@@ -8,26 +8,24 @@
 //! is only ever handed out together with a module reference.
 
 mod devices;
-mod ftrace;
 mod menu;
-mod perf;
-mod rehearsal;
+mod raw;
 
 pub(crate) use devices::Devices;
 
-use crate::sys::ftrace::{Names, Probes, Witness, SHOW};
-use crate::sys::{self, kprobe::Useless};
+use crate::sys::kprobe::Useless;
 use kernel::prelude::*;
-use rehearsal::Rehearsed;
+use raw::ftrace::{ArmedCheck, Names, Probes, SHOW};
+use raw::{perf, selection, trial};
 
-type Hooks = Rehearsed<ftrace::Hooks>;
+type Hooks = trial::WithTrial<selection::Hooks>;
 
 /// The probes, in groups that work without each other. A group that is of no use is left out.
 pub(crate) struct Attachment {
     names: Result<Names, Useless>,
     ftrace: Result<Probes, Useless>,
-    witness: Result<Witness, Useless>,
-    perf: Result<sys::perf::Probes, Useless>,
+    armed: Result<ArmedCheck, Useless>,
+    perf: Result<perf::Probes, Useless>,
     /// What kept the load from trying ftrace's probes.
     untried: Option<Error>,
 }
@@ -42,13 +40,13 @@ fn after<A, B>(
 
 impl Attachment {
     pub(crate) fn new() -> Result<Self> {
-        let witness = Witness::new::<Hooks>();
-        let ftrace = after(&witness, Probes::new::<Hooks>);
+        let armed = ArmedCheck::new::<Hooks>();
+        let ftrace = after(&armed, Probes::new::<Hooks>);
         let mut this = Self {
             names: after(&ftrace, Names::new::<Hooks>),
             ftrace,
-            witness,
-            perf: sys::perf::Probes::new::<perf::Hooks>(),
+            armed,
+            perf: perf::Probes::new(),
             untried: None,
         };
         let short = |(_, why)| matches!(why, Useless::Refused(_, error) if error == ENOMEM);
@@ -74,7 +72,7 @@ impl Attachment {
             self.perf = Err(why);
         }
         if self.ftrace.is_ok() {
-            match rehearsal::run() {
+            match trial::run() {
                 Ok(None) => {}
                 Ok(Some(function)) if function == SHOW => {
                     if self.names.is_ok() {
@@ -108,17 +106,17 @@ impl Attachment {
         self.untried
     }
 
-    /// Without the witness there is no sign that they are not.
+    /// Whether kprobes fire. Without its probe, there is no sign that they do not.
     pub(crate) fn armed(&self) -> bool {
-        self.witness.as_ref().map_or(true, Witness::armed)
+        self.armed.as_ref().map_or(true, ArmedCheck::armed)
     }
 
     pub(crate) fn missed(&self) -> usize {
         [
             self.names.as_ref().map_or(0, Names::missed),
             self.ftrace.as_ref().map_or(0, Probes::missed),
-            self.witness.as_ref().map_or(0, Witness::missed),
-            self.perf.as_ref().map_or(0, sys::perf::Probes::missed),
+            self.armed.as_ref().map_or(0, ArmedCheck::missed),
+            self.perf.as_ref().map_or(0, perf::Probes::missed),
         ]
         .into_iter()
         .fold(0, usize::saturating_add)

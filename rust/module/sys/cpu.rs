@@ -23,7 +23,7 @@ impl CpuId {
     ///
     /// `number` must be that of a possible CPU.
     #[inline(always)]
-    pub(super) unsafe fn new(number: u32) -> Self {
+    pub(crate) unsafe fn new(number: u32) -> Self {
         Self(number)
     }
 
@@ -51,12 +51,13 @@ impl CpuId {
     }
 
     /// Runs `f` on this CPU with interrupts off, and waits. Fails if the CPU is offline.
-    pub(crate) fn run<R: Send, F: FnOnce(&Pinned) -> R + Send>(self, f: F) -> Result<R> {
+    /// The caller must have interrupts on.
+    pub(crate) fn run<R: Send, F: FnOnce(&PreemptOff) -> R + Send>(self, f: F) -> Result<R> {
         struct Call<F, R>(Option<F>, Option<R>);
 
-        unsafe extern "C" fn call<R, F: FnOnce(&Pinned) -> R>(info: *mut c_void) {
+        unsafe extern "C" fn call<R, F: FnOnce(&PreemptOff) -> R>(info: *mut c_void) {
             // SAFETY: `info` is the `Call` below, whose owner waits. Interrupts are off.
-            let (call, pinned) = unsafe { (&mut *info.cast::<Call<F, R>>(), Pinned::new()) };
+            let (call, pinned) = unsafe { (&mut *info.cast::<Call<F, R>>(), PreemptOff::new()) };
             call.1 = call.0.take().map(|f| f(&pinned));
         }
 
@@ -75,19 +76,21 @@ impl CpuId {
     }
 }
 
-/// Proof that the code holding it stays on its CPU, and that only interrupts come between.
+/// Proof that preemption is off: the code that holds it stays on its CPU, and only interrupts come
+/// between its steps.
 ///
 /// # Invariants
 ///
-/// Preemption is off for as long as it exists, which also holds off RCU.
-pub(crate) struct Pinned(PhantomData<*mut ()>);
+/// Preemption is off for as long as it exists, which also holds off RCU. The exception is
+/// the idle loop of older kernels: see [`super::rcu::synchronize_idle`].
+pub(crate) struct PreemptOff(PhantomData<*mut ()>);
 
-impl Pinned {
+impl PreemptOff {
     /// # Safety
     ///
     /// Preemption must stay off for as long as the value exists.
     #[inline(always)]
-    pub(super) unsafe fn new() -> Self {
+    pub(crate) unsafe fn new() -> Self {
         Self(PhantomData)
     }
 
@@ -98,7 +101,8 @@ impl Pinned {
         CpuId(unsafe { bindings::pmuclock_raw_smp_processor_id() })
     }
 
-    /// Runs `f` with preemption off. The tracer sees none of this.
+    /// Runs `f` with preemption off. The tracer sees none of this. As in any atomic context, `f` must
+    /// not sleep, which only `CONFIG_DEBUG_ATOMIC_SLEEP` checks.
     #[inline(always)]
     pub(crate) fn with<R>(f: impl FnOnce(&Self) -> R) -> R {
         // SAFETY: The call is balanced below.
@@ -125,7 +129,7 @@ impl Pinned {
 
 /// What the hardware calls this CPU, which is also what its hypervisor calls it.
 #[inline(always)]
-pub(crate) fn hardware_id(_: &Pinned) -> u64 {
+pub(crate) fn hardware_id(_: &PreemptOff) -> u64 {
     arch::hardware_id()
 }
 
@@ -146,7 +150,7 @@ impl<T: Sync> PerCpu<T> {
 
     /// This CPU's copy.
     #[inline(always)]
-    pub(crate) fn here<'a>(&self, _: &'a Pinned) -> &'a T {
+    pub(crate) fn here<'a>(&self, _: &'a PreemptOff) -> &'a T {
         // SAFETY: The offset is that of the running CPU.
         unsafe { self.at(arch::cpu_offset()) }
     }
@@ -172,7 +176,7 @@ impl<T: Sync> PerCpu<T> {
 }
 
 /// Defines a [`PerCpu`] variable. Its initial value must hold no address, because older kernels do
-/// not relocate that section and would leave zero there. Store addresses from [`super::init`].
+/// not relocate that section and would leave zero there. Store addresses as the module loads.
 macro_rules! per_cpu {
     ($(#[$doc:meta])* $vis:vis static $name:ident: $type:ty = $value:expr;) => {
         $(#[$doc])*

@@ -8,7 +8,7 @@ use core::ffi::CStr;
 use kernel::prelude::*;
 use kernel::types::Opaque;
 
-pub(super) trait OnEntry {
+pub(crate) trait OnEntry {
     /// Runs in any context. It must call nothing that is hooked.
     fn enter(first_argument: usize);
 }
@@ -18,7 +18,7 @@ pub(super) trait OnEntry {
 /// # Invariants
 ///
 /// If `registered`, ftrace has `ops`.
-pub(super) struct FunctionHook {
+pub(crate) struct FunctionHook {
     ops: KBox<Opaque<bindings::ftrace_ops>>,
     registered: bool,
 }
@@ -28,7 +28,7 @@ unsafe impl Send for FunctionHook {}
 
 #[cfg(not(any(CONFIG_DYNAMIC_FTRACE_WITH_ARGS, CONFIG_DYNAMIC_FTRACE_WITH_REGS)))]
 impl FunctionHook {
-    pub(super) fn new<H: OnEntry>(_: &[&CStr]) -> Result<Self> {
+    pub(crate) fn new<H: OnEntry>(_: &[&CStr]) -> Result<Self> {
         Err(ENODEV)
     }
 }
@@ -36,7 +36,7 @@ impl FunctionHook {
 #[cfg(any(CONFIG_DYNAMIC_FTRACE_WITH_ARGS, CONFIG_DYNAMIC_FTRACE_WITH_REGS))]
 impl FunctionHook {
     /// Hooks all of `functions`, which are patterns as for `set_ftrace_filter`, or none.
-    pub(super) fn new<H: OnEntry>(functions: &[&CStr]) -> Result<Self> {
+    pub(crate) fn new<H: OnEntry>(functions: &[&CStr]) -> Result<Self> {
         use kernel::error::to_result;
 
         unsafe extern "C" fn enter<H: OnEntry>(

@@ -3,15 +3,10 @@
 
 #include "helpers.h"
 
-DEFINE_MUTEX(pmuclock_counters_lock);
-DEFINE_MUTEX(pmuclock_ordering_lock);
-DEFINE_MUTEX(pmuclock_direct_lock);
-DEFINE_MUTEX(pmuclock_keeper_lock);
-DEFINE_MUTEX(pmuclock_guest_lock);
-DEFINE_MUTEX(pmuclock_host_lock);
-DEFINE_MUTEX(pmuclock_kvm_lock);
-DEFINE_MUTEX(pmuclock_mappings_lock);
-DEFINE_MUTEX(pmuclock_window_lock);
+void pmuclock_mutex_init(struct mutex *lock, const char *name, struct lock_class_key *class)
+{
+	__mutex_init(lock, name, class);
+}
 
 void pmuclock_mutex_lock(struct mutex *lock)
 {
@@ -23,21 +18,21 @@ void pmuclock_mutex_unlock(struct mutex *lock)
 	mutex_unlock(lock);
 }
 
-/* Both are in keeper.rs. */
-void pmuclock_keeper_run(struct work_struct *work);
-void pmuclock_keeper_kicked(struct irq_work *work);
+/* Both are in work.rs. */
+void pmuclock_poll_run(struct work_struct *work);
+void pmuclock_poll_kicked(struct irq_work *work);
 
-DECLARE_DELAYED_WORK(pmuclock_keeper_work, pmuclock_keeper_run);
-DEFINE_IRQ_WORK(pmuclock_keeper_kick, pmuclock_keeper_kicked);
+DECLARE_DELAYED_WORK(pmuclock_poll_work, pmuclock_poll_run);
+DEFINE_IRQ_WORK(pmuclock_poll_kick, pmuclock_poll_kicked);
 
-void pmuclock_keeper_queue(unsigned int ms)
+void pmuclock_poll_queue(unsigned int ms)
 {
-	queue_delayed_work(system_dfl_wq, &pmuclock_keeper_work, msecs_to_jiffies(ms));
+	queue_delayed_work(system_dfl_wq, &pmuclock_poll_work, msecs_to_jiffies(ms));
 }
 
-void pmuclock_keeper_queue_now(void)
+void pmuclock_poll_queue_now(void)
 {
-	mod_delayed_work(system_dfl_wq, &pmuclock_keeper_work, 0);
+	mod_delayed_work(system_dfl_wq, &pmuclock_poll_work, 0);
 }
 
 struct module *pmuclock_this_module(void)

@@ -49,22 +49,14 @@ enum {
 			       ~(IS_ENABLED(CONFIG_PREEMPT_RT) ? SOFTIRQ_MASK : 0)
 };
 
-extern struct mutex pmuclock_counters_lock;
-extern struct mutex pmuclock_ordering_lock;
-extern struct mutex pmuclock_direct_lock;
-extern struct mutex pmuclock_keeper_lock;
-extern struct mutex pmuclock_guest_lock;
-extern struct mutex pmuclock_host_lock;
-extern struct mutex pmuclock_kvm_lock;
-extern struct mutex pmuclock_mappings_lock;
-extern struct mutex pmuclock_window_lock;
+void pmuclock_mutex_init(struct mutex *lock, const char *name, struct lock_class_key *class);
 void pmuclock_mutex_lock(struct mutex *lock);
 void pmuclock_mutex_unlock(struct mutex *lock);
 
-extern struct delayed_work pmuclock_keeper_work;
-extern struct irq_work pmuclock_keeper_kick;
-void pmuclock_keeper_queue(unsigned int ms);
-void pmuclock_keeper_queue_now(void);
+extern struct delayed_work pmuclock_poll_work;
+extern struct irq_work pmuclock_poll_kick;
+void pmuclock_poll_queue(unsigned int ms);
+void pmuclock_poll_queue_now(void);
 
 struct pmuclock_sync {
 	u8 format, reason;

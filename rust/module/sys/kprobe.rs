@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Kprobes and kretprobes, for the typed hooks in [`super::ftrace`] and [`super::perf`].
+//! Kprobes and kretprobes.
 //!
 //! A handler never sleeps, and takes no lock: on x86 a breakpoint counts as an NMI.
 
@@ -15,43 +15,45 @@ use kernel::types::Opaque;
 
 /// The registers at a probe.
 #[repr(transparent)]
-pub(super) struct Regs(bindings::pt_regs);
+pub(crate) struct Regs(bindings::pt_regs);
 
 impl Regs {
     /// On entry, one of the first six arguments.
-    pub(super) fn argument<T>(&mut self, n: u32) -> *mut T {
+    pub(crate) fn argument<T>(&mut self, n: u32) -> *mut T {
         // SAFETY: The registers are valid.
         ptr::with_exposed_provenance_mut(unsafe {
             bindings::pmuclock_regs_argument(&mut self.0, n)
         })
     }
 
-    /// On entry.
-    pub(super) fn set_second_argument(&mut self, value: usize) {
+    /// # Safety
+    ///
+    /// These must be the registers on entry to a function for which `value` is a valid argument.
+    pub(crate) unsafe fn set_second_argument(&mut self, value: usize) {
         arch::set_second_argument(&mut self.0, value);
     }
 
     /// On return.
-    pub(super) fn return_value(&mut self) -> usize {
+    pub(crate) fn return_value(&mut self) -> usize {
         // SAFETY: The registers are valid.
         unsafe { bindings::pmuclock_regs_return_value(&mut self.0) }
     }
 
     /// On return from a function that returns an `int`.
-    pub(super) fn fail(&mut self, error: Error) {
+    pub(crate) fn fail(&mut self, error: Error) {
         // SAFETY: The registers are valid.
         unsafe { bindings::pmuclock_regs_set_return_value(&mut self.0, error.to_errno() as usize) };
     }
 
     /// Whether the probed code had interrupts off.
-    pub(super) fn irqs_disabled(&mut self) -> bool {
+    pub(crate) fn irqs_disabled(&mut self) -> bool {
         // SAFETY: The registers are valid.
         unsafe { bindings::pmuclock_regs_irqs_disabled(&mut self.0) }
     }
 }
 
 /// A hook on entry to a function.
-pub(super) trait OnEntry {
+pub(crate) trait OnEntry {
     const FUNCTION: &'static CStr;
 
     /// # Safety
@@ -61,7 +63,7 @@ pub(super) trait OnEntry {
 }
 
 /// A hook around a function.
-pub(super) trait Around {
+pub(crate) trait Around {
     const FUNCTION: &'static CStr;
 
     /// What `enter` tells `leave`. It leaks if the probe goes away in between.
@@ -82,7 +84,11 @@ pub(super) trait Around {
 
 /// A hook that can have another function called in the place of the one that it watches. That
 /// function runs as the caller's own callee, so it may sleep if the caller may.
-pub(super) trait Detour {
+///
+/// # Safety
+///
+/// An address that `enter` returns must be as it says, and its code must stay loaded until it returns.
+pub(crate) unsafe trait Detour {
     const FUNCTION: &'static CStr;
 
     /// The address of a function that takes the arguments as the hook leaves them and returns what
@@ -127,7 +133,7 @@ const MAX_CALLS: c_int = 256;
 /// # Invariants
 ///
 /// It is registered: whole if `around`, and otherwise only its `kp`.
-pub(super) struct Probe {
+pub(crate) struct Probe {
     raw: KBox<Opaque<bindings::kretprobe>>,
     around: bool,
 }
@@ -138,7 +144,7 @@ unsafe impl Send for Probe {}
 unsafe impl Sync for Probe {}
 
 impl Probe {
-    pub(super) fn on_entry<H: OnEntry>() -> Result<Self, Useless> {
+    pub(crate) fn on_entry<H: OnEntry>() -> Result<Self, Useless> {
         unsafe extern "C" fn enter<H: OnEntry>(
             _: *mut bindings::kprobe,
             regs: *mut bindings::pt_regs,
@@ -153,7 +159,7 @@ impl Probe {
         Self::register(H::FUNCTION, raw, false)
     }
 
-    pub(super) fn detour<H: Detour>() -> Result<Self, Useless> {
+    pub(crate) fn detour<H: Detour>() -> Result<Self, Useless> {
         unsafe extern "C" fn enter<H: Detour>(
             _: *mut bindings::kprobe,
             regs: *mut bindings::pt_regs,
@@ -176,7 +182,7 @@ impl Probe {
         Self::register(H::FUNCTION, raw, false)
     }
 
-    pub(super) fn around<H: Around>() -> Result<Self, Useless> {
+    pub(crate) fn around<H: Around>() -> Result<Self, Useless> {
         /// The bytes that follow an instance, which are `data_size` long and aligned for a word.
         fn data<H: Around>(
             instance: *mut bindings::kretprobe_instance,
@@ -236,13 +242,13 @@ impl Probe {
     }
 
     /// Where it is: on the first instruction that a direct call of its function must run.
-    pub(super) fn address(&self) -> usize {
+    pub(crate) fn address(&self) -> usize {
         // SAFETY: It is registered, and the kernel does not change the field meanwhile.
         unsafe { (*self.raw.get()).kp.addr }.expose_provenance()
     }
 
     /// How many calls it could not handle.
-    pub(super) fn missed(&self) -> usize {
+    pub(crate) fn missed(&self) -> usize {
         let raw = self.raw.get();
         // SAFETY: Both are plain counters in a structure that we own.
         unsafe {

@@ -77,6 +77,8 @@ static void __used layout(void)
 	SIZE(tracepoint);
 	SIZE(notifier_block);
 	SIZE(completion);
+	SIZE(mutex);
+	SIZE(lock_class_key);
 	SIZE(device);
 	FIELD(device, class);
 	FIELD(device, devt);

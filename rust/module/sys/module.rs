@@ -30,7 +30,7 @@ impl ModuleRef {
     /// # Safety
     ///
     /// Once for each that was forgotten.
-    pub(super) unsafe fn reclaim() -> Self {
+    pub(crate) unsafe fn reclaim() -> Self {
         Self(())
     }
 }

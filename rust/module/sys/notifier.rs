@@ -8,14 +8,14 @@ use kernel::prelude::*;
 use kernel::types::Opaque;
 
 /// Registers or unregisters a block.
-pub(super) type Link = unsafe extern "C" fn(*mut bindings::notifier_block) -> c_int;
+pub(crate) type Link = unsafe extern "C" fn(*mut bindings::notifier_block) -> c_int;
 
 /// A callback for one of the kernel's chains.
 ///
 /// # Safety
 ///
 /// The two functions must be the pair of one chain, and `UNREGISTER` must wait for running calls.
-pub(super) unsafe trait Notifier {
+pub(crate) unsafe trait Notifier {
     const REGISTER: Link;
     const UNREGISTER: Link;
 
@@ -39,7 +39,7 @@ unsafe impl Send for Registration {}
 unsafe impl Sync for Registration {}
 
 impl Registration {
-    pub(super) fn new<N: Notifier>() -> Result<Self> {
+    pub(crate) fn new<N: Notifier>() -> Result<Self> {
         unsafe extern "C" fn notify<N: Notifier>(
             _: *mut bindings::notifier_block,
             action: c_ulong,

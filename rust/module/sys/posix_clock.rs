@@ -8,7 +8,6 @@
 
 use super::bindings;
 use super::module::ModuleRef;
-use crate::pmuclock_core::user::{Reading, IOCTL_READ};
 use core::ffi::CStr;
 use core::mem::{self, offset_of};
 use core::ptr::NonNull;
@@ -17,7 +16,6 @@ use kernel::error::{from_err_ptr, from_result, to_result};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::types::Opaque;
-use kernel::uaccess::UserSlice;
 
 const NSEC_PER_SEC: u64 = 1_000_000_000;
 const MINOR_BITS: u32 = 20;
@@ -32,8 +30,7 @@ pub(crate) trait PosixClock {
     fn release(minor: usize);
     /// The value, which callers get as seconds times 10^9 plus nanoseconds.
     fn read(minor: usize) -> Result<u64>;
-    /// The answer to [`IOCTL_READ`].
-    fn read_with_cpu(minor: usize) -> Result<Reading>;
+    fn ioctl(minor: usize, request: u32, argument: UserPtr) -> Result;
 }
 
 /// The device class and the device numbers. The module has one.
@@ -229,19 +226,9 @@ unsafe extern "C" fn ioctl<C: PosixClock>(
     request: c_uint,
     address: c_ulong,
 ) -> c_long {
-    from_result(|| {
-        if request != IOCTL_READ {
-            return Err(ENOTTY);
-        }
-        // SAFETY: The context names our clock.
-        let reading = C::read_with_cpu(unsafe { minor(bindings::pmuclock_clock_of(context)) })?;
-        // SAFETY: It is integers, with no padding.
-        let bytes: [u8; 16] = unsafe { mem::transmute(reading) };
-        UserSlice::new(UserPtr::from_addr(address), bytes.len())
-            .writer()
-            .write_slice(&bytes)?;
-        Ok(0)
-    })
+    // SAFETY: The context names our clock.
+    let minor = unsafe { minor(bindings::pmuclock_clock_of(context)) };
+    from_result(|| C::ioctl(minor, request, UserPtr::from_addr(address)).map(|()| 0))
 }
 
 unsafe extern "C" fn getres(
@@ -255,14 +242,14 @@ unsafe extern "C" fn getres(
 
 /// If `id` names a descriptor of the current task that is open on one of our devices, calls `f`
 /// with its minor number, and keeps it open meanwhile. It neither sleeps nor locks.
-pub(super) fn with_open_device(id: bindings::clockid_t, f: impl FnOnce(usize)) {
+pub(crate) fn with_open_device(id: bindings::clockid_t, f: impl FnOnce(usize)) {
     if id < 0 && id as u32 & bindings::CLOCKFD_MASK == bindings::CLOCKFD {
         with_open_descriptor(!(id >> 3) as u32, f);
     }
 }
 
 /// As [`with_open_device`], for the descriptor itself.
-pub(super) fn with_open_descriptor(descriptor: u32, f: impl FnOnce(usize)) {
+pub(crate) fn with_open_descriptor(descriptor: u32, f: impl FnOnce(usize)) {
     // SAFETY: `fget` checks the number, and refuses a descriptor opened with `O_PATH`.
     let file = unsafe { bindings::fget(descriptor) };
     if file.is_null() {

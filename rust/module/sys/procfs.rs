@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `/proc/pmuclock/`.
+//! A directory in procfs, and its files.
 
 use super::bindings;
 use core::ffi::CStr;
@@ -12,7 +12,7 @@ use kernel::sync::Arc;
 /// # Invariants
 ///
 /// The entry is registered, and this value owns it.
-pub(super) struct Entry(NonNull<bindings::proc_dir_entry>);
+pub(crate) struct Entry(NonNull<bindings::proc_dir_entry>);
 
 // SAFETY: Any thread may remove it.
 unsafe impl Send for Entry {}
@@ -23,11 +23,11 @@ impl Entry {
     /// # Safety
     ///
     /// `raw` must be null or newly created. Its directory must outlive the value.
-    pub(super) unsafe fn new(raw: *mut bindings::proc_dir_entry) -> Result<Self> {
+    pub(crate) unsafe fn new(raw: *mut bindings::proc_dir_entry) -> Result<Self> {
         NonNull::new(raw).map(Self).ok_or(ENOMEM)
     }
 
-    pub(super) fn as_ptr(&self) -> *mut bindings::proc_dir_entry {
+    pub(crate) fn as_ptr(&self) -> *mut bindings::proc_dir_entry {
         self.0.as_ptr()
     }
 }
@@ -40,7 +40,7 @@ impl Drop for Entry {
 }
 
 /// The directory, which each of its files holds.
-pub(crate) struct Dir(pub(super) Entry);
+pub(crate) struct Dir(pub(crate) Entry);
 
 impl Dir {
     pub(crate) fn new(name: &CStr) -> Result<Arc<Self>> {
@@ -92,47 +92,14 @@ impl<S: Show> TextFile<S> {
     }
 }
 
-/// What a write to a [`TriggerFile`] does. It may sleep.
-pub(crate) trait Trigger {
-    fn pull() -> Result;
-}
-
-/// A file that only root may write, and that ignores what is written.
-pub(crate) struct TriggerFile {
-    _file: File,
-}
-
-impl TriggerFile {
-    pub(crate) fn new<T: Trigger>(dir: Arc<Dir>, name: &CStr) -> Result<Self> {
-        extern "C" fn write<T: Trigger>(
-            _: *mut bindings::file,
-            _: *const c_char,
-            length: usize,
-            _: *mut bindings::loff_t,
-        ) -> isize {
-            T::pull().map_or_else(|error| error.to_errno() as isize, |()| length as isize)
-        }
-
-        let operations = &const {
-            bindings::proc_ops {
-                proc_write: Some(write::<T>),
-                ..File::NO_OPERATIONS
-            }
-        };
-        // SAFETY: The one operation ignores its pointers.
-        let _file = unsafe { File::new(dir, name, 0o200, operations) }?;
-        Ok(Self { _file })
-    }
-}
-
 /// A file with operations of its own.
-pub(super) struct File {
+pub(crate) struct File {
     entry: Entry,
     _dir: Arc<Dir>,
 }
 
 impl File {
-    pub(super) const NO_OPERATIONS: bindings::proc_ops = {
+    pub(crate) const NO_OPERATIONS: bindings::proc_ops = {
         // SAFETY: Its fields are flags and optional functions.
         unsafe { core::mem::zeroed() }
     };
@@ -140,7 +107,7 @@ impl File {
     /// # Safety
     ///
     /// The operations must be sound for any open of the file.
-    pub(super) unsafe fn new(
+    pub(crate) unsafe fn new(
         dir: Arc<Dir>,
         name: &CStr,
         mode: u16,
@@ -152,7 +119,35 @@ impl File {
         Ok(Self { entry, _dir: dir })
     }
 
-    pub(super) fn set_size(&self, bytes: usize) {
+    /// A file that only root may write. A write calls `F`, and its text is ignored.
+    pub(crate) fn trigger<F: Fn() -> Result + Copy + Sync + 'static>(
+        dir: Arc<Dir>,
+        name: &CStr,
+        _: F,
+    ) -> Result<Self> {
+        extern "C" fn write<F: Fn() -> Result>(
+            _: *mut bindings::file,
+            _: *const c_char,
+            length: usize,
+            _: *mut bindings::loff_t,
+        ) -> isize {
+            const { assert!(size_of::<F>() == 0) };
+            // SAFETY: `F` takes no memory, and `trigger` was given one that it may copy and share.
+            let function = unsafe { NonNull::<F>::dangling().as_ref() };
+            function().map_or_else(|error| error.to_errno() as isize, |()| length as isize)
+        }
+
+        let operations = &const {
+            bindings::proc_ops {
+                proc_write: Some(write::<F>),
+                ..Self::NO_OPERATIONS
+            }
+        };
+        // SAFETY: The one operation ignores its pointers.
+        unsafe { Self::new(dir, name, 0o200, operations) }
+    }
+
+    pub(crate) fn set_size(&self, bytes: usize) {
         // SAFETY: The entry is registered.
         unsafe { bindings::proc_set_size(self.entry.as_ptr(), bytes as i64) };
     }

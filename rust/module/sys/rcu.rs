@@ -3,7 +3,7 @@
 //! A pointer that code with preemption off may follow without a lock.
 
 use super::bindings;
-use super::cpu::Pinned;
+use super::cpu::PreemptOff;
 use core::marker::PhantomData;
 use core::ptr;
 use core::sync::atomic::{
@@ -12,7 +12,7 @@ use core::sync::atomic::{
 };
 use kernel::prelude::*;
 
-/// Waits until every [`Pinned`] that exists now is gone.
+/// Waits until every [`PreemptOff`] that exists now is gone.
 pub(crate) fn synchronize() {
     // SAFETY: It only waits.
     unsafe { bindings::synchronize_rcu() };
@@ -20,7 +20,7 @@ pub(crate) fn synchronize() {
 
 /// Waits for the clock reads that [`synchronize`] misses on older kernels, where the idle loop can
 /// be traced while RCU is not watching. It may take the CPU hotplug lock.
-pub(super) fn synchronize_idle() {
+pub(crate) fn synchronize_idle() {
     // SAFETY: It only waits.
     unsafe { bindings::pmuclock_synchronize_idle() };
 }
@@ -38,7 +38,7 @@ impl<T: Send + Sync> RcuCell<T> {
     }
 
     #[inline(always)]
-    pub(crate) fn get<'a>(&'a self, _: &'a Pinned) -> Option<&'a T> {
+    pub(crate) fn get<'a>(&'a self, _: &'a PreemptOff) -> Option<&'a T> {
         // SAFETY: By the invariant, since no grace period ends while preemption is off.
         unsafe { self.0.load(Acquire).as_ref() }
     }
@@ -47,7 +47,8 @@ impl<T: Send + Sync> RcuCell<T> {
         self.0.load(Relaxed).is_null()
     }
 
-    /// Sleeps until no reader has the old value, if there was one, and gives it back.
+    /// Sleeps until no reader has the old value, if there was one, and gives it back. If clock reads
+    /// use the cell, keep that value until after [`synchronize_idle`].
     pub(crate) fn set(&self, value: Option<KBox<T>>) -> Option<KBox<T>> {
         let old = self
             .0

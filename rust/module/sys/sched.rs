@@ -3,7 +3,7 @@
 //! Typed hooks on the scheduler's tracepoints.
 
 use super::bindings;
-use super::cpu::{CpuId, Pinned};
+use super::cpu::{CpuId, PreemptOff};
 use super::tracepoint::{self, Probe, Synchronize, AFTER_RECORDERS, BEFORE_RECORDERS};
 use core::ffi::CStr;
 use core::sync::atomic::{fence, Ordering::Acquire};
@@ -33,61 +33,55 @@ impl Task {
 
 /// What the scheduler is doing on this CPU. No hook interrupts a clock read, except `wake`,
 /// `migrate` and `timer`.
-pub(crate) trait Scheduler {
+pub(crate) trait Events {
     /// It is about to switch tasks, and has not yet recorded that.
-    fn switch(here: &Pinned);
+    fn switch(here: &PreemptOff);
     /// It is about to idle.
-    fn idle_begins(here: &Pinned);
+    fn idle_begins(here: &PreemptOff);
     /// It has left idle, and has not yet recorded that.
-    fn idle_ends(here: &Pinned);
+    fn idle_ends(here: &PreemptOff);
     /// It has recorded that it wakes or forks `task`.
-    fn wake(here: &Pinned, task: &Task);
+    fn wake(here: &PreemptOff, task: &Task);
     /// It moves `task`, which still belongs to its old CPU.
     fn migrate(task: &Task, to: CpuId);
-    /// A timer interrupt, such as the tick, has come.
-    fn timer(here: &Pinned);
+    /// A timer interrupt, such as the tick, has come. Interrupts are off.
+    fn timer(here: &PreemptOff);
 }
 
 type RawTask = *mut bindings::task_struct;
 
 // Each of these has its tracepoint's exact signature, and only the tracepoint may call it.
 
-unsafe extern "C" fn switch<S: Scheduler>(
-    _: *mut c_void,
-    _: bool,
-    _: RawTask,
-    _: RawTask,
-    _: c_uint,
-) {
+unsafe extern "C" fn switch<S: Events>(_: *mut c_void, _: bool, _: RawTask, _: RawTask, _: c_uint) {
     // SAFETY: `__schedule` has interrupts off.
-    S::switch(&unsafe { Pinned::new() });
+    S::switch(&unsafe { PreemptOff::new() });
 }
 
-unsafe extern "C" fn wake<S: Scheduler>(_: *mut c_void, task: RawTask) {
+unsafe extern "C" fn wake<S: Events>(_: *mut c_void, task: RawTask) {
     // SAFETY: `try_to_wake_up` and `wake_up_new_task` have preemption off.
-    S::wake(&unsafe { Pinned::new() }, &Task(task));
+    S::wake(&unsafe { PreemptOff::new() }, &Task(task));
 }
 
-unsafe extern "C" fn migrate<S: Scheduler>(_: *mut c_void, task: RawTask, to: c_int) {
+unsafe extern "C" fn migrate<S: Events>(_: *mut c_void, task: RawTask, to: c_int) {
     // SAFETY: `set_task_cpu` names a real CPU.
     S::migrate(&Task(task), unsafe { CpuId::new(to as u32) });
 }
 
-unsafe extern "C" fn idle_begins<S: Scheduler>(_: *mut c_void, state: c_uint, _: c_uint) {
+unsafe extern "C" fn idle_begins<S: Events>(_: *mut c_void, state: c_uint, _: c_uint) {
     if state != PWR_EVENT_EXIT {
         // SAFETY: The idle loop has preemption off.
-        S::idle_begins(&unsafe { Pinned::new() });
+        S::idle_begins(&unsafe { PreemptOff::new() });
     }
 }
 
-unsafe extern "C" fn idle_ends<S: Scheduler>(_: *mut c_void, state: c_uint, _: c_uint) {
+unsafe extern "C" fn idle_ends<S: Events>(_: *mut c_void, state: c_uint, _: c_uint) {
     if state == PWR_EVENT_EXIT {
         // SAFETY: The idle loop has preemption off.
-        S::idle_ends(&unsafe { Pinned::new() });
+        S::idle_ends(&unsafe { PreemptOff::new() });
     }
 }
 
-unsafe extern "C" fn timer<S: Scheduler>(
+unsafe extern "C" fn timer<S: Events>(
     _: *mut c_void,
     _: *mut bindings::hrtimer,
     _: bindings::pmuclock_hrtimer_now,
@@ -96,7 +90,7 @@ unsafe extern "C" fn timer<S: Scheduler>(
     // SAFETY: It has no preconditions.
     if unsafe { bindings::pmuclock_irqs_disabled() } {
         // SAFETY: Interrupts are off.
-        S::timer(&unsafe { Pinned::new() });
+        S::timer(&unsafe { PreemptOff::new() });
     }
 }
 
@@ -121,35 +115,16 @@ impl Hooks {
     }
 
     /// Attaches all of them, or none.
-    pub(crate) fn attach<S: Scheduler>(&mut self) -> Result {
+    pub(crate) fn attach<S: Events>(&mut self) -> Result {
+        #[rustfmt::skip]
         let hooks: [(&CStr, *mut c_void, c_int); 7] = [
-            (
-                c"sched_switch",
-                switch::<S> as *mut c_void,
-                BEFORE_RECORDERS,
-            ),
+            (c"sched_switch", switch::<S> as *mut c_void, BEFORE_RECORDERS),
             (c"sched_waking", wake::<S> as *mut c_void, AFTER_RECORDERS),
-            (
-                c"sched_wakeup_new",
-                wake::<S> as *mut c_void,
-                AFTER_RECORDERS,
-            ),
-            (
-                c"sched_migrate_task",
-                migrate::<S> as *mut c_void,
-                AFTER_RECORDERS,
-            ),
-            (
-                c"cpu_idle",
-                idle_begins::<S> as *mut c_void,
-                AFTER_RECORDERS,
-            ),
+            (c"sched_wakeup_new", wake::<S> as *mut c_void, AFTER_RECORDERS),
+            (c"sched_migrate_task", migrate::<S> as *mut c_void, AFTER_RECORDERS),
+            (c"cpu_idle", idle_begins::<S> as *mut c_void, AFTER_RECORDERS),
             (c"cpu_idle", idle_ends::<S> as *mut c_void, BEFORE_RECORDERS),
-            (
-                c"hrtimer_expire_entry",
-                timer::<S> as *mut c_void,
-                AFTER_RECORDERS,
-            ),
+            (c"hrtimer_expire_entry", timer::<S> as *mut c_void, AFTER_RECORDERS),
         ];
         let mut probes = KVec::with_capacity(hooks.len(), GFP_KERNEL)?;
         for (name, function, priority) in hooks {

@@ -9,9 +9,9 @@ use kernel::error::to_result;
 use kernel::prelude::*;
 
 /// Runs before ftrace's and perf's probes make their records.
-pub(super) const BEFORE_RECORDERS: c_int = bindings::TRACEPOINT_DEFAULT_PRIO as c_int + 1;
+pub(crate) const BEFORE_RECORDERS: c_int = bindings::TRACEPOINT_DEFAULT_PRIO as c_int + 1;
 /// Runs after they have.
-pub(super) const AFTER_RECORDERS: c_int = bindings::TRACEPOINT_DEFAULT_PRIO as c_int - 1;
+pub(crate) const AFTER_RECORDERS: c_int = bindings::TRACEPOINT_DEFAULT_PRIO as c_int - 1;
 
 /// Whether `tracepoint` has this name.
 ///
@@ -24,7 +24,7 @@ unsafe fn is_named(tracepoint: *const bindings::tracepoint, name: &CStr) -> bool
 }
 
 /// Finds a tracepoint of the kernel proper, which lives for ever.
-pub(super) fn find(name: &CStr) -> Option<NonNull<bindings::tracepoint>> {
+pub(crate) fn find(name: &CStr) -> Option<NonNull<bindings::tracepoint>> {
     type Search<'a> = (&'a CStr, Option<NonNull<bindings::tracepoint>>);
 
     unsafe extern "C" fn visit(tracepoint: *mut bindings::tracepoint, search: *mut c_void) {
@@ -47,7 +47,7 @@ pub(super) fn find(name: &CStr) -> Option<NonNull<bindings::tracepoint>> {
 /// # Safety
 ///
 /// `module` must stay loaded during the call.
-pub(super) unsafe fn find_in(
+pub(crate) unsafe fn find_in(
     module: *mut bindings::module,
     module_name: &CStr,
     name: &CStr,
@@ -67,7 +67,7 @@ pub(super) unsafe fn find_in(
 /// # Invariants
 ///
 /// `function` is registered on `tracepoint`.
-pub(super) struct Probe {
+pub(crate) struct Probe {
     tracepoint: NonNull<bindings::tracepoint>,
     function: *mut c_void,
 }
@@ -81,7 +81,7 @@ impl Probe {
     /// `tracepoint` must outlive the probe, and `function` must take a pointer followed by exactly
     /// the tracepoint's arguments. Drop a [`Synchronize`] after it, before anything that
     /// `function` uses goes away.
-    pub(super) unsafe fn new(
+    pub(crate) unsafe fn new(
         tracepoint: NonNull<bindings::tracepoint>,
         function: *mut c_void,
         priority: c_int,
@@ -113,7 +113,7 @@ impl Drop for Probe {
 }
 
 /// When dropped, waits for every call of the probes that were dropped before it.
-pub(super) struct Synchronize;
+pub(crate) struct Synchronize;
 
 impl Drop for Synchronize {
     fn drop(&mut self) {

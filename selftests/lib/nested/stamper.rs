@@ -3,7 +3,7 @@
 //! Taking stamps in each of the ways that users do.
 
 use crate::{
-    clock::{self, Clock},
+    clock::{self, Device},
     cpu,
     library::{self, Mode, Reader},
     perf::{Attr, Event, Ring},
@@ -42,7 +42,7 @@ enum Source {
 pub struct Stamper {
     source: Source,
     stamps: Vec<u64>,
-    _device: Option<Clock>,
+    _device: Option<Device>,
 }
 
 impl Stamper {
@@ -51,9 +51,11 @@ impl Stamper {
 
     /// `clock` is `mono_raw`, or one of the module's.
     pub fn new(way: Way, clock: &str) -> Result<Self> {
-        let device = (clock != "mono_raw").then(|| Clock::open(clock));
+        let device = (clock != "mono_raw").then(|| Device::open(clock));
         let device = device.transpose()?;
-        let id = device.as_ref().map_or(libc::CLOCK_MONOTONIC_RAW, Clock::id);
+        let id = device
+            .as_ref()
+            .map_or(libc::CLOCK_MONOTONIC_RAW, Device::id);
         let source = match way {
             Way::Library if device.is_some() => Source::Library(Reader::open(clock)?),
             Way::Read | Way::Library => Source::Read(ClockId::from_raw(id)),

@@ -15,7 +15,7 @@ fn run() -> Result<()> {
         status::expect_both("state", "unavailable")?;
         status::expect_both(&cpu, "not-counting")?;
         status::explanation(CYCLES)?;
-        refused("opening", Clock::open(CYCLES), &[Errno::ENOENT])?;
+        refused("opening", Device::open(CYCLES), &[Errno::ENOENT])?;
         module::unload()?;
     }
     // A slow CPU is not a broken one.

@@ -17,7 +17,7 @@ fn run() -> Result<()> {
         status::explanation(name)?;
         ensure!(!instance.offers(name)?, "trace_clock lists {name}");
         refused(name, instance.select(name), &[Errno::EINVAL])?;
-        refused(name, Clock::open(name), &[Errno::ENOENT])?;
+        refused(name, Device::open(name), &[Errno::ENOENT])?;
     }
     drop(hogs);
     note!(
@@ -25,7 +25,7 @@ fn run() -> Result<()> {
         status::wait_for("pmu_cycles.state", "counting")?
     );
     wait::until("the devices", || {
-        Ok(CYCLE_CLOCKS.iter().all(|name| Clock::open(name).is_ok()))
+        Ok(CYCLE_CLOCKS.iter().all(|name| Device::open(name).is_ok()))
     })?;
     instance.select(CYCLES)?;
     Watch::new(cpu::last())?.expect_counting()

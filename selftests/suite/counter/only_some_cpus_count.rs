@@ -21,7 +21,7 @@ fn run() -> Result<()> {
             "the reason does not name CPU {bad}"
         );
     }
-    let (cycles, raw) = (Clock::open(CYCLES)?, Clock::open(RAW)?);
+    let (cycles, raw) = (Device::open(CYCLES)?, Device::open(RAW)?);
     Watch::new(good)?.expect_counting()?;
     let before = cycles.read()?;
     cpu::pin(bad)?;

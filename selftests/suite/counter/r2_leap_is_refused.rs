@@ -14,9 +14,9 @@ fn run() -> Result<()> {
     pmu::stop_watchdog()?;
     module::load()?;
     let cpu = cpu::last();
-    let (mut watch, cycles, msrs) = (Watch::new(cpu)?, Clock::open(CYCLES)?, Msrs::open(cpu)?);
+    let (mut watch, cycles, msrs) = (Watch::new(cpu)?, Device::open(CYCLES)?, Msrs::open(cpu)?);
     for leaps in ["1", "2"] {
-        let msr = emulator::counter_msr(status::number(&format!("counter.cpu{cpu}.index"))?);
+        let msr = pmu::counter_msr(status::number(&format!("counter.cpu{cpu}.index"))?);
         watch.expect_counting()?;
         msrs.write(msr, msrs.read(msr)? ^ LEAP)?;
         watch.read()?;

@@ -20,7 +20,7 @@ fn run() -> Result<()> {
     status::expect_both("state", "unavailable")?;
     status::expect_both(&format!("cpu{cpu}"), "pmu-full")?;
     status::explanation(CYCLES)?;
-    refused("opening", Clock::open(CYCLES), &[Errno::ENODEV])?;
+    refused("opening", Device::open(CYCLES), &[Errno::ENODEV])?;
     refused("selecting", newcomer.select(CYCLES), &[Errno::EINVAL])?;
     instance.expect_clock(CYCLES)?;
     instance.mark("away")?;

@@ -16,7 +16,7 @@ fn run() -> Result<()> {
         let device = File::options()
             .read(true)
             .write(true)
-            .open(Clock::path(name))?;
+            .open(Device::path(name))?;
         let id = ClockId::from_raw(clock::id_of(&device));
         ensure!(
             id.res()? == TimeSpec::new(0, 1),

@@ -15,7 +15,7 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
 const NOBODY: u32 = 65534;
 
-fn as_nobody(handed_down: Clock) -> Result<()> {
+fn as_nobody(handed_down: Device) -> Result<()> {
     setgroups(&[])?;
     setgid(Gid::from_raw(NOBODY))?;
     setuid(Uid::from_raw(NOBODY))?;
@@ -39,12 +39,12 @@ fn as_nobody(handed_down: Clock) -> Result<()> {
     )?;
 
     for name in CYCLE_CLOCKS {
-        refused(name, Clock::open(name), &[Errno::EACCES])?;
+        refused(name, Device::open(name), &[Errno::EACCES])?;
         // Anyone may have this kind of descriptor on any file.
         let path = File::options()
             .read(true)
             .custom_flags(nix::libc::O_PATH)
-            .open(Clock::path(name))?;
+            .open(Device::path(name))?;
         refused(
             "O_PATH",
             own.clock(clock::id_of(&path)).on_thread(),
@@ -58,7 +58,7 @@ fn run() -> Result<()> {
     undo::set("/proc/sys/kernel/perf_event_paranoid", "2")?;
     module::load()?;
     for name in CYCLE_CLOCKS {
-        let device = fs::metadata(Clock::path(name))?;
+        let device = fs::metadata(Device::path(name))?;
         // The udev rule may have granted a group.
         let open_to = if device.gid() == 0 { 0o077 } else { 0o007 };
         ensure!(
@@ -67,6 +67,6 @@ fn run() -> Result<()> {
             device.mode()
         );
     }
-    let mut clock = Some(Clock::open(CYCLES)?);
+    let mut clock = Some(Device::open(CYCLES)?);
     Child::fork(|| as_nobody(clock.take().context("no clock")?))?.join()
 }

@@ -28,7 +28,7 @@ pub fn workload() -> Result<()> {
     let mut file = File::options()
         .write(true)
         .open(format!("{}/trace_marker", tracefs::ROOT))?;
-    let (cycles, cpus) = (Clock::open(CYCLES)?, cpu::online());
+    let (cycles, cpus) = (Device::open(CYCLES)?, cpu::online());
     for turn in 0..MARKERS {
         cpu::pin(cpus[turn / 3 % cpus.len()])?;
         wait::sleep(ms(turn as u64 % 2));

@@ -4,7 +4,7 @@
 //! dropped, arrays and stacks. It clears the top-level trace buffer.
 
 use crate::Test;
-use pmuclock_analysis::tracedat::TraceDat;
+use pmuclock_formats::tracedat::TraceDat;
 use testlib::{prelude::*, profile, trace, tracefs::ROOT};
 
 pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(900).disruptive();

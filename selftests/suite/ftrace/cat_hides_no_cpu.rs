@@ -12,7 +12,7 @@ fn run() -> Result<()> {
     for name in [RAW, CYCLES] {
         cpu::pin(skew.ahead)?;
         let instance = Instance::on(name)?;
-        let cleared = Clock::open(name)?.read()?;
+        let cleared = Device::open(name)?.read()?;
         instance.write("trace", "")?;
         instance.mark("ahead")?;
         cpu::pin(skew.behind)?;

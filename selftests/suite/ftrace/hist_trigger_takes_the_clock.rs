@@ -14,7 +14,7 @@ fn run() -> Result<()> {
     cpu::pin(cpu::last())?;
     let instance = Instance::new()?;
     for name in CYCLE_CLOCKS {
-        let clock = Clock::open(name)?;
+        let clock = Device::open(name)?;
         let trigger = format!("hist:keys=common_timestamp:clock={name}");
         instance.write(TRIGGER, &trigger)?;
         instance.expect_clock(name)?;

@@ -14,7 +14,7 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
 fn run() -> Result<()> {
     module::load()?;
-    let (clock, cpus) = (Clock::open(RAW)?, [cpu::first(), cpu::last()]);
+    let (clock, cpus) = (Device::open(RAW)?, [cpu::first(), cpu::last()]);
     for _ in 0..20 {
         // Its stamps are seconds since 1970.
         let instance = Instance::on("tai")?;

@@ -13,7 +13,7 @@ fn run() -> Result<()> {
     cpu::pin(cpu::last())?;
     let instance = Instance::new()?;
     for name in CYCLE_CLOCKS {
-        let clock = Clock::open(name)?;
+        let clock = Device::open(name)?;
         instance.select(name)?;
         for _ in 0..2 {
             let (before, (), after) = (clock.read()?, instance.mark("here")?, clock.read()?);

@@ -3,7 +3,7 @@
 //! The same at full length, and with a reboot and a second guest.
 
 use crate::{
-    scenarios::{reboot, two_guests, Stage, QUICK},
+    scenarios::{Stage, QUICK, SLOW},
     Test,
 };
 use testlib::prelude::*;
@@ -13,5 +13,5 @@ pub const TEST: Test = Test::new(run, &[Need::Guest, Need::TwoCpus])
     .disruptive();
 
 fn run() -> Result<()> {
-    Stage::play(100_000, 100_000, &[QUICK, &[reboot, two_guests]].concat())
+    Stage::play(100_000, 100_000, &[QUICK, SLOW].concat())
 }

@@ -10,7 +10,7 @@ use testlib::{
     vmm::Vmm,
 };
 
-pub const TEST: Test = Test::new(run, &[Need::Kvm, timekeeper::NEED]).disruptive();
+pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::File(timekeeper::BTF)]).disruptive();
 
 fn run() -> Result<()> {
     module::load()?;
@@ -26,7 +26,7 @@ fn run() -> Result<()> {
     );
     let mut compared = 0;
     // The last puts the slot's anchor before the guest's zero.
-    let just_begun = testlib::forged::counter().wrapping_neg();
+    let just_begun = testlib::clock::counter().wrapping_neg();
     for (offset, slewing) in [
         (0, false),
         (12_345, true),

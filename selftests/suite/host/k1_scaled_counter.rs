@@ -6,7 +6,7 @@
 use crate::Test;
 use testlib::{prelude::*, sandbox::Skip, timekeeper};
 
-pub const TEST: Test = Test::new(run, &[Need::Kvm, timekeeper::NEED]);
+pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::File(timekeeper::BTF)]);
 
 #[cfg(target_arch = "aarch64")]
 fn run() -> Result<()> {

@@ -10,7 +10,7 @@ pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::Pmu]);
 /// Cycles per microsecond, while this CPU is in a guest nearly all the time.
 pub fn rate_in_guest() -> Result<u64> {
     cpu::pin(cpu::last())?;
-    let (vmm, clock) = (Vmm::spinning(&[0], 5_000_000)?, Clock::open(RAW)?);
+    let (vmm, clock) = (Vmm::spinning(&[0], 5_000_000)?, Device::open(RAW)?);
     vmm.enter(0)?;
     let mut rates = Vec::new();
     for _ in 0..5 {

@@ -3,11 +3,15 @@
 //! Records that are made while a vCPU is loaded have the host's counter, and not the guest's.
 
 use crate::Test;
-use testlib::{clock, prelude::*, sync, vmm::Vmm};
+use testlib::{clock, prelude::*, sandbox::Skip, sync, vmm::Vmm};
 
 pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::Pmu]);
 
 fn run() -> Result<()> {
+    ensure!(
+        cfg!(target_arch = "aarch64"),
+        Skip("an x86-64 host never sees a guest's TSC")
+    );
     cpu::pin(cpu::last())?;
     module::load()?;
     let (vmm, instance) = (Vmm::spinning(&[0], 5_000_000)?, Instance::new()?);

@@ -13,7 +13,7 @@ fn run() -> Result<()> {
     module::load()?;
     status::expect_both("state", "counting")?;
     status::expect_both(&format!("cpu{cpu}"), "offline")?;
-    let cycles = Clock::open(CYCLES)?;
+    let cycles = Device::open(CYCLES)?;
     cpu::pin(cpu::first())?;
     cpu::set_online(cpu, true)?;
     status::expect_both(&format!("cpu{cpu}"), "counting")?;

@@ -12,7 +12,7 @@ fn run() -> Result<()> {
     let cpu = cpu::last();
     let (mut watch, cycles, instance) = (
         Watch::new(cpu)?,
-        Clock::open(CYCLES)?,
+        Device::open(CYCLES)?,
         Instance::on(CYCLES)?,
     );
     instance.enable("sched/sched_switch")?;

@@ -61,8 +61,8 @@ pub fn fail_every(stride: usize) -> Result<()> {
         for path in [
             "/sys/module/pmuclock",
             "/proc/pmuclock",
-            &Clock::path(CYCLES),
-            &Clock::path(RAW),
+            &Device::path(CYCLES),
+            &Device::path(RAW),
         ] {
             ensure!(!file::exists(path), "failing allocation {nth} left {path}");
         }

@@ -41,10 +41,12 @@ impl Drop for Selected<'_> {
 fn run() -> Result<()> {
     module::load()?;
     let (injector, instance) = (Injector::new()?, Instance::new()?);
-    each_step(&injector, "pmu_cycles.open_devices", || Clock::open(CYCLES))?;
+    each_step(&injector, "pmu_cycles.open_devices", || {
+        Device::open(CYCLES)
+    })?;
     let select = || instance.select(CYCLES).map(|()| Selected(&instance));
     each_step(&injector, "pmu_cycles.trace_buffers", select)?;
-    let clock = Clock::open(CYCLES)?;
+    let clock = Device::open(CYCLES)?;
     each_step(&injector, "pmu_cycles.perf_events", || {
         Attr::cpu_clock().clock(clock.id()).on_thread()
     })

@@ -12,7 +12,7 @@ const CHANGES: usize = 60;
 
 fn run() -> Result<()> {
     module::load()?;
-    let (reader, kernel) = (library::direct(CYCLES)?, Clock::open(CYCLES)?);
+    let (reader, kernel) = (library::direct(CYCLES)?, Device::open(CYCLES)?);
     let read = || library::expect_agreement(&reader, &kernel, 2000).map(drop);
     let readers = [
         Child::fork(|| {

@@ -15,7 +15,7 @@ use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
-type Clocks = (Reader, Clock);
+type Clocks = (Reader, Device);
 
 static CLOCKS: AtomicPtr<Clocks> = AtomicPtr::new(ptr::null_mut());
 static RIGHT: AtomicU32 = AtomicU32::new(0);
@@ -80,7 +80,7 @@ fn everywhere(open: impl Fn() -> Result<Reader>, mode: Mode) -> Result<()> {
         let clocks = receive.recv()?;
         check(&clocks, mode).map(|()| clocks)
     });
-    send.send((open()?, Clock::open(CYCLES)?))?;
+    send.send((open()?, Device::open(CYCLES)?))?;
     let clocks = older.join().expect("no panic").context("an older thread")?;
     check(&clocks, mode)?;
     for _ in 0..12 {

@@ -12,7 +12,7 @@ fn run() -> Result<()> {
     module::load()?;
     let cpus = cpu::online();
     for name in CYCLE_CLOCKS {
-        let (reader, kernel) = (library::direct(name)?, Clock::open(name)?);
+        let (reader, kernel) = (library::direct(name)?, Device::open(name)?);
         // QEMU's arm64 counter leaps when it is sampled, unless time is instructions.
         let sound = cfg!(target_arch = "x86_64")
             || emulator::counts_instructions()

@@ -49,7 +49,7 @@ fn run() -> Result<()> {
         set_mhz(fastest(step_us) / 12)?;
         let meter = Meter::load()?;
         set_mhz(1000)?;
-        let (reader, kernel) = (open(RAW)?, Clock::open(RAW)?);
+        let (reader, kernel) = (open(RAW)?, Device::open(RAW)?);
         let mut fallbacks = Fallbacks::watch()?;
         for boundary in [pmu::overflow_period(), pmu::overflow_period() * 2] {
             approach(&meter, boundary - margin, step_us)?;

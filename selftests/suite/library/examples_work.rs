@@ -11,7 +11,7 @@ pub const TEST: Test = Test::new(
     &[Need::Pmu, Need::Program("pmuclock-example-region-c")],
 );
 
-fn region(program: &str, tunables: &str, mode: &str, kernel: &Clock) -> Result<()> {
+fn region(program: &str, tunables: &str, mode: &str, kernel: &Device) -> Result<()> {
     let before = kernel.read()?;
     let text = process::output(Command::new(program).env("GLIBC_TUNABLES", tunables))?;
     let most = kernel.read()? - before;
@@ -28,7 +28,7 @@ fn region(program: &str, tunables: &str, mode: &str, kernel: &Clock) -> Result<(
 }
 
 /// Expects the header and eight loads, A and B in turn at one address, stamped in order.
-fn jit(program: &str, kernel: &Clock) -> Result<()> {
+fn jit(program: &str, kernel: &Device) -> Result<()> {
     let mut last = kernel.read()?;
     process::output(Command::new(program).args([CYCLES, "1000"]))?;
     let name = file::names(".")
@@ -65,7 +65,7 @@ fn jit(program: &str, kernel: &Clock) -> Result<()> {
 
 fn run() -> Result<()> {
     module::load()?;
-    let (_page, kernel) = (library::direct(CYCLES)?, Clock::open(CYCLES)?);
+    let (_page, kernel) = (library::direct(CYCLES)?, Device::open(CYCLES)?);
     for program in ["pmuclock-example-region", "pmuclock-example-region-c"] {
         region(program, "", "direct", &kernel)?;
         region(

@@ -16,7 +16,7 @@ fn expect(mode: Mode) -> Result<()> {
     let reader = Reader::open(CYCLES)?;
     note!("{}", reader.mode());
     library::expect_mode(&reader, mode)?;
-    library::expect_agreement(&reader, &Clock::open(CYCLES)?, 100).map(drop)
+    library::expect_agreement(&reader, &Device::open(CYCLES)?, 100).map(drop)
 }
 
 fn expect_error(name: &str, errno: Errno, words: &str) -> Result<()> {
@@ -44,7 +44,7 @@ fn run() -> Result<()> {
     library::direct(CYCLES)?;
 
     // As the udev rule does for a group.
-    fs::set_permissions(Clock::path(CYCLES), fs::Permissions::from_mode(0o644))?;
+    fs::set_permissions(Device::path(CYCLES), fs::Permissions::from_mode(0o644))?;
     as_nobody(|| expect_error(RAW, Errno::EACCES, "group pmuclock"))?;
     undo::set(PARANOID, "2")?;
     as_nobody(|| expect(Mode::Direct))?;

@@ -18,7 +18,7 @@ fn run() -> Result<()> {
     cpu::pin(cpu)?;
     let (reader, kernel, done) = (
         library::direct(RAW)?,
-        Clock::open(RAW)?,
+        Device::open(RAW)?,
         AtomicBool::new(false),
     );
 

@@ -13,9 +13,9 @@ fn run() -> Result<()> {
     module::load()?;
     let cpu = cpu::last();
     cpu::pin(cpu)?;
-    let (reader, kernel, msrs) = (library::direct(RAW)?, Clock::open(RAW)?, Msrs::open(cpu)?);
+    let (reader, kernel, msrs) = (library::direct(RAW)?, Device::open(RAW)?, Msrs::open(cpu)?);
     for _ in 0..3 {
-        let msr = emulator::counter_msr(status::number(&format!("counter.cpu{cpu}.index"))?);
+        let msr = pmu::counter_msr(status::number(&format!("counter.cpu{cpu}.index"))?);
         wait::spin(ms(1));
         let before = reader.read()?;
         msrs.write(msr, msrs.read(msr)? ^ (1 << 45))?;

@@ -48,19 +48,19 @@ fn run() -> Result<()> {
     let path = File::options()
         .read(true)
         .custom_flags(libc::O_PATH)
-        .open(Clock::path(CYCLES))?;
+        .open(Device::path(CYCLES))?;
     for other in [&path, &File::open("/dev/null")?, &page] {
         refused("another file", grant(&page, other), &[Errno::EBADF])?;
     }
     status::expect("user_page", "off")?;
 
-    let device = File::open(Clock::path(CYCLES))?;
+    let device = File::open(Device::path(CYCLES))?;
     grant(&page, &device)?;
     refused("a second grant", grant(&page, &device), &[Errno::EBUSY])?;
     refused("a writable mapping", map(128, WRITE, 0), &[Errno::EACCES])?;
     refused("a long mapping", map(1 << 24, READ, 0), &[Errno::EINVAL])?;
     refused("a far mapping", map(128, READ, 1 << 24), &[Errno::EINVAL])?;
-    refused("the window", map(128, READ, 1 << 30), &[Errno::EINVAL])?;
+    refused("the host's page", map(128, READ, 1 << 30), &[Errno::EINVAL])?;
     let mapping = map(128, READ, 0)?;
     // SAFETY: The mapping is ours, and begins with four words.
     let (writable, header) = unsafe {

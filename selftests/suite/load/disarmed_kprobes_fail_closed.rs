@@ -17,7 +17,7 @@ fn run() -> Result<()> {
     module::load()?;
     cpu::pin(cpu::first())?;
     let (clock, kept, switched) = (
-        Clock::open(CYCLES)?,
+        Device::open(CYCLES)?,
         Instance::on(CYCLES)?,
         Instance::on(CYCLES)?,
     );

@@ -40,7 +40,7 @@ fn run() -> Result<()> {
         "percpu_alloc_percpu percpu_free_percpu kmalloc kfree\n",
     )?;
     module::load()?;
-    let _users = (Clock::open(CYCLES)?, Clock::open(RAW)?);
+    let _users = (Device::open(CYCLES)?, Device::open(RAW)?);
     instance.write("tracing_on", "0")?;
 
     let trace = instance.read("trace")?;

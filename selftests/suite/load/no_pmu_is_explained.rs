@@ -31,7 +31,7 @@ fn run() -> Result<()> {
         );
         ensure!(!instance.offers(clock)?, "trace_clock lists {clock}");
         refused(clock, instance.select(clock), &[Errno::EINVAL])?;
-        refused(clock, Clock::open(clock), &[Errno::ENOENT])?;
+        refused(clock, Device::open(clock), &[Errno::ENOENT])?;
     }
     status::expect_both("state", "unavailable")?;
     status::expect_both(&format!("cpu{}", cpu::first()), "no-pmu")?;

@@ -17,10 +17,10 @@ fn run() -> Result<()> {
     module::load()?;
     status::expect("ordering", "off")?;
     for (name, expected) in [(CYCLES, "on"), (RAW, "off")] {
-        ordering_while(Clock::open(name)?, expected)?;
+        ordering_while(Device::open(name)?, expected)?;
         ordering_while(Instance::on(name)?, expected)?;
         let event = Attr::cpu_clock()
-            .clock(Clock::open(name)?.id())
+            .clock(Device::open(name)?.id())
             .on_thread()?;
         // Time for the probes to go, if the closed device was all that held them.
         wait::sleep(ms(200));

@@ -31,7 +31,7 @@ fn run() -> Result<()> {
     module::load()?;
     for name in CYCLE_CLOCKS {
         drop(held_by(
-            Clock::open(name)?,
+            Device::open(name)?,
             &format!("{name}.open_devices"),
         )?);
         reload()?;
@@ -47,7 +47,7 @@ fn run() -> Result<()> {
         // The event outlives the device's descriptor, and its ring outlives its own.
         let events = format!("{name}.perf_events");
         let event = Attr::cpu_clock()
-            .clock(Clock::open(name)?.id())
+            .clock(Device::open(name)?.id())
             .on_thread()?;
         let ring = held_by(event, &events)?.ring()?;
         drop(held_by(ring, &events)?);

@@ -44,7 +44,7 @@ fn run() -> Result<()> {
     let before = survey()?;
     module::load()?;
     for name in CYCLE_CLOCKS {
-        let clock = Clock::open(name)?;
+        let clock = Device::open(name)?;
         Attr::cpu_clock().clock(clock.id()).on_thread()?;
         Instance::on(name)?.mark("used")?;
     }

@@ -45,7 +45,7 @@ fn expect_only(lacking: Option<&str>) -> Result<()> {
             "{feature}: {why:?}"
         );
     }
-    Clock::open(CYCLES)?.read()?;
+    Device::open(CYCLES)?.read()?;
     let perf = traffic::use_perf(CYCLES);
     ensure!(perf.is_ok() == (lacking != Some("perf")), "perf: {perf:?}");
     let instance = Instance::new()?;

@@ -12,7 +12,7 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 const STINTS: usize = 60;
 
 /// The least and the most that the offset can be, if it held still for every read.
-fn stint(cycles: &Clock, raw: &Clock) -> Result<(i64, i64)> {
+fn stint(cycles: &Device, raw: &Device) -> Result<(i64, i64)> {
     let (mut least, mut most) = (i64::MIN, i64::MAX);
     for _ in 0..12 {
         let [before, stamp, after] = [raw.read()?, cycles.read()?, raw.read()?].map(|n| n as i64);
@@ -24,7 +24,7 @@ fn stint(cycles: &Clock, raw: &Clock) -> Result<(i64, i64)> {
 
 fn run() -> Result<()> {
     let skew = skew::load()?;
-    let (cycles, raw) = (Clock::open(CYCLES)?, Clock::open(RAW)?);
+    let (cycles, raw) = (Device::open(CYCLES)?, Device::open(RAW)?);
     // Both stay on the CPU that is ahead, and keep it publishing.
     let _switches = traffic::wakeups()?;
     cpu::pin(skew.behind)?;

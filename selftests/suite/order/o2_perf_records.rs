@@ -31,7 +31,7 @@ fn run() -> Result<()> {
     let attr = Attr::cycles()
         .period(pmu::speed(wait::spin)? / 2)
         .switches();
-    let ring = |name| attr.clock(Clock::open(name)?.id()).on_thread()?.ring();
+    let ring = |name| attr.clock(Device::open(name)?.id()).on_thread()?.ring();
     let (mut cycles, mut raw) = (ring(CYCLES)?, ring(RAW)?);
     let mut tally = Tally::default();
     for migration in 1..=MIGRATIONS {

@@ -9,7 +9,7 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
 fn run() -> Result<()> {
     let skew = skew::load()?;
-    let _ordering = Clock::open(CYCLES)?;
+    let _ordering = Device::open(CYCLES)?;
     let (mut ahead, mut behind) = (Watch::new(skew.ahead)?, Watch::new(skew.behind)?);
     for _ in 0..200 {
         ensure!(ahead.read()? > behind.read()?, "the raw counts have met");

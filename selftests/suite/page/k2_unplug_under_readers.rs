@@ -17,7 +17,7 @@ fn run() -> Result<()> {
     let forged = Forged::new()?;
     module::load()?;
     let (clock, all, period) = (
-        Clock::open(KVM_HOST)?,
+        Device::open(KVM_HOST)?,
         cpu::online(),
         2 * pmu::speed(wait::spin)?,
     );

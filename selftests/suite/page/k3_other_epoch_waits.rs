@@ -22,7 +22,7 @@ fn run() -> Result<()> {
         forged.restore();
         forged.set_bound(true)?;
         steady.expect_advancing()?;
-        refused("a new user", Clock::open(KVM_HOST), &[Errno::ENODEV])?;
+        refused("a new user", Device::open(KVM_HOST), &[Errno::ENODEV])?;
         drop(steady);
         wait::sleep(ms(1100));
         status::expect("kvm_host.state", "unsynchronised")?;

@@ -4,12 +4,7 @@
 
 use crate::Test;
 use std::sync::atomic::Ordering::SeqCst;
-use testlib::{
-    forged::{self, Forged},
-    page::*,
-    prelude::*,
-    steady::Steady,
-};
+use testlib::{forged::Forged, page::*, prelude::*, steady::Steady};
 
 pub const TEST: Test = Test::new(run, &[Need::SpareIvshmem]);
 
@@ -76,7 +71,7 @@ const DAMAGES: &[Damage] = &[
     ),
     (
         "a start in the future",
-        |f| slot(f, COUNTER, forged::counter() + (1 << 50)),
+        |f| slot(f, COUNTER, testlib::clock::counter() + (1 << 50)),
         "damaged",
     ),
     (
@@ -121,7 +116,7 @@ fn run() -> Result<()> {
         damage(&forged);
         forged.set_bound(true)?;
         expect_refusal("unavailable", word).context(*name)?;
-        refused(name, Clock::open(KVM_HOST), &[Errno::ENODEV])?;
+        refused(name, Device::open(KVM_HOST), &[Errno::ENODEV])?;
         refused(name, Instance::on(KVM_HOST), &[Errno::EINVAL])?;
         forged.restore();
     }

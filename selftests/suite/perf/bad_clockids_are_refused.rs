@@ -12,10 +12,10 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
 fn run() -> Result<()> {
     module::load()?;
-    let clock = Clock::open(CYCLES)?;
+    let clock = Device::open(CYCLES)?;
     let others = ["/dev/null", "/dev/ptp0", "/dev/pmuclock", status::FILE];
     let others = Vec::from_iter(others.into_iter().flat_map(File::open));
-    let closed = Clock::open(RAW)?.id();
+    let closed = Device::open(RAW)?.id();
     // Our descriptor's number, under the tags of the other kinds of dynamic clock.
     let mistagged = [0, 1, 2, 4, 5, 6].map(|tag| (clock.id() & !7) | tag);
     let ids = others

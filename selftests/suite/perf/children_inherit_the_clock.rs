@@ -11,7 +11,7 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 fn run() -> Result<()> {
     module::load()?;
     cpu::pin(cpu::last())?;
-    let clock = Clock::open(CYCLES)?;
+    let clock = Device::open(CYCLES)?;
     let before = clock.read()?;
     let attr = Attr::cpu_clock()
         .period(2_000_000)
@@ -37,7 +37,7 @@ fn run() -> Result<()> {
         );
         Ok(samples.len() > 20)
     })?;
-    expect_between(&samples, before, Clock::open(CYCLES)?.read()?)?;
+    expect_between(&samples, before, Device::open(CYCLES)?.read()?)?;
     status::expect("pmu_cycles.perf_events", "1")?;
 
     drop((ring, held));

@@ -12,9 +12,9 @@ fn run() -> Result<()> {
     module::load()?;
     cpu::pin(cpu::last())?;
     let (clock, same, raw) = (
-        Clock::open(CYCLES)?,
-        Clock::open(CYCLES)?,
-        Clock::open(RAW)?,
+        Device::open(CYCLES)?,
+        Device::open(CYCLES)?,
+        Device::open(RAW)?,
     );
     let attr = Attr::cpu_clock();
     let leader = attr.clock(clock.id()).disabled().on_thread()?;

@@ -17,7 +17,7 @@ fn run() -> Result<()> {
             Attr::cpu_clock().period(2_000_000),
             Attr::cycles().period(period),
         ] {
-            let clock = Clock::open(name)?;
+            let clock = Device::open(name)?;
             let event = attr.clock(clock.id()).disabled().on_thread()?;
             let mut ring = event.ring()?;
             let before = clock.read()?;

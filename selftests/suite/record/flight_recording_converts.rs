@@ -5,10 +5,9 @@
 
 use crate::Test;
 use nix::time::ClockId;
-use pmuclock_analysis::{
-    timeline::{self, Converter},
-    tracedat::{Item, TraceDat},
-};
+use pmuclock_analysis::timeline::Converter;
+use pmuclock_formats::sync::Timebase;
+use pmuclock_formats::tracedat::{Item, TraceDat};
 use std::collections::HashMap;
 use testlib::{
     clock,
@@ -43,7 +42,7 @@ fn run() -> Result<()> {
     for cpu in trace.buffers[buffer].cpus() {
         let mut records = trace.sync_records(buffer, cpu)?;
         let records = std::iter::from_fn(move || records.next().ok()?);
-        let (from, to) = (timeline::Clock::Cycles, timeline::Clock::Mono);
+        let (from, to) = (Timebase::Cycles, Timebase::Mono);
         converters.insert(cpu, Converter::new(records, from, to));
     }
     let mut events = trace.events_of(&[buffer])?;

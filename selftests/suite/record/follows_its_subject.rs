@@ -4,7 +4,7 @@
 //! ends with the command's status, and trace-cmd reads it. With `--all` it has everybody's.
 
 use crate::Test;
-use pmuclock_analysis::tracedat::TraceDat;
+use pmuclock_formats::tracedat::TraceDat;
 use std::{fs::File, io::Read, process::Command};
 use testlib::{
     prelude::*,

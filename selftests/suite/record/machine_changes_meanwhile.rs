@@ -59,7 +59,7 @@ fn run() -> Result<()> {
         "binfmt_misc",
     ]);
     process::output(&mut record)?;
-    let symbols = pmuclock_analysis::tracedat::TraceDat::open("module".as_ref())?.symbols;
+    let symbols = pmuclock_formats::tracedat::TraceDat::open("module".as_ref())?.symbols;
     ensure!(
         symbols.address("load_misc_binary").is_some(),
         "the new module has no symbols"

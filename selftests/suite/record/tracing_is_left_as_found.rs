@@ -4,7 +4,7 @@
 
 use crate::Test;
 use nix::sys::signal::{kill, Signal};
-use pmuclock_analysis::tracedat::TraceDat;
+use pmuclock_formats::tracedat::TraceDat;
 use testlib::{
     prelude::*,
     profile::refused,

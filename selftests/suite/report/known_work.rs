@@ -11,10 +11,8 @@ use nix::{
     sys::mman::{madvise, MmapAdvise},
     unistd::gettid,
 };
-use pmuclock_analysis::{
-    calls::{Call, Calls, Method},
-    tracedat::TraceDat,
-};
+use pmuclock_analysis::calls::{Call, Calls, Method};
+use pmuclock_formats::tracedat::TraceDat;
 use std::{
     fs::File,
     io::Read,

@@ -34,7 +34,7 @@ fn run() -> Result<()> {
     };
     let users = [
         user(ms(1) / 2, ms(50), &|name| {
-            Clock::open(name)?.read().map(drop)
+            Device::open(name)?.read().map(drop)
         })?,
         user(ms(50), ms(700), &traffic::use_perf)?,
         user(ms(50), ms(700), &|name| {

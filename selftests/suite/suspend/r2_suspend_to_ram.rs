@@ -19,7 +19,7 @@ fn run() -> Result<()> {
         .iter()
         .map(|&cpu| Watch::new(cpu))
         .collect::<Result<Vec<_>>>()?;
-    let (cycles, instance) = (Clock::open(CYCLES)?, Instance::on(RAW)?);
+    let (cycles, instance) = (Device::open(CYCLES)?, Instance::on(RAW)?);
     // These read the clock all the way down and up again.
     instance.enable("power/suspend_resume")?;
     for _ in 0..2 {

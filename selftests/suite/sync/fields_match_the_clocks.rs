@@ -10,7 +10,7 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
 fn run() -> Result<()> {
     skew::load()?;
-    let (cycles, raw, instance) = (Clock::open(CYCLES)?, Clock::open(RAW)?, Instance::new()?);
+    let (cycles, raw, instance) = (Device::open(CYCLES)?, Device::open(RAW)?, Instance::new()?);
     let read = || {
         let mono = clock::read(ClockId::CLOCK_MONOTONIC)?;
         anyhow::Ok([

@@ -20,7 +20,7 @@ fn run() -> Result<()> {
     status::wait_for("ordering", "off")?;
     let last = sync::records(&instance, cpu)?.pop().context("no record")?;
 
-    let _user = Clock::open(CYCLES)?;
+    let _user = Device::open(CYCLES)?;
     sync::request()?;
     wait::spin(ms(50));
     (0..SLEEPS).for_each(|_| wait::sleep(ms(1)));

@@ -25,7 +25,7 @@ fn run() -> Result<()> {
 
     // The workload runs on the first and the last CPU, so these reads enclose its stamps.
     cpu::pin(cpu::first())?;
-    let clock = Clock::open(CYCLES)?;
+    let clock = Device::open(CYCLES)?;
     let before = clock.read()?;
     let mut record =
         pmuclock("perf record -k pmu_cycles -e cpu-clock -F 200 -B -N --no-bpf-event --");

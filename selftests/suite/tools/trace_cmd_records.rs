@@ -14,7 +14,7 @@ fn run() -> Result<()> {
     undo::keep(&format!("{ROOT}/trace_clock"))?;
     module::load()?;
     cpu::pin(cpu::last())?;
-    let clock = Clock::open(CYCLES)?;
+    let clock = Device::open(CYCLES)?;
     let before = clock.read()?;
     let record = [
         "record",

@@ -2,8 +2,8 @@
 
 //! What calls take, as recorded and without the tracer.
 
-use super::layout::Kind;
 use crate::overhead::Overhead;
+use pmuclock_formats::tracedat::graph::Kind;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cycles {

@@ -10,20 +10,20 @@
 //! On a clock of nanoseconds, every count of cycles here is one of nanoseconds.
 
 mod cost;
-mod layout;
 mod paths;
 mod stack;
 mod steps;
 
 pub use cost::{Cost, Cycles};
-pub use layout::{Kind, Layout};
 pub use paths::{is_landmark, Function, FunctionId, Path, PathId, Paths, Role};
 
 use crate::overhead::Overhead;
-use crate::tracedat::{Context, Event, Item, TraceDat};
 use anyhow::Result;
 use cost::Deduction;
 use paths::Cue;
+use pmuclock_formats::sync::Timebase;
+use pmuclock_formats::tracedat::graph::{Kind, Layout};
+use pmuclock_formats::tracedat::{Context, Event, Item, TraceDat};
 use rustc_hash::{FxHashMap, FxHashSet};
 use stack::{Frame, Key, Stack};
 use std::{collections::BTreeSet, ops::Range};
@@ -182,7 +182,7 @@ impl<'a> Calls<'a> {
             let steps = || {
                 Steps::new(
                     trace.sync_records(buffer, cpu)?,
-                    own.clock == "pmu_cycles",
+                    own.clock == Timebase::Cycles.name(),
                     net,
                 )
             };
@@ -206,7 +206,7 @@ impl<'a> Calls<'a> {
             buffer,
             layout: Layout::of(|system, name| trace.format_named(system, name))?,
             counts_cycles: own.counts_cycles(),
-            unordered: own.clock == "pmu_cycles_raw" && own.cpus().count() > 1,
+            unordered: own.clock == Timebase::Raw.name() && own.cpus().count() > 1,
             watch_clock: own.counts_cycles() && trace.clock_was_switched(buffer),
             switched_stamps,
             cpus,

@@ -2,7 +2,7 @@
 
 //! Numbers functions, and the paths by which they are called.
 
-use crate::tracedat::{Context, Symbols};
+use pmuclock_formats::tracedat::{Context, Symbols};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 

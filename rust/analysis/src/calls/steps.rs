@@ -2,11 +2,11 @@
 
 //! What one CPU's sync records say about the stretch between two of its stamps.
 
-use crate::{
+use anyhow::Result;
+use pmuclock_formats::{
     sync::Record,
     tracedat::{Note, SyncRecords},
 };
-use anyhow::Result;
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Default)]

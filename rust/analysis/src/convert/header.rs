@@ -2,18 +2,18 @@
 
 //! Copies what comes before and after a profile's records, with the new clock in it.
 
-use crate::perf::appendix::Reference;
-use crate::perf::bytes::put;
-use crate::perf::{event_descriptions, feature, Attr, Profile, DATA_SIZE_AT};
-use crate::timeline::Clock;
 use anyhow::{ensure, Context, Result};
+use pmuclock_formats::perf::appendix::Reference;
+use pmuclock_formats::perf::bytes::put;
+use pmuclock_formats::perf::{event_descriptions, feature, Attr, Profile, DATA_SIZE_AT};
+use pmuclock_formats::sync::Timebase;
 use std::{io::Write, ops::Range};
 
 const DAMAGED: &str = "its header is damaged: sections overlap";
 
 pub struct Header<'a> {
     pub profile: &'a Profile,
-    pub clock: Clock,
+    pub clock: Timebase,
     pub reference: Reference,
     pub data_size: u64,
     /// The times of the first sample and the last.
@@ -24,7 +24,7 @@ impl Header<'_> {
     /// The clock's id, and its value at the reference's time of day.
     fn clock(&self) -> (i32, u64) {
         match self.clock {
-            Clock::MonoRaw => (4, self.reference.mono_raw),
+            Timebase::MonoRaw => (4, self.reference.mono_raw),
             _ => (1, self.reference.mono),
         }
     }

@@ -2,13 +2,15 @@
 
 //! Brings a profile's jitdumps onto `CLOCK_MONOTONIC`, the one clock that `perf inject --jit` takes.
 
-use super::jitdump::{Jitdump, Placement};
 use super::whereabouts::{Place, Whereabouts};
 use super::Bounds;
-use crate::perf::appendix::{explain, Appendix};
-use crate::perf::{Attr, Profile};
-use crate::timeline::{self, Clock};
+use crate::timeline::{self};
+use crate::timeline::{explain, Timeline};
 use anyhow::{anyhow, bail, ensure, Context, Result};
+use pmuclock_formats::jitdump::{Jitdump, Placement};
+use pmuclock_formats::perf::appendix::Appendix;
+use pmuclock_formats::perf::{Attr, Profile};
+use pmuclock_formats::sync::Timebase;
 use std::{
     collections::BTreeMap,
     io::{self, Write},
@@ -24,7 +26,7 @@ pub type Named = BTreeMap<PathBuf, bool>;
 /// A jitdump with its new times.
 pub struct Converted {
     pub path: PathBuf,
-    pub from: Clock,
+    pub from: Timebase,
     dump: Jitdump,
     times: Vec<u64>,
 }
@@ -42,7 +44,7 @@ fn about(path: &Path) -> String {
 }
 
 /// For a profile that cannot be converted: a jitdump that is on another clock, if there is one.
-pub fn mismatch(named: &Named, clock: Clock) -> Option<(&Path, Clock)> {
+pub fn mismatch(named: &Named, clock: Timebase) -> Option<(&Path, Timebase)> {
     named.keys().find_map(|path| {
         let theirs = Jitdump::open(path).ok()?.clock().ok()??;
         (theirs != clock).then_some((path.as_path(), theirs))
@@ -52,8 +54,8 @@ pub fn mismatch(named: &Named, clock: Clock) -> Option<(&Path, Clock)> {
 pub struct Jit<'a> {
     pub profile: &'a Profile,
     pub appendix: &'a Appendix<'a>,
-    pub from: Clock,
-    pub to: Clock,
+    pub from: Timebase,
+    pub to: Timebase,
     pub bounds: &'a mut Bounds,
     pub warnings: &'a mut Vec<String>,
 }
@@ -66,7 +68,9 @@ impl Jit<'_> {
                 pending.push((path, dump));
             }
         }
-        let in_cycles = pending.iter().filter(|(_, dump)| dump.1 == Clock::Cycles);
+        let in_cycles = pending
+            .iter()
+            .filter(|(_, dump)| dump.1 == Timebase::Cycles);
         let mut placements = in_cycles
             .flat_map(|(_, dump)| dump.2.iter().copied())
             .peekable();
@@ -75,7 +79,7 @@ impl Jit<'_> {
             None => None,
         };
         let convert = |(path, (dump, from, placements)): (PathBuf, (_, _, Vec<_>))| {
-            let threads = threads.as_ref().filter(|_| from == Clock::Cycles);
+            let threads = threads.as_ref().filter(|_| from == Timebase::Cycles);
             let times = self
                 .times(from, &placements, threads)
                 .with_context(|| about(&path))?;
@@ -94,7 +98,7 @@ impl Jit<'_> {
         &mut self,
         path: &Path,
         is_new: bool,
-    ) -> Result<Option<(Jitdump, Clock, Vec<Placement>)>> {
+    ) -> Result<Option<(Jitdump, Timebase, Vec<Placement>)>> {
         let (from, to) = (self.from, self.to);
         if path
             .metadata()
@@ -113,12 +117,12 @@ impl Jit<'_> {
             );
         };
         ensure!(
-            to == Clock::Mono,
+            to == Timebase::Mono,
             "it is on {clock}, and `perf inject --jit` takes no profile on {to}: use --clock mono"
         );
         let placements = dump.placements()?;
         match clock {
-            Clock::Mono => {
+            Timebase::Mono => {
                 let (start, end) = self.appendix.span(clock);
                 let plausible = start..=end.saturating_add(GRACE_NS);
                 ensure!(
@@ -128,12 +132,12 @@ impl Jit<'_> {
                 );
                 return Ok(None);
             }
-            Clock::Cycles if from == clock => ensure!(
+            Timebase::Cycles if from == clock => ensure!(
                 self.profile.attrs.iter().any(Attr::records_switches),
                 "it is on {clock}, and the profile has no context switches to tell the CPUs: \
                  record without --no-switch-events"
             ),
-            Clock::KvmHost => {}
+            Timebase::KvmHost => {}
             _ => bail!(
                 "it is on {clock} and the profile is on {from}, so its stamps' CPUs are unknown: \
                  put both on pmu_cycles"
@@ -145,11 +149,11 @@ impl Jit<'_> {
     /// What was placed before the recording, or after it, goes at that end.
     fn times(
         &mut self,
-        from: Clock,
+        from: Timebase,
         placements: &[Placement],
         threads: Option<&Whereabouts>,
     ) -> Result<Vec<u64>> {
-        let mut timeline = self.appendix.timeline(from, self.to);
+        let mut timeline = Timeline::new(self.appendix, from, self.to);
         let ((first, last), (start, end)) = (self.appendix.span(from), self.appendix.span(self.to));
         let any_cpu = self.appendix.cpus().next().unwrap_or(0);
         let time = |&placement: &Placement| {

@@ -7,17 +7,18 @@
 
 mod header;
 mod jit;
-mod jitdump;
 mod rounds;
 mod whereabouts;
 
-use crate::perf::appendix::{explain, Appendix, Timeline};
-use crate::perf::records::{kind, Record};
-use crate::perf::{Profile, HOW_TO_RECORD};
-use crate::timeline::{Clock, Time};
+use crate::timeline::Time;
+use crate::timeline::{explain, Timeline};
 use anyhow::{anyhow, bail, ensure, Result};
 use header::Header;
 pub use jit::Converted;
+use pmuclock_formats::perf::appendix::Appendix;
+use pmuclock_formats::perf::records::{kind, Record};
+use pmuclock_formats::perf::{Profile, HOW_TO_RECORD};
+use pmuclock_formats::sync::Timebase;
 use rounds::Rounds;
 use std::{
     collections::HashMap,
@@ -59,8 +60,8 @@ impl Bounds {
 }
 
 pub struct Options {
-    /// [`Clock::Mono`] or [`Clock::MonoRaw`].
-    pub to: Clock,
+    /// [`Timebase::Mono`] or [`Timebase::MonoRaw`].
+    pub to: Timebase,
     /// Where the converted jitdumps will be, as an absolute path. `None` leaves them alone.
     pub jit_directory: Option<PathBuf>,
 }
@@ -70,7 +71,7 @@ pub type Progress<'a> = &'a mut dyn FnMut(f64);
 
 /// A conversion that is known to work.
 pub struct Plan<'a> {
-    pub from: Clock,
+    pub from: Timebase,
     pub bounds: Bounds,
     pub warnings: Vec<String>,
     /// Each with the path that the output gives it.
@@ -89,7 +90,7 @@ impl<'a> Plan<'a> {
             Some(appendix) if from != to => appendix,
             _ => return Err(why_not(profile, from, to)?),
         };
-        let mut timeline = appendix.timeline(from, to);
+        let mut timeline = Timeline::new(&appendix, from, to);
         let mut bounds = Bounds {
             count: 0,
             greatest: 0,
@@ -165,7 +166,7 @@ impl<'a> Plan<'a> {
 
     pub fn write(&self, out: &mut impl Write, progress: Progress) -> Result<()> {
         let (profile, renamed) = (self.header.profile, renamed(&self.jitdumps));
-        let mut timeline = self.appendix.timeline(self.from, self.header.clock);
+        let mut timeline = Timeline::new(&self.appendix, self.from, self.header.clock);
         let (mut rounds, mut position) = (self.rounds.iter().peekable(), 0);
         self.header.write_start(out)?;
         let mut records = profile.records()?;
@@ -202,7 +203,7 @@ fn renamed(jitdumps: &[(PathBuf, Converted)]) -> HashMap<&Path, &[u8]> {
 fn jitdump_of<'a>(record: &'a Record) -> Option<&'a Path> {
     let name = record
         .mapped_file()
-        .filter(|name| jitdump::is_named_like_one(name))?;
+        .filter(|name| pmuclock_formats::jitdump::is_named_like_one(name))?;
     Some(Path::new(OsStr::from_bytes(name)))
 }
 
@@ -218,7 +219,7 @@ fn time_of(record: &Record, timeline: &mut Timeline) -> Result<Option<Time>> {
 }
 
 /// For a profile that is on the wanted clock already, or has no sync records.
-fn why_not(profile: &Profile, from: Clock, to: Clock) -> Result<anyhow::Error> {
+fn why_not(profile: &Profile, from: Timebase, to: Timebase) -> Result<anyhow::Error> {
     let (mut records, mut named, mut has_cpus) = (profile.records()?, jit::Named::new(), true);
     while let Some(record) = records.read()? {
         has_cpus &= record.stamp().is_none() || record.cpu().is_some();

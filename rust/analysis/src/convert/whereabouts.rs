@@ -5,9 +5,9 @@
 //! A stamp means nothing without its CPU, and a jitdump gives only the thread. But a thread never
 //! sees the clock decrease, so its stamp falls in one place among its own records in the profile.
 
-use super::jitdump::Placement;
-use crate::perf::Profile;
 use anyhow::Result;
+use pmuclock_formats::jitdump::Placement;
+use pmuclock_formats::perf::Profile;
 use std::collections::HashMap;
 
 #[derive(Clone, Copy)]

@@ -6,10 +6,10 @@
 //! `kvm_host`, which the two show by having the same epoch.
 
 use super::{Contents, Recording, HOW_TO_RECORD};
-use crate::origin::Origin;
-use crate::timeline::Clock;
-use crate::tracedat::UNKNOWN_CLOCK;
 use anyhow::{anyhow, bail, ensure, Context, Result};
+use pmuclock_formats::origin::Origin;
+use pmuclock_formats::sync::Timebase;
+use pmuclock_formats::tracedat::UNKNOWN_CLOCK;
 use std::path::Path;
 
 #[derive(Debug)]
@@ -19,7 +19,7 @@ pub struct Axis {
     /// Their names, which all differ.
     pub machines: Vec<String>,
     /// Each recording's machine, and the clock by which that knows the axis.
-    pub(super) places: Vec<(usize, Option<Clock>)>,
+    pub(super) places: Vec<(usize, Option<Timebase>)>,
 }
 
 struct Facts<'a> {
@@ -95,9 +95,9 @@ impl Axis {
         for facts in all {
             let clock = match &facts.origin {
                 Some(origin) if epoch.is_some() && origin.kvm_host_epoch.as_deref() == epoch => {
-                    Some(Clock::KvmHost)
+                    Some(Timebase::KvmHost)
                 }
-                Some(_) => Some(Clock::MonoRaw),
+                Some(_) => Some(Timebase::MonoRaw),
                 None => unknown_origin(facts, all.len() == 1, trust)?,
             };
             let path = facts.path.to_str().unwrap_or("?");
@@ -109,7 +109,7 @@ impl Axis {
                 .iter()
                 .position(|machine| machine.0 == key)
                 .unwrap_or_else(|| {
-                    let role = if clock == Some(Clock::KvmHost) {
+                    let role = if clock == Some(Timebase::KvmHost) {
                         "guest"
                     } else {
                         "host"
@@ -138,7 +138,10 @@ impl Axis {
                 "on an unknown clock, and are wrong unless that counts nanoseconds".into()
             }
             [(_, None)] => format!("the trace clock {}", all[0].clock),
-            _ if places.iter().any(|place| place.1 == Some(Clock::KvmHost)) => {
+            _ if places
+                .iter()
+                .any(|place| place.1 == Some(Timebase::KvmHost)) =>
+            {
                 "the host's CLOCK_MONOTONIC_RAW".into()
             }
             _ => "CLOCK_MONOTONIC_RAW".into(),
@@ -162,7 +165,7 @@ fn shared_epoch<'a>(known: &[(&Facts, &'a Origin)]) -> Result<Option<&'a str>> {
     if one_boot
         && known
             .iter()
-            .all(|(facts, _)| facts.clock != Clock::KvmHost.name())
+            .all(|(facts, _)| facts.clock != Timebase::KvmHost.name())
     {
         return Ok(None);
     }
@@ -212,11 +215,11 @@ fn shared_epoch<'a>(known: &[(&Facts, &'a Origin)]) -> Result<Option<&'a str>> {
 }
 
 /// The clock that stands for the axis in a recording that stock tools made.
-fn unknown_origin(facts: &Facts, alone: bool, trust: bool) -> Result<Option<Clock>> {
-    let (path, clock) = (facts.path.display(), Clock::named(&facts.clock));
+fn unknown_origin(facts: &Facts, alone: bool, trust: bool) -> Result<Option<Timebase>> {
+    let (path, clock) = (facts.path.display(), Timebase::named(&facts.clock));
     match clock {
-        Some(Clock::Cycles | Clock::Raw) if alone => Ok(Some(Clock::MonoRaw)),
-        Some(Clock::MonoRaw | Clock::KvmHost) if alone || trust => Ok(clock),
+        Some(Timebase::Cycles | Timebase::Raw) if alone => Ok(Some(Timebase::MonoRaw)),
+        Some(Timebase::MonoRaw | Timebase::KvmHost) if alone || trust => Ok(clock),
         _ if alone => {
             ensure!(
                 facts.counts_nanoseconds,
@@ -225,7 +228,7 @@ fn unknown_origin(facts: &Facts, alone: bool, trust: bool) -> Result<Option<Cloc
             );
             Ok(None)
         }
-        Some(Clock::MonoRaw | Clock::KvmHost) => bail!(
+        Some(Timebase::MonoRaw | Timebase::KvmHost) => bail!(
             "{path} does not say where it was recorded, so may share no timeline with the others: \
              {HOW_TO_RECORD}, or vouch for it with --trust-clocks"
         ),
@@ -262,11 +265,11 @@ mod tests {
         });
         match Axis::from_facts(&Vec::from_iter(facts), trust) {
             Ok(axis) => {
-                let place = |&(machine, clock): &(usize, Option<Clock>)| {
+                let place = |&(machine, clock): &(usize, Option<Timebase>)| {
                     format!(
                         "{} {}",
                         axis.machines[machine],
-                        clock.map_or("own", Clock::name)
+                        clock.map_or("own", Timebase::name)
                     )
                 };
                 Vec::from_iter(axis.places.iter().map(place)).join(", ")

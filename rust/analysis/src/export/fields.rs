@@ -3,7 +3,7 @@
 //! An event's fields as values: numbers, text, arrays and stacks.
 
 use super::Value;
-use crate::tracedat::{Event, Field, Format, TraceDat};
+use pmuclock_formats::tracedat::{Event, Field, Format, TraceDat};
 
 pub(super) fn of<'a>(trace: &TraceDat, format: &'a Format, event: &Event) -> Vec<(&'a str, Value)> {
     let value = |field: &'a Field| {

@@ -3,9 +3,9 @@
 //! A CPU's effective frequency: the cycles that it counted, over the time that passed.
 
 use super::{Entry, Lane, Phase, Target};
-use crate::sync::Record;
-use crate::timeline::Clock;
 use anyhow::{ensure, Result};
+use pmuclock_formats::sync::Record;
+use pmuclock_formats::sync::Timebase;
 
 /// Shorter stretches are joined, unless a long one follows.
 const WINDOW_NS: u64 = 1_000_000;
@@ -42,7 +42,7 @@ pub(super) fn export(
     let mut window = None::<(Record, Record)>;
     for record in records {
         ensure!(
-            clock != Clock::KvmHost || record.is_synchronised(),
+            clock != Timebase::KvmHost || record.is_synchronised(),
             "kvm_host was unsynchronised while it was recorded, so it is not on the host's timeline: \
              see `pmuclock status` in the guest"
         );

@@ -17,10 +17,11 @@ pub use axis::Axis;
 pub use profile::Symbols;
 
 use crate::calls::Method;
-use crate::perf::Profile;
-use crate::timeline::{self, Clock, Time};
-use crate::tracedat::{self, TraceDat};
+use crate::timeline::{self, Time};
 use anyhow::{bail, ensure, Context, Result};
+use pmuclock_formats::perf::Profile;
+use pmuclock_formats::sync::Timebase;
+use pmuclock_formats::tracedat::{self, TraceDat};
 use std::{
     fmt,
     fs::File,
@@ -136,7 +137,7 @@ struct Target<'a> {
     machine: usize,
     recording: usize,
     /// The axis, as this recording's machine knows it. `None` keeps the stamps as they are.
-    clock: Option<Clock>,
+    clock: Option<Timebase>,
     outcome: Outcome,
     placed: u64,
     left_out: u64,
@@ -199,7 +200,7 @@ impl Target<'_> {
 const HOW_TO_RECORD: &str = "record with `pmuclock record`";
 
 /// What an instant says of its own time.
-fn time_notes(from: Option<Clock>, stamp: u64, time: Time) -> Vec<(&'static str, Value)> {
+fn time_notes(from: Option<Timebase>, stamp: u64, time: Time) -> Vec<(&'static str, Value)> {
     match from.filter(|_| time.bound > 0) {
         Some(clock) => vec![
             (clock.name(), Value::Unsigned(stamp)),

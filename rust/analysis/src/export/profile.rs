@@ -3,12 +3,12 @@
 //! A perf.data's samples and context switches.
 
 use super::{frequency, time_notes, Entry, Lane, Phase, Target, Value};
-use crate::perf::appendix::Timeline;
-use crate::perf::bytes::u32_at;
-use crate::perf::records::{kind, Record};
-use crate::perf::{Profile, HOW_TO_RECORD};
 use crate::timeline::Time;
+use crate::timeline::Timeline;
 use anyhow::{ensure, Context, Result};
+use pmuclock_formats::perf::bytes::u32_at;
+use pmuclock_formats::perf::records::{kind, Record};
+use pmuclock_formats::perf::{Profile, HOW_TO_RECORD};
 use std::collections::{BTreeMap, HashMap};
 
 /// The function at each address of each thread, where that was always the same.
@@ -83,7 +83,7 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
         let appendix = appendix.with_context(|| {
             format!("it is on {from}, but has no sync records: {HOW_TO_RECORD}")
         })?;
-        timeline = Some(appendix.timeline(from, to));
+        timeline = Some(Timeline::new(appendix, from, to));
     }
     if let Some(appendix) = &appendix {
         target.outcome.warnings.extend(appendix.shortfall());

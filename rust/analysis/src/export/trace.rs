@@ -5,10 +5,11 @@
 use super::{fields, frequency, time_notes, Entry, Lane, Phase, Target, Value};
 use crate::calls::{Call, Calls, Method, Role};
 use crate::overhead::Overhead;
-use crate::sync::{reason, Record};
-use crate::timeline::{self, Clock, Converter, Time};
-use crate::tracedat::{Event, Item, Loss, SyncRecords, TraceDat};
+use crate::timeline::{self, Converter, Time};
 use anyhow::{Error, Result};
+use pmuclock_formats::sync::Timebase;
+use pmuclock_formats::sync::{reason, Record};
+use pmuclock_formats::tracedat::{Event, Item, Loss, SyncRecords, TraceDat};
 use std::{
     collections::{btree_map, BTreeMap},
     iter::{self, Peekable},
@@ -41,7 +42,7 @@ pub(super) fn export(trace: &TraceDat, method: &Method, target: &mut Target) -> 
         let mut reader = Reader {
             trace,
             buffer,
-            from: Clock::named(&trace.buffers[buffer].clock),
+            from: Timebase::named(&trace.buffers[buffer].clock),
             overhead: calls.overhead.clone(),
             target,
             cpus: BTreeMap::new(),
@@ -104,7 +105,7 @@ struct Task {
 struct Reader<'a, 'b> {
     trace: &'a TraceDat,
     buffer: usize,
-    from: Option<Clock>,
+    from: Option<Timebase>,
     overhead: Overhead,
     target: &'a mut Target<'b>,
     cpus: BTreeMap<u32, Cpu<'a>>,
@@ -156,7 +157,7 @@ impl Reader<'_, '_> {
         self.cpus
             .entry(event.cpu)
             .and_modify(|cpu| cpu.tid = event.pid());
-        let apart = event.pid() == 0 || self.from == Some(Clock::Raw);
+        let apart = event.pid() == 0 || self.from == Some(Timebase::Raw);
         let key = (event.pid(), apart.then_some(event.cpu));
         let task = self.tasks.entry(key).or_default();
         // Two CPUs' estimates may cross where a task migrates. The earlier event's time is within
@@ -267,7 +268,7 @@ impl Reader<'_, '_> {
         let notes = call_notes(
             call,
             &self.overhead,
-            self.from.is_some_and(Clock::counts_cycles),
+            self.from.is_some_and(Timebase::counts_cycles),
         );
         self.on_task(
             key,
@@ -400,7 +401,11 @@ fn call_notes(
         (gross, Value::Unsigned(cycles.gross)),
         (
             error,
-            Value::Unsigned(overhead.error(cycles, overhead.uneven).cycles()),
+            Value::Unsigned(
+                overhead
+                    .error(cycles.records, cycles.unsure, overhead.uneven)
+                    .cycles(),
+            ),
         ),
     ];
     if call.total_once.cycles != cycles {

@@ -3,9 +3,9 @@
 //! The tracer's cost on one CPU, from a trace of the module's empty functions.
 
 use super::Measurement;
-use crate::calls::{Kind, Layout};
-use crate::tracedat::ring::Page;
 use anyhow::Result;
+use pmuclock_formats::tracedat::graph::{Kind, Layout};
+use pmuclock_formats::tracedat::ring::Page;
 
 /// The function that makes a round of calls, the one that is traced, and the one that must not be.
 pub const FUNCTIONS: [&str; 3] = [

@@ -8,9 +8,9 @@
 //! counter hides a part of its own.
 
 use super::Measurement;
-use crate::calls::{Kind, Layout};
-use crate::tracedat::{Item, TraceDat};
 use anyhow::Result;
+use pmuclock_formats::tracedat::graph::{Kind, Layout};
+use pmuclock_formats::tracedat::{Item, TraceDat};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 

@@ -9,13 +9,14 @@ mod small;
 mod switches;
 
 pub use calibration::{Calibration, FUNCTIONS};
-pub use scheduler::{Handovers, Scheduler};
+pub use scheduler::Handovers;
 pub use small::{Census, Sizes, GIVEN_UP};
 pub use switches::called_in_switches;
 
-use crate::{calls::Cycles, tracedat::TraceDat};
 use anyhow::Result;
-use std::{collections::BTreeMap, fmt};
+use pmuclock_formats::tracedat::TraceDat;
+use pmuclock_formats::tracedat::{Measurement, Scheduler};
+use std::collections::BTreeMap;
 
 /// The tracer takes slightly other paths in other contexts, which no calibration sees. This is
 /// that error, as a share of its cost.
@@ -23,65 +24,6 @@ const LEAST_ERROR: f64 = 0.005;
 /// Where the tracer looks each call up in a long filter, a function's place there changes the cost
 /// by up to this share.
 const LOOKUP_ERROR: f64 = 0.03;
-/// No figure of a sound recording comes near this.
-const LIMIT: f64 = 1e12;
-
-/// The first `N` words of an entry in the note.
-fn parse_figures<const N: usize>(text: &str) -> Option<[f64; N]> {
-    let figure = |word: &str| word.parse().ok().filter(|n| (0.0..LIMIT).contains(n));
-    let figures: Option<Vec<f64>> = text.split(' ').take(N).map(figure).collect();
-    figures?.try_into().ok()
-}
-
-/// What tracing one call costs on one CPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Measurement {
-    /// Between the call's own two stamps.
-    pub inside: f64,
-    /// Before and after them, where its caller is running.
-    pub outside: f64,
-    /// How far the true mean of their sum may be from it.
-    pub error: f64,
-    /// The standard deviation of their sum from call to call.
-    pub spread: f64,
-}
-
-impl Measurement {
-    pub fn per_call(&self) -> f64 {
-        self.inside + self.outside
-    }
-
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        let [inside, outside, error, spread] = parse_figures(text)?;
-        Some(Self {
-            inside,
-            outside,
-            error,
-            spread,
-        })
-    }
-
-    /// The mean of several, with an error that reaches each of them.
-    pub fn pool<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Option<Self> {
-        let count = all.clone().count() as f64;
-        let mean = |of: fn(&Self) -> f64| all.clone().map(of).sum::<f64>() / count;
-        let (inside, outside) = (mean(|m| m.inside), mean(|m| m.outside));
-        let distance = |m: &Self| (m.inside - inside).abs() + (m.outside - outside).abs();
-        Some(Self {
-            inside,
-            outside,
-            error: mean(|m| m.error) + all.clone().map(distance).reduce(f64::max)?,
-            spread: mean(|m| m.spread),
-        })
-    }
-}
-
-impl fmt::Display for Measurement {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.2} {:.2} ", self.inside, self.outside)?;
-        write!(f, "{:.2} {:.2}", self.error, self.spread)
-    }
-}
 
 /// The tracer's cost in one recording. The default is that it costs nothing.
 #[derive(Clone, Debug, Default)]
@@ -140,12 +82,13 @@ impl Overhead {
         self.cpus.get(&cpu).copied().unwrap_or_default()
     }
 
-    /// The error of a figure, if the cost of each call may be off by `each` besides.
-    pub fn error(&self, cycles: Cycles, each: f64) -> Error {
-        let calls = cycles.records as f64 / 2.0;
+    /// The error of a figure from which the cost of `records` entries and exits was taken, and other
+    /// costs whose error is `unsure`. The cost of each call may be off by `each` besides.
+    pub fn error(&self, records: u64, unsure: u64, each: f64) -> Error {
+        let calls = records as f64 / 2.0;
         let by_chance = 3.0 * self.typical.spread * calls.sqrt();
         // Calls and other events are measured apart, so their errors are independent.
-        let with = |per_call: f64| (calls * per_call).hypot(cycles.unsure as f64) + by_chance;
+        let with = |per_call: f64| (calls * per_call).hypot(unsure as f64) + by_chance;
         let assumed = match self.measured {
             true => LEAST_ERROR * self.typical.per_call(),
             false => 0.0,

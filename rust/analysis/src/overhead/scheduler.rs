@@ -5,8 +5,7 @@
 //! This matters where the compiler has inlined the functions that call the probes, as it does on
 //! arm64. Elsewhere those are traced, and so their cycles are known.
 
-use super::{parse_figures, Measurement};
-use std::fmt;
+use pmuclock_formats::tracedat::{Measurement, Scheduler};
 
 /// Other tasks take other paths through the probes. This is that error, as a share of their cost.
 const LEAST_ERROR: f64 = 0.05;
@@ -19,61 +18,23 @@ pub struct Handovers {
     pub waking: Vec<f64>,
 }
 
-/// In units of the cost of a traced call, by which CPUs of another kind are judged.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Scheduler {
-    pub switch: f64,
-    pub waking: f64,
-    pub switch_error: f64,
-    pub waking_error: f64,
-}
-
-/// For a file that has no measurement. The error reaches from a bare event to a recorder's.
-impl Default for Scheduler {
-    fn default() -> Self {
-        Self {
-            switch: 1.0,
-            waking: 0.75,
-            switch_error: 0.5,
-            waking_error: 0.5,
-        }
-    }
-}
-
-impl Scheduler {
-    /// `call` is the tracer's cost on the CPU of the handovers.
-    pub fn of(untraced: &Handovers, traced: &Handovers, call: &Measurement) -> Option<Self> {
+impl Handovers {
+    /// What the events add to `untraced`. `call` is the tracer's cost on the CPU of the handovers.
+    pub fn beyond(&self, untraced: &Self, call: &Measurement) -> Option<Scheduler> {
         let added = |untraced: &[f64], traced: &[f64]| {
             let (before, after) = (middle(untraced)?, middle(traced)?);
             Some((after.0 - before.0, after.1 + before.1))
         };
-        let switch = added(&untraced.yielding, &traced.yielding)?;
-        let both = added(&untraced.waking, &traced.waking)?;
+        let switch = added(&untraced.yielding, &self.yielding)?;
+        let both = added(&untraced.waking, &self.waking)?;
         let unit = Some(call.per_call()).filter(|&unit| unit > 0.0 && switch.0 > 0.0)?;
         let waking = (both.0 - switch.0).max(0.0);
-        Some(Self {
+        Some(Scheduler {
             switch: switch.0 / unit,
             waking: waking / unit,
             switch_error: (switch.1 + LEAST_ERROR * switch.0) / unit,
             waking_error: (switch.1.hypot(both.1) + LEAST_ERROR * waking) / unit,
         })
-    }
-
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        let [switch, waking, switch_error, waking_error] = parse_figures(text)?;
-        Some(Self {
-            switch,
-            waking,
-            switch_error,
-            waking_error,
-        })
-    }
-}
-
-impl fmt::Display for Scheduler {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.4} {:.4} ", self.switch, self.waking)?;
-        write!(f, "{:.4} {:.4}", self.switch_error, self.waking_error)
     }
 }
 
@@ -108,7 +69,7 @@ mod tests {
             switch_error: 0.1,
             waking_error: 0.025,
         };
-        assert_eq!(Scheduler::of(&untraced, &traced, &call), Some(expected));
-        assert_eq!(Scheduler::of(&traced, &untraced, &call), None);
+        assert_eq!(traced.beyond(&untraced, &call), Some(expected));
+        assert_eq!(untraced.beyond(&traced, &call), None);
     }
 }

@@ -6,9 +6,9 @@
 //! only cost detail, since a function that is left out becomes a part of its callers.
 
 use super::Measurement;
-use crate::calls::{Kind, Layout};
-use crate::tracedat::{context_of, pid_of, ring::Page, Context};
 use anyhow::Result;
+use pmuclock_formats::tracedat::graph::{Kind, Layout};
+use pmuclock_formats::tracedat::{context_of, pid_of, ring::Page, Context};
 use rustc_hash::FxHashMap;
 
 /// A function is hot from this many calls on.

@@ -6,9 +6,9 @@
 //! still current. What that calls from then on pays for the tracer's hook and leaves no record, so
 //! the cost could not be taken out. It is better not hooked.
 
-use crate::calls::{Kind, Layout};
-use crate::tracedat::{context_of, pid_of, ring::Page, Context};
 use anyhow::Result;
+use pmuclock_formats::tracedat::graph::{Kind, Layout};
+use pmuclock_formats::tracedat::{context_of, pid_of, ring::Page, Context};
 use std::slice::Chunks;
 
 /// Their addresses, from one CPU's pages of a trace with no such filter.

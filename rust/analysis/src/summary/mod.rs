@@ -7,11 +7,9 @@ mod distribution;
 pub use distribution::Distribution;
 
 use crate::calls::{Call, Calls, Cost, Cycles, Doubt, Findings, Method, Paths, Role};
-use crate::{
-    overhead::{Error, Overhead, GIVEN_UP},
-    tracedat::TraceDat,
-};
+use crate::overhead::{Error, Overhead, GIVEN_UP};
 use anyhow::Result;
+use pmuclock_formats::tracedat::TraceDat;
 use std::collections::BTreeMap;
 
 /// One function's calls.
@@ -125,7 +123,10 @@ impl Summary {
         Figure {
             net: cycles.net.max(0) as u64,
             gross: cycles.gross,
-            error: self.overhead.error(cycles, each).plus(surplus.max(0.0)),
+            error: self
+                .overhead
+                .error(cycles.records, cycles.unsure, each)
+                .plus(surplus.max(0.0)),
         }
     }
 

@@ -8,7 +8,7 @@ pub mod file;
 use fastrand::Rng;
 use file::{Contents, Ring, ENTRY, EXIT, MARKER, SWITCH, SYNC};
 use pmuclock_analysis::calls::Method;
-use pmuclock_analysis::tracedat::{Context, Note, TraceDat};
+use pmuclock_formats::tracedat::{Context, Note, TraceDat};
 use std::{collections::BTreeMap, io::Write};
 
 pub const CPUS: usize = 3;

@@ -3,7 +3,8 @@
 //! The report as a flame graph: an SVG with no script, in which a box's width is its cycles.
 
 use super::{grouped, model::Report, printable};
-use pmuclock_analysis::{calls::Role, summary::Summary, tracedat::Context};
+use pmuclock_analysis::{calls::Role, summary::Summary};
+use pmuclock_formats::tracedat::Context;
 use std::collections::HashMap;
 
 const WIDTH: f64 = 1200.0;

@@ -9,11 +9,13 @@ mod model;
 mod table;
 mod warnings;
 
-use crate::{output::Output, progress::Progress};
+use crate::progress::Progress;
 use anyhow::{bail, ensure, Context, Result};
 use diff::Diff;
 use model::Report;
-use pmuclock_analysis::{calls::Method, summary::Summary, tracedat::TraceDat};
+use pmuclock_analysis::{calls::Method, summary::Summary};
+use pmuclock_formats::tracedat::TraceDat;
+use pmuclock_record::{output::Output, say};
 use serde::Serialize;
 use std::{
     fs,
@@ -101,11 +103,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     // CSV has no place for the totals, and the table has one even for the warnings.
     if args.csv {
-        crate::say!("{totals}");
+        say!("{totals}");
     }
     if args.json || args.csv || args.flamegraph.is_some() {
         for warning in warnings {
-            crate::say!("warning: {warning}");
+            say!("warning: {warning}");
         }
     }
     let mut stdout = io::stdout().lock();

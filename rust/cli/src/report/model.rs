@@ -7,8 +7,8 @@ use pmuclock_analysis::{
     calls::{Function, Method},
     overhead::Error,
     summary::{Summary, Totals},
-    tracedat::TraceDat,
 };
+use pmuclock_formats::tracedat::TraceDat;
 use serde::Serialize;
 use std::{cmp::Reverse, path::Path};
 

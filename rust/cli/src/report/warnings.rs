@@ -3,7 +3,8 @@
 //! Says what was amiss with a recording, what became of it, and what to do.
 
 use super::{grouped, printable};
-use pmuclock_analysis::{calls::Doubt, summary::Summary, tracedat::TraceDat};
+use pmuclock_analysis::{calls::Doubt, summary::Summary};
+use pmuclock_formats::tracedat::TraceDat;
 use std::collections::BTreeSet;
 
 pub const SWITCH_REMEDY: &str =

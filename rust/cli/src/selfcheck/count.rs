@@ -3,9 +3,9 @@
 //! The raw clock against a second counter that perf reads in its own way.
 
 use super::Outcome;
-use crate::cpus;
 use anyhow::{Context, Result};
 use perf_event_open_sys::{bindings, perf_event_open};
+use pmuclock_record::cpus;
 use std::{
     fs::File,
     io::{self, Read},

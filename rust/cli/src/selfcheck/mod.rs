@@ -9,8 +9,10 @@ mod count;
 mod order;
 mod report;
 
-use crate::{clock::Clock, cpus, module::Status, sysroot};
 use anyhow::{Context, Result};
+use pmuclock_core::clocks::ClockId;
+use pmuclock_record::device;
+use pmuclock_record::{cpus, module::Status, sysroot};
 use std::process::ExitCode;
 
 enum Outcome {
@@ -87,7 +89,7 @@ fn describe_machine(status: &Status) {
         read("/proc/sys/kernel/nmi_watchdog").trim(),
         status.get("guest_cycles").unwrap_or_default(),
     );
-    Clock::ALL
+    ClockId::ALL
         .iter()
         .for_each(|&clock| println!("{}", status.explain(clock)));
     println!();
@@ -108,14 +110,14 @@ pub fn run() -> Result<ExitCode> {
     describe_machine(&status);
     let cpus = cpus::allowed()?;
     let mut tally = Tally::default();
-    for clock in Clock::ALL {
+    for clock in ClockId::ALL {
         if status.state(clock) == "unavailable" {
-            tally.add(clock.name, Ok(Outcome::Skip("unavailable".into())));
+            tally.add(clock.name(), Ok(Outcome::Skip("unavailable".into())));
             continue;
         }
-        let open = pmuclock::Clock::open(clock.name)
-            .with_context(|| format!("cannot open {}", clock.device()))?;
-        if clock == Clock::RAW {
+        let open = pmuclock::Clock::open(clock.name())
+            .with_context(|| format!("cannot open {}", device::path(clock)))?;
+        if clock == ClockId::CyclesRaw {
             let exclude_guest = status.get("guest_cycles") != Some("included");
             tally.add(
                 "pmu_cycles_raw against perf's count",
@@ -124,13 +126,13 @@ pub fn run() -> Result<ExitCode> {
             tally.add("leaps", Ok(no_leaps(&Status::read()?.context(not_loaded)?)));
         } else {
             tally.add(
-                &format!("{} across migrations", clock.name),
+                &format!("{} across migrations", clock.name()),
                 order::check(&open, &cpus),
             );
         }
-        println!("     {} read cost: {}", clock.name, cost::measure(&open)?);
+        println!("     {} read cost: {}", clock.name(), cost::measure(&open)?);
     }
-    if status.state(Clock::CYCLES) != "unavailable" {
+    if status.state(ClockId::Cycles) != "unavailable" {
         tally.add("the report against perf's count", report::check(cpus[0]));
     }
     println!(

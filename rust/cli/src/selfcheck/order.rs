@@ -3,8 +3,8 @@
 //! A thread that keeps moving must never see the clock decrease.
 
 use super::Outcome;
-use crate::cpus;
 use anyhow::Result;
+use pmuclock_record::cpus;
 use std::time::{Duration, Instant};
 
 const DURATION: Duration = Duration::from_secs(1);

@@ -5,7 +5,8 @@
 use super::{count, Outcome};
 use anyhow::{ensure, Context, Result};
 use perf_event_open_sys::bindings;
-use pmuclock_analysis::{calls::Method, summary::Summary, tracedat::TraceDat};
+use pmuclock_analysis::{calls::Method, summary::Summary};
+use pmuclock_formats::tracedat::TraceDat;
 use std::{
     env, fs,
     io::{BufRead, BufReader, Read},
@@ -71,7 +72,7 @@ pub fn check(cpu: usize) -> Result<Outcome> {
     if unsafe { libc::geteuid() } != 0 {
         return Ok(Outcome::Skip("only root may record".into()));
     }
-    crate::cpus::move_to(cpu)?;
+    pmuclock_record::cpus::move_to(cpu)?;
     let [least, middle, most] = kernel_cycles(work)?;
     let truth = middle - kernel_cycles(enter_and_leave)?[1];
     let directory = tempfile::tempdir().context("cannot make a directory for the recording")?;

@@ -3,14 +3,15 @@
 //! The loaded module's clocks, for the report.
 
 use super::report::ClockReport;
-use crate::{clock::Clock, module::Status};
+use pmuclock_core::clocks::ClockId;
+use pmuclock_record::module::Status;
 
 pub fn describe(status: &Status) -> Vec<ClockReport> {
-    let describe = |clock: Clock| {
+    let describe = |clock: ClockId| {
         let text = |key| status.of(clock, key).map(str::to_owned);
         let count = |key| text(key).and_then(|n| n.parse().ok()).unwrap_or(0);
         Some(ClockReport {
-            name: clock.name,
+            name: clock.name(),
             state: text("state")?,
             reason: text("reason"),
             remedy: text("remedy"),
@@ -20,5 +21,5 @@ pub fn describe(status: &Status) -> Vec<ClockReport> {
             open_devices: count("open_devices"),
         })
     };
-    Clock::ALL.into_iter().filter_map(describe).collect()
+    ClockId::ALL.into_iter().filter_map(describe).collect()
 }

@@ -3,7 +3,9 @@
 //! Checks of what the clocks need from the machine. None needs root or the module.
 
 use super::report::Check;
-use crate::{clock::Clock, module::Status, perf::locate, sysroot};
+use pmuclock_core::clocks::ClockId;
+use pmuclock_record::device;
+use pmuclock_record::{module::Status, perf::locate, sysroot};
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
@@ -197,13 +199,13 @@ fn recording() -> Option<Verdict> {
 
 /// Asks for access rather than opening, which would count as a user of the clock.
 fn devices(status: &Status) -> Verdict {
-    let mut offered = Clock::ALL.to_vec();
+    let mut offered = ClockId::ALL.to_vec();
     offered.retain(|&clock| status.state(clock) != "unavailable");
-    for clock in &offered {
-        if let Err(error) = sysroot::readable(&clock.device()) {
+    for &clock in &offered {
+        if let Err(error) = sysroot::readable(&device::path(clock)) {
             return Bad(
-                format!("{}: {error}", clock.device()),
-                Clock::open_remedy(&error),
+                format!("{}: {error}", device::path(clock)),
+                device::open_remedy(&error),
             );
         }
     }
@@ -215,8 +217,8 @@ fn devices(status: &Status) -> Verdict {
 
 /// This machine as a guest, if a host shares its page with it.
 fn host_page(status: &Status) -> Option<Verdict> {
-    let epoch = status.of(Clock::KVM_HOST, "epoch").unwrap_or("none yet");
-    Some(match status.of(Clock::KVM_HOST, "mapping")? {
+    let epoch = status.of(ClockId::KvmHost, "epoch").unwrap_or("none yet");
+    Some(match status.of(ClockId::KvmHost, "mapping")? {
         "cached" => Good(format!("mapped; the clock's epoch is {epoch}")),
         other => Bad(
             format!("the mapping is {other}, so reads may be slow; the clock's epoch is {epoch}"),

@@ -6,8 +6,8 @@ mod clocks;
 mod machine;
 mod report;
 
-use crate::module::Status;
 use anyhow::Result;
+use pmuclock_record::module::Status;
 use report::Report;
 use std::{
     io::{self, Write},
@@ -23,7 +23,7 @@ pub struct Args {
 
 /// Succeeds whenever it can report, whatever the report says.
 pub fn run(args: &Args) -> Result<ExitCode> {
-    crate::record::sweep();
+    pmuclock_record::sweep();
     let status = Status::read()?;
     let report = Report {
         version: report::VERSION,

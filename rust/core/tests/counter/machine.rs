@@ -58,7 +58,7 @@ pub struct Machine {
     latest: Cell<u64>,
     origin: Cell<u64>,
     ticks: Cell<u64>,
-    pub condemned: Cell<bool>,
+    pub leapt: Cell<bool>,
     /// Every cycle that the hardware has counted for us.
     pub counted: Cell<u64>,
     /// How many of those a reload overwrote.
@@ -88,7 +88,7 @@ impl Machine {
             latest: Cell::new(count),
             origin: Cell::new(count),
             ticks: Cell::new(0),
-            condemned: Cell::new(false),
+            leapt: Cell::new(false),
             counted: Cell::new(count),
             lost: Cell::new(0),
             returned: Cell::new(count),
@@ -249,7 +249,7 @@ impl Machine {
         let value = self.read();
         let least = counted - self.lost.get();
         assert!(value >= least, "lags by {}", least - value);
-        assert!(!self.condemned.get(), "took a true count for a leap");
+        assert!(!self.leapt.get(), "took a true count for a leap");
         value
     }
 
@@ -263,6 +263,12 @@ impl Machine {
 }
 
 impl Counter for Machine {
+    type Index = u32;
+
+    fn number(&self, index: u32) -> u32 {
+        index
+    }
+
     fn count(&self) -> u64 {
         self.access(|| self.count.get())
     }
@@ -322,7 +328,7 @@ impl Counter for Machine {
         self.access(|| self.origin.set(origin));
     }
 
-    fn condemn(&self) {
-        self.condemned.set(true);
+    fn leapt(&self) {
+        self.leapt.set(true);
     }
 }

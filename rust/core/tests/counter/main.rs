@@ -261,7 +261,7 @@ fn a_counter_reset_behind_perfs_back_is_refused() {
         let before = counter::read_carefully(&machine);
         machine.clobber(0);
         assert_eq!(machine.read(), before);
-        assert!(machine.condemned.get());
+        assert!(machine.leapt.get());
     }
 }
 
@@ -274,7 +274,7 @@ fn a_counter_that_wraps_with_no_interrupt_is_refused() {
     }
     machine.run(1 << 29);
     machine.read();
-    assert!(machine.condemned.get());
+    assert!(machine.leapt.get());
 }
 
 #[test]

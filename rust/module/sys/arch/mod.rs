@@ -6,17 +6,13 @@
 #[cfg_attr(CONFIG_X86_64, path = "x86_64.rs")]
 mod this;
 
-#[cfg_attr(CONFIG_ARM64, path = "arm64_kvm.rs")]
-#[cfg_attr(CONFIG_X86_64, path = "x86_64_kvm.rs")]
-pub(super) mod kvm;
-
 pub(crate) use this::*;
 
 #[cfg(CONFIG_KUNIT = "y")]
 #[kernel::macros::kunit_tests(pmuclock_arch)]
 mod tests {
     use super::*;
-    use crate::sys::cpu::{per_cpu, CpuId, Pinned};
+    use crate::sys::cpu::{per_cpu, CpuId, PreemptOff};
     use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
     /// Either may fail if an interrupt comes.
@@ -46,7 +42,7 @@ mod tests {
     #[test]
     fn sees_whether_preemption_is_off() {
         assert!(!preemption_is_off());
-        assert!(Pinned::with(|_| preemption_is_off()));
+        assert!(PreemptOff::with(|_| preemption_is_off()));
     }
 
     #[test]

@@ -4,11 +4,7 @@
 
 use crate::sys::bindings;
 use core::arch::asm;
-use core::ffi::CStr;
 use core::sync::atomic::AtomicU64;
-
-/// The counters' width, if it is always the same.
-pub(crate) const FIXED_MASK: Option<u64> = None;
 
 /// The distance from a per-CPU symbol to this CPU's copy.
 #[inline(always)]
@@ -82,54 +78,6 @@ pub(crate) fn tick_khz() -> u64 {
     unsafe { (&raw const bindings::tsc_khz).read_volatile() }.into()
 }
 
-/// Whether [`read_counter`] reads what perf programs. Xen emulates that for a paravirtual guest.
-pub(crate) fn counters_readable() -> bool {
-    // SAFETY: It has no preconditions.
-    !unsafe { bindings::pmuclock_xen_pv() }
-}
-
-/// Where perf keeps the number that [`read_counter`] takes.
-///
-/// # Safety
-///
-/// `hw` must point into a hardware event.
-#[inline(always)]
-pub(crate) unsafe fn counter_index(hw: *const bindings::hw_perf_event) -> *const i32 {
-    // SAFETY: By the caller's promise, this is the union's member in use.
-    unsafe { &raw const (*hw).__bindgen_anon_1.__bindgen_anon_1.event_base_rdpmc }
-}
-
-/// What the hardware calls the counter of this index.
-#[inline(always)]
-pub(crate) fn hardware_number(index: u32) -> u32 {
-    index
-}
-
-/// Reads a hardware counter.
-///
-/// # Safety
-///
-/// Perf must have given `index` to an event on this CPU at some time.
-#[inline(always)]
-pub(crate) unsafe fn read_counter(index: u32) -> Option<u64> {
-    let (low, high): (u64, u64);
-    // SAFETY: By the caller's promise the counter exists, so RDPMC does not fault.
-    unsafe {
-        asm!("rdpmc", in("ecx") index, out("rax") low, out("rdx") high,
-            options(nostack, preserves_flags))
-    };
-    Some((high << 32) | low)
-}
-
-pub(crate) use read_counter as read_usual_counter;
-
-/// Perf updates and reloads a counter with interrupts off, and in its NMI.
-#[inline(always)]
-pub(crate) fn may_interrupt_perf() -> bool {
-    // SAFETY: It has no preconditions.
-    unsafe { bindings::pmuclock_in_nmi() }
-}
-
 /// Replaces an argument of a function that is about to run.
 pub(crate) fn set_second_argument(regs: &mut bindings::pt_regs, value: usize) {
     regs.si = value;
@@ -148,32 +96,4 @@ pub(crate) fn ordered_ticks() -> u64 {
 pub(crate) fn hardware_id() -> u64 {
     // SAFETY: It has no preconditions.
     unsafe { bindings::pmuclock_cpu_physical_id() }.into()
-}
-
-/// Apart from a context switch and `exec`, only these can clear CR4.PCE under a program. The second
-/// does when it runs halfway through a write to `rdpmc` in sysfs. Both have interrupts off.
-///
-/// Where the second is inlined, the function that it calls will do, at a cost to every switch.
-pub(crate) const USER_ACCESS_WRITERS: &[[&CStr; 2]] = &[
-    [c"cr4_update_pce", c"unuse_temporary_mm"],
-    [c"cr4_update_pce", c"switch_mm_irqs_off"],
-];
-
-/// Whether the running task may execute RDPMC.
-///
-/// # Safety
-///
-/// None here.
-pub(crate) unsafe fn user_may_read_counters() -> bool {
-    const PCE: u64 = 1 << 8;
-    let cr4: u64;
-    // SAFETY: The kernel may read this register.
-    unsafe { asm!("mov {}, cr4", out(reg) cr4, options(nostack)) };
-    cr4 & PCE != 0
-}
-
-/// Whether programs read zero from the counter of an event with this `hw.config`.
-pub(crate) fn hides_from_user(config: u64) -> bool {
-    const RDPMC_USER_DISABLE: u64 = 1 << 37;
-    config & RDPMC_USER_DISABLE != 0
 }

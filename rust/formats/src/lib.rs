@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The file formats that pmuclock reads and writes: from bytes to records, and back.
+
+pub mod jitdump;
+pub mod origin;
+pub mod perf;
+pub mod sync;
+pub mod tracedat;

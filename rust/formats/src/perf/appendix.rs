@@ -1,0 +1,269 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `pmuclock record` adds to the end of a perf.data, where perf does not look.
+//! Documentation/profiles.md specifies it.
+
+use super::bytes::{u32_at, u64_at};
+use super::Profile;
+use crate::origin::Origin;
+use crate::sync::{Record, Timebase};
+use anyhow::{ensure, Result};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Write},
+    os::unix::fs::FileExt,
+    slice, vec,
+};
+
+const MAGIC: &[u8; 8] = b"pmuclock";
+const VERSION: u32 = 1;
+const HEAD: u64 = 40;
+const ENDED_EARLY: &str = "ended_early: ";
+/// How far past perf's last section it may start, since perf may leave bytes there.
+const REACH: u64 = 1 << 20;
+const RECORD: usize = 72;
+/// How many records make a full chunk.
+const CHUNK: usize = 256;
+/// In the place of a chunk's CPU, it ends the appendix.
+const END: u32 = u32::MAX;
+/// The greatest `NR_CPUS`.
+const CPUS: u32 = 8192;
+
+/// Three clocks, read at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reference {
+    pub realtime: u64,
+    pub mono: u64,
+    pub mono_raw: u64,
+}
+
+/// What the chunks come after. `ended_early` is why the recording ended before its subject.
+pub fn head(origin: &Origin, reference: Reference, ended_early: Option<&str>) -> Vec<u8> {
+    let why = ended_early.map(|why| format!("{ENDED_EARLY}{why}\n"));
+    let text = origin.to_string() + &why.unwrap_or_default();
+    let sizes = [VERSION, text.len() as u32].map(u32::to_le_bytes);
+    let times = [reference.realtime, reference.mono, reference.mono_raw].map(u64::to_le_bytes);
+    [
+        MAGIC,
+        sizes.as_flattened(),
+        times.as_flattened(),
+        text.as_bytes(),
+    ]
+    .concat()
+}
+
+/// Writes the chunks.
+pub struct Writer<W> {
+    out: W,
+    pending: BTreeMap<u32, Vec<u8>>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(out: W) -> Self {
+        let pending = BTreeMap::new();
+        Self { out, pending }
+    }
+
+    pub fn push(&mut self, cpu: u32, record: &Record) -> io::Result<()> {
+        let pending = self.pending.entry(cpu).or_default();
+        pending.extend(encode(record).as_flattened());
+        if pending.len() == CHUNK * RECORD {
+            write_chunk(&mut self.out, cpu, pending)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<W> {
+        for (&cpu, pending) in self.pending.iter_mut().filter(|entry| !entry.1.is_empty()) {
+            write_chunk(&mut self.out, cpu, pending)?;
+        }
+        write_chunk(&mut self.out, END, &mut Vec::new())?;
+        Ok(self.out)
+    }
+}
+
+fn write_chunk(out: &mut impl Write, cpu: u32, records: &mut Vec<u8>) -> io::Result<()> {
+    let head = [cpu, (records.len() / RECORD) as u32].map(u32::to_le_bytes);
+    out.write_all(&[head.as_flattened(), records].concat())?;
+    records.clear();
+    Ok(())
+}
+
+fn encode(r: &Record) -> [[u8; 8]; RECORD / 8] {
+    let first = u64::from(r.reason) | (u64::from(r.flags) << 16) | (u64::from(r.seq) << 32);
+    [
+        first, r.raw, r.offset, r.step, r.mono, r.span, r.mono_raw, r.kvm_host, r.counter,
+    ]
+    .map(u64::to_le_bytes)
+}
+
+fn decode(bytes: &[u8]) -> Record {
+    let [first, raw, offset, step, mono, span, mono_raw, kvm_host, counter] =
+        std::array::from_fn(|index| u64_at(bytes, 8 * index).unwrap_or(0));
+    Record {
+        reason: first as u8,
+        flags: (first >> 16) as u16,
+        seq: (first >> 32) as u32,
+        raw,
+        offset,
+        step,
+        mono,
+        span,
+        mono_raw,
+        kvm_host,
+        counter,
+    }
+}
+
+/// Some of one CPU's records, which stay in the file until they are needed.
+struct Chunk {
+    offset: u64,
+    count: u32,
+    first: Record,
+}
+
+pub struct Appendix<'a> {
+    pub origin: Origin,
+    pub reference: Reference,
+    ended_early: Option<String>,
+    file: &'a File,
+    /// By CPU.
+    chunks: Vec<Vec<Chunk>>,
+}
+
+impl<'a> Appendix<'a> {
+    pub(super) fn read(profile: &'a Profile) -> Result<Option<Self>> {
+        let mut offset = profile.end();
+        let tail = profile.read(offset..profile.len.min(offset + REACH))?;
+        match tail.windows(MAGIC.len()).position(|bytes| bytes == MAGIC) {
+            Some(skipped) => offset += skipped as u64,
+            None if tail.is_empty() || !MAGIC.starts_with(&tail) => return Ok(None),
+            None => {}
+        }
+        let head = profile.read(offset..offset + HEAD)?;
+        let version = u32_at(&head, 8)?;
+        ensure!(
+            version == VERSION,
+            "its sync records have version {version}: use a later release of pmuclock"
+        );
+        let text = offset + HEAD..offset + HEAD + u64::from(u32_at(&head, 12)?);
+        offset = text.end;
+        let text = profile.read(text)?;
+        let text = String::from_utf8_lossy(&text);
+        let ended_early = text.lines().find_map(|line| line.strip_prefix(ENDED_EARLY));
+        let mut appendix = Self {
+            origin: Origin::parse(&text)?,
+            ended_early: ended_early.map(|why| why.replace(char::is_control, " ")),
+            reference: Reference {
+                realtime: u64_at(&head, 16)?,
+                mono: u64_at(&head, 24)?,
+                mono_raw: u64_at(&head, 32)?,
+            },
+            file: &profile.file,
+            chunks: Vec::new(),
+        };
+        loop {
+            let head = profile.read(offset..offset + 8)?;
+            let (cpu, count) = (u32_at(&head, 0)?, u32_at(&head, 4)?);
+            if cpu == END {
+                return Ok(Some(appendix));
+            }
+            ensure!(
+                cpu < CPUS && (1..=CHUNK).contains(&(count as usize)),
+                "its sync records are damaged, at byte {offset}"
+            );
+            offset += 8;
+            let first = decode(&profile.read(offset..offset + RECORD as u64)?);
+            let cpus = appendix.chunks.len().max(cpu as usize + 1);
+            appendix.chunks.resize_with(cpus, Vec::new);
+            appendix.chunks[cpu as usize].push(Chunk {
+                offset,
+                count,
+                first,
+            });
+            offset += u64::from(count) * RECORD as u64;
+        }
+    }
+
+    /// What the profile lacks.
+    pub fn shortfall(&self) -> Option<String> {
+        let why = self.ended_early.as_ref()?;
+        Some(format!("the recording of every CPU ended early, {why}"))
+    }
+
+    /// The CPUs that have records.
+    pub fn cpus(&self) -> impl Iterator<Item = u32> + '_ {
+        let cpus = (0..).zip(&self.chunks);
+        cpus.filter_map(|(cpu, chunks)| (!chunks.is_empty()).then_some(cpu))
+    }
+
+    fn chunks(&self, cpu: u32) -> &[Chunk] {
+        self.chunks.get(cpu as usize).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn records(&self, cpu: u32) -> Records<'_> {
+        Records::new(self.file, self.chunks(cpu))
+    }
+
+    /// The same from a little before `stamp`: at least a whole chunk before it, if there is one.
+    pub fn records_near(&self, cpu: u32, clock: Timebase, stamp: u64) -> Records<'_> {
+        let chunks = self.chunks(cpu);
+        let below = chunks.partition_point(|chunk| clock.at(&chunk.first) < stamp);
+        Records::new(self.file, &chunks[below.saturating_sub(2)..])
+    }
+
+    /// The least and the greatest value of `clock` in any record.
+    pub fn span(&self, clock: Timebase) -> (u64, u64) {
+        let ends = self.chunks.iter().filter_map(|chunks| {
+            let last = Records::new(self.file, slice::from_ref(chunks.last()?)).last()?;
+            Some((clock.at(&chunks[0].first), clock.at(&last)))
+        });
+        let span = ends.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        span.unwrap_or_default()
+    }
+}
+
+/// One CPU's records. They end early if the file cannot be read.
+pub struct Records<'a> {
+    file: &'a File,
+    chunks: &'a [Chunk],
+    ready: vec::IntoIter<Record>,
+    pub error: Option<io::Error>,
+}
+
+impl<'a> Records<'a> {
+    fn new(file: &'a File, chunks: &'a [Chunk]) -> Self {
+        Self {
+            file,
+            chunks,
+            ready: Vec::new().into_iter(),
+            error: None,
+        }
+    }
+
+    /// Whether [`Appendix::records_near`] would reach `stamp` sooner than reading on.
+    pub fn is_far_behind(&self, clock: Timebase, stamp: u64) -> bool {
+        self.chunks
+            .get(4)
+            .is_some_and(|chunk| clock.at(&chunk.first) < stamp)
+    }
+}
+
+impl Iterator for Records<'_> {
+    type Item = Record;
+
+    fn next(&mut self) -> Option<Record> {
+        if self.ready.len() == 0 {
+            let (chunk, rest) = self.chunks.split_first()?;
+            let mut bytes = vec![0; chunk.count as usize * RECORD];
+            if let Err(error) = self.file.read_exact_at(&mut bytes, chunk.offset) {
+                self.error = Some(error);
+                return None;
+            }
+            self.chunks = rest;
+            self.ready = Vec::from_iter(bytes.chunks_exact(RECORD).map(decode)).into_iter();
+        }
+        self.ready.next()
+    }
+}

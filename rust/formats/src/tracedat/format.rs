@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The layout of an event, from its `format` file.
+
+use super::bytes;
+use anyhow::{Context, Result};
+
+#[derive(Clone, Debug)]
+pub struct Format {
+    pub id: u16,
+    pub system: String,
+    pub name: String,
+    /// Its own fields, without the `common_` ones.
+    pub fields: Vec<Field>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Field {
+    pub name: String,
+    pub signed: bool,
+    pub is_pointer: bool,
+    is_array: bool,
+    is_char: bool,
+    /// The size of an array's elements, unless it is that of a `long`.
+    element: Option<usize>,
+    place: Place,
+    pub offset: usize,
+    size: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    Inline,
+    /// From the field's offset to the end of the event.
+    Rest,
+    /// The field holds a length, and an offset from the event's start.
+    Absolute,
+    /// The field holds a length, and an offset from its own end.
+    Relative,
+}
+
+impl Format {
+    pub fn parse(system: &str, text: &str) -> Option<Self> {
+        let value = |key| text.lines().find_map(|line| line.strip_prefix(key));
+        let fields = text.lines().filter_map(Field::parse);
+        Some(Self {
+            id: value("ID: ")?.parse().ok()?,
+            system: system.into(),
+            name: value("name: ")?.into(),
+            fields: fields.filter(|f| !f.name.starts_with("common_")).collect(),
+        })
+    }
+
+    pub fn field(&self, name: &str) -> Result<&Field> {
+        let field = self.fields.iter().find(|field| field.name == name);
+        field.with_context(|| format!("the event {} has no field `{name}`", self.name))
+    }
+}
+
+impl Field {
+    /// Reads a line such as `field:char comm[16]; offset:8; size:16; signed:0;`.
+    pub(super) fn parse(line: &str) -> Option<Self> {
+        let mut parts = line.split(';').map(str::trim);
+        let declaration = parts.next()?.strip_prefix("field:")?;
+        let mut number = |key| parts.next()?.strip_prefix(key)?.parse::<u32>().ok();
+        let (offset, size) = (number("offset:")? as usize, number("size:")? as usize);
+        let unsized_ = match declaration.ends_with(']') {
+            true => declaration.rsplit_once('[')?.0,
+            false => declaration,
+        };
+        let (kind, name) = unsized_.rsplit_once([' ', '*'])?;
+        let place = match size {
+            0 => Place::Rest,
+            _ if kind.starts_with("__data_loc") => Place::Absolute,
+            _ if kind.starts_with("__rel_loc") => Place::Relative,
+            _ => Place::Inline,
+        };
+        let is_pointer = unsized_.contains('*');
+        let count = declaration[unsized_.len()..]
+            .trim_matches(['[', ']'])
+            .parse();
+        let stated = count.ok().and_then(|count| size.checked_div(count));
+        Some(Self {
+            name: name.into(),
+            is_pointer,
+            element: stated
+                .filter(|size| [1, 2, 4, 8].contains(size))
+                .or(size_of_type(kind).filter(|_| !is_pointer)),
+            signed: number("signed:") == Some(1),
+            is_array: place != Place::Inline || declaration.ends_with(']'),
+            is_char: kind.split([' ', '[']).any(|w| w == "char")
+                && !kind.contains("unsigned")
+                && !is_pointer,
+            place,
+            offset,
+            size,
+        })
+    }
+
+    pub(super) fn end(&self) -> usize {
+        self.offset + self.size
+    }
+
+    /// Whether [`Self::text`] is the way to read it.
+    pub fn is_text(&self) -> bool {
+        self.is_array && self.is_char
+    }
+
+    /// An integer's value, extended by its sign if it has one.
+    #[inline(always)]
+    pub fn number(&self, event: &[u8]) -> Option<u64> {
+        if self.is_array {
+            return None;
+        }
+        let value = match *event.get(self.offset..self.end())? {
+            [a, b, c, d, e, f, g, h] => return Some(u64::from_le_bytes([a, b, c, d, e, f, g, h])),
+            [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+            [a, b] => u16::from_le_bytes([a, b]).into(),
+            [a] => u64::from(a),
+            _ => return None,
+        };
+        Some(match self.signed {
+            true => bytes::extend_sign(value, self.size),
+            false => value,
+        })
+    }
+
+    /// Takes `array` for this field's, on a kernel whose `long` has that size.
+    pub fn elements<'a>(&self, array: &'a [u8], long: usize) -> impl Iterator<Item = u64> + 'a {
+        let (size, signed) = (self.element.unwrap_or(long), self.signed);
+        let numbers = array.chunks_exact(size).map(bytes::number);
+        numbers.map(move |n| {
+            if signed {
+                bytes::extend_sign(n, size)
+            } else {
+                n
+            }
+        })
+    }
+
+    pub fn bytes<'a>(&self, event: &'a [u8]) -> Option<&'a [u8]> {
+        let own = event.get(self.offset..self.end())?;
+        let base = match self.place {
+            Place::Inline => return Some(own),
+            Place::Rest => return event.get(self.offset..),
+            Place::Absolute => 0,
+            Place::Relative => self.end(),
+        };
+        let word = u32::from_le_bytes(own.try_into().ok()?) as usize;
+        event.get(base + (word & 0xffff)..)?.get(..word >> 16)
+    }
+
+    pub fn text(&self, event: &[u8]) -> Option<String> {
+        self.bytes(event).map(bytes::text)
+    }
+}
+
+/// Gives `None` for a `long`. A type that is not known is taken a byte at a time.
+fn size_of_type(kind: &str) -> Option<usize> {
+    let has = |names: &[&str]| {
+        let mut words = kind.split([' ', '[']);
+        words.any(|word| names.contains(&word.trim_start_matches('_')))
+    };
+    match () {
+        () if has(&["u64", "s64", "le64", "be64", "uint64_t"]) || kind.contains("long long") => {
+            Some(8)
+        }
+        () if has(&["long", "size_t"]) => None,
+        () if has(&["u16", "s16", "le16", "be16", "uint16_t", "short"]) => Some(2),
+        () if has(&["u32", "s32", "le32", "be32", "uint32_t", "int", "pid_t"]) => Some(4),
+        () => Some(1),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn field(declaration: &str, offset: u32, size: u32) -> Field {
+        let line = format!("\tfield:{declaration};\toffset:{offset};\tsize:{size};\tsigned:1;");
+        Field::parse(&line).unwrap()
+    }
+
+    #[test]
+    fn strings_are_found_wherever_they_lie() {
+        let event = b"\x08\0\x03\0\x03\0\x02\0ab\0c\0";
+        let text = |declaration, offset, size| {
+            let field = field(declaration, offset, size);
+            assert!(field.is_text() && field.name == "s");
+            field.text(event).unwrap()
+        };
+        assert_eq!(text("__data_loc char[] s", 0, 4), "ab");
+        assert_eq!(text("__rel_loc char[] s", 4, 4), "c");
+        assert_eq!(text("char s[N + 1]", 8, 2), "ab");
+        assert_eq!(text("char s[]", 9, 0), "b");
+    }
+
+    #[test]
+    fn arrays_have_their_elements() {
+        let event = b"\x04\0\x04\0\xff\xff\x02\0";
+        let elements = |declaration, offset, size| {
+            let field = field(declaration, offset, size);
+            Vec::from_iter(
+                field
+                    .elements(field.bytes(event).unwrap(), 4)
+                    .map(|n| n as i64),
+            )
+        };
+        assert_eq!(elements("mine_t a[2]", 4, 4), [-1, 2]);
+        assert_eq!(elements("__s16 a[N]", 4, 4), [-1, 2]);
+        assert_eq!(elements("__data_loc long[] a", 0, 4), [0x2ffff]);
+        assert_eq!(elements("struct s a", 5, 3), [-1, 2, 0]);
+    }
+
+    #[test]
+    fn numbers_keep_their_sign_and_their_bounds() {
+        assert_eq!(
+            field("short n", 0, 2).number(b"\xfe\xff"),
+            Some(-2i64 as u64)
+        );
+        assert_eq!(field("short n", 1, 2).number(b"\xfe\xff"), None);
+        assert_eq!(field("const char *p", 0, 8).name, "p");
+    }
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The events of function_graph and of the scheduler, from which calls are found.
+
+use super::{id_of, Field, Format};
+use anyhow::{Context, Result};
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Entry {
+        address: u64,
+        depth: u64,
+    },
+    Exit {
+        address: u64,
+        depth: u64,
+        /// Nanoseconds on the kernel's `local` clock, whatever the trace clock.
+        called: u64,
+        returned: u64,
+    },
+    Switch {
+        next: u32,
+        died: bool,
+        preempted: bool,
+    },
+    Waking {
+        pid: u32,
+    },
+    Other,
+}
+
+type Fields<const N: usize> = Option<(u16, [Field; N])>;
+
+pub struct Layout {
+    entry: Fields<2>,
+    /// What the option `funcgraph-retaddr` writes in place of an entry.
+    entry_with_caller: Fields<2>,
+    exit: Fields<4>,
+    switch: Fields<2>,
+    waking: Fields<1>,
+}
+
+/// `X` and `Z` in `prev_state`.
+const DEAD: u64 = 0x30;
+/// The bits of `prev_state` that say why a task cannot go on running.
+const BLOCKED: u64 = 0xff;
+
+impl Layout {
+    /// `find` gives the format of a system's event, if the kernel has it.
+    pub fn of<'a>(find: impl Fn(&str, &str) -> Option<&'a Format>) -> Result<Self> {
+        let exit = ["func", "depth", "calltime", "rettime"];
+        Ok(Self {
+            entry: fields(find("ftrace", "funcgraph_entry"), ["func", "depth"])?,
+            entry_with_caller: fields(find("ftrace", "fgraph_retaddr_entry"), ["func", "depth"])?,
+            exit: fields(find("ftrace", "funcgraph_exit"), exit)?,
+            switch: fields(find("sched", "sched_switch"), ["next_pid", "prev_state"])?,
+            waking: fields(find("sched", "sched_waking"), ["pid"])?,
+        })
+    }
+
+    #[inline(always)]
+    pub fn decode(&self, event: &[u8]) -> Result<Kind> {
+        Ok(if let Some([address, depth]) = read(&self.entry, event)? {
+            Kind::Entry { address, depth }
+        } else if let Some([address, depth, called, returned]) = read(&self.exit, event)? {
+            Kind::Exit {
+                address,
+                depth,
+                called,
+                returned,
+            }
+        } else if let Some([next, state]) = read(&self.switch, event)? {
+            Kind::Switch {
+                next: next as u32,
+                died: state & DEAD != 0,
+                preempted: state & BLOCKED == 0,
+            }
+        } else if let Some([pid]) = read(&self.waking, event)? {
+            Kind::Waking { pid: pid as u32 }
+        } else if let Some([address, depth]) = read(&self.entry_with_caller, event)? {
+            Kind::Entry { address, depth }
+        } else {
+            Kind::Other
+        })
+    }
+}
+
+fn fields<const N: usize>(format: Option<&Format>, names: [&str; N]) -> Result<Fields<N>> {
+    let Some(format) = format else {
+        return Ok(None);
+    };
+    let fields = names.into_iter().map(|name| format.field(name));
+    let fields: Vec<_> = fields.collect::<Result<_>>()?;
+    Ok(Some((
+        format.id,
+        std::array::from_fn(|i| fields[i].clone()),
+    )))
+}
+
+#[inline(always)]
+fn read<const N: usize>(fields: &Fields<N>, event: &[u8]) -> Result<Option<[u64; N]>> {
+    let Some((_, fields)) = fields.as_ref().filter(|(id, _)| *id == id_of(event)) else {
+        return Ok(None);
+    };
+    let mut values = [0; N];
+    for (value, field) in values.iter_mut().zip(fields) {
+        let number = field.number(event);
+        *value = number.context("an event is shorter than its format: the file is damaged")?;
+    }
+    Ok(Some(values))
+}

@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads trace-cmd's trace.dat, versions 6 and 7, as `trace-cmd.dat.v7(5)` describes them.
+//!
+//! A file has a *buffer* for each tracefs instance, and a buffer has a *stream* of ring-buffer
+//! pages for each CPU. Only the tables are kept in memory; [`Events`] reads the streams in blocks.
+//! Stamps are given as the kernel wrote them, without trace-cmd's offsets and scaling.
+
+mod bytes;
+mod compression;
+mod cost;
+mod cursor;
+mod events;
+mod format;
+pub mod graph;
+mod header;
+mod note;
+mod printk;
+pub mod ring;
+mod symbols;
+mod sync;
+pub mod write;
+
+pub use cost::{Measurement, Scheduler};
+pub(crate) use cursor::{Cursor, Head};
+pub use events::{context_of, id_of, pid_of, Context, Event, Events, Item, Loss};
+pub use format::{Field, Format};
+pub use header::chosen;
+pub use note::{Lists, Note, FREEING};
+pub use symbols::Symbols;
+pub use sync::SyncLayout;
+
+use crate::sync::{Record, Timebase};
+use anyhow::{Context as _, Result};
+use compression::Compression;
+use rustc_hash::FxHashMap;
+use std::{collections::BTreeMap, fs::File, ops::Range, path::Path};
+
+/// The name of the clock of a buffer whose file does not tell it, and has no sign that it counts
+/// anything but nanoseconds.
+pub const UNKNOWN_CLOCK: &str = "unknown";
+
+pub const MAGIC: &[u8] = b"\x17\x08\x44tracing";
+
+pub struct TraceDat {
+    file: File,
+    compression: Compression,
+    /// The size of the kernel's `long`.
+    pub long: usize,
+    formats: FxHashMap<u16, Format>,
+    commands: FxHashMap<u32, String>,
+    /// The kernel's constant strings that events point to, such as the formats of `trace_printk`.
+    strings: FxHashMap<u64, String>,
+    pub symbols: Symbols,
+    /// Those that hold any page.
+    pub buffers: Vec<Buffer>,
+    pub uname: Option<String>,
+    /// What `pmuclock record` adds.
+    pub note: Option<Note>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Buffer {
+    /// Empty for the top instance.
+    pub name: String,
+    /// The clock that was asked for; see [`TraceDat::clock_was_switched`].
+    pub clock: String,
+    /// Whether it holds sync records or the note, and is not one of the user's.
+    pub is_sync: bool,
+    /// By CPU, how many events the kernel refused for want of room. No page tells of them.
+    pub dropped: BTreeMap<u32, u64>,
+    /// Whether its last statistics gave the time in seconds.
+    ended_in_seconds: bool,
+    page_size: usize,
+    compressed: bool,
+    streams: Vec<Stream>,
+}
+
+#[derive(Clone, Debug)]
+struct Stream {
+    cpu: u32,
+    extent: Range<u64>,
+}
+
+impl Buffer {
+    /// The CPUs that wrote to it.
+    pub fn cpus(&self) -> impl Iterator<Item = u32> + '_ {
+        self.streams.iter().map(|stream| stream.cpu)
+    }
+
+    pub fn counts_nanoseconds(&self) -> bool {
+        let clocks = "local global perf mono mono_raw boot tai kvm_host";
+        self.clock == UNKNOWN_CLOCK || clocks.split(' ').any(|clock| clock == self.clock)
+    }
+
+    pub fn counts_cycles(&self) -> bool {
+        Timebase::named(&self.clock).is_some_and(Timebase::counts_cycles)
+    }
+}
+
+impl TraceDat {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(Into::into);
+        file.and_then(Self::read)
+            .with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn read(file: File) -> Result<Self> {
+        let mut trace = header::read(file)?;
+        for index in 0..trace.buffers.len() {
+            let name = &trace.buffers[index].name;
+            if name.starts_with("pmuclock-") && name.ends_with("-sync") {
+                trace.buffers[index].is_sync = true;
+                trace.note = Note::find(&trace, index)?;
+            } else {
+                trace.buffers[index].is_sync = trace.holds_only_sync(index)?;
+            }
+        }
+        if let Some(note) = &trace.note {
+            for buffer in &mut trace.buffers {
+                buffer.clock.clone_from(&note.clock);
+            }
+        }
+        Ok(trace)
+    }
+
+    fn holds_only_sync(&self, buffer: usize) -> Result<bool> {
+        let Some(sync) = self.format_named("pmuclock", "sync") else {
+            return Ok(false);
+        };
+        let mut events = self.events_of(&[buffer])?;
+        while let Some(item) = events.next()? {
+            if matches!(item, Item::Event(event) if event.id() != sync.id) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The indices of the buffers that hold the user's events.
+    pub fn event_buffers(&self) -> Vec<usize> {
+        Vec::from_iter((0..self.buffers.len()).filter(|&index| !self.buffers[index].is_sync))
+    }
+
+    /// Every event of these buffers, in order of stamp.
+    pub fn events_of(&self, buffers: &[usize]) -> Result<Events<'_>> {
+        Events::new(self, buffers, None)
+    }
+
+    pub fn events_on(&self, buffer: usize, cpu: u32) -> Result<Events<'_>> {
+        Events::new(self, &[buffer], Some(cpu))
+    }
+
+    /// One CPU's sync records, in order. Those of a file with no buffer for them are looked for
+    /// among the events of `buffer`.
+    pub fn sync_records(&self, buffer: usize, cpu: u32) -> Result<SyncRecords<'_>> {
+        let own = self.buffers.iter().position(|buffer| buffer.is_sync);
+        let buffer = &self.buffers[own.unwrap_or(buffer)];
+        let stream = buffer.streams.iter().find(|stream| stream.cpu == cpu);
+        let (Some(format), Some(stream)) = (self.format_named("pmuclock", "sync"), stream) else {
+            return Ok(SyncRecords(None));
+        };
+        let layout = SyncLayout::of(format)?;
+        let cursor = Cursor::new(self, buffer, stream)?;
+        Ok(SyncRecords(Some((layout, cursor))))
+    }
+
+    /// Whether something selected another clock while `buffer` was being recorded.
+    pub fn clock_was_switched(&self, buffer: usize) -> bool {
+        let buffer = &self.buffers[buffer];
+        let noted = self.note.as_ref().is_some_and(|n| n.switched_to.is_some());
+        noted || (buffer.counts_cycles() && buffer.ended_in_seconds)
+    }
+
+    pub fn format(&self, id: u16) -> Option<&Format> {
+        self.formats.get(&id)
+    }
+
+    pub fn format_named(&self, system: &str, name: &str) -> Option<&Format> {
+        let mut formats = self.formats.values();
+        formats.find(|format| format.system == system && format.name == name)
+    }
+
+    /// The tasks that did the recording. A stock file tells them only by their name.
+    pub fn recorder(&self) -> Vec<u32> {
+        let noted = self.note.iter().flat_map(|note| &note.lists.recorder);
+        let named = self.commands.iter().filter(|task| task.1 == "trace-cmd");
+        match noted.clone().next() {
+            Some(_) => noted.copied().collect(),
+            None => named.map(|task| *task.0).collect(),
+        }
+    }
+
+    /// Whether [`Self::shortfalls`] tells of calls or events that are missing.
+    pub fn lacks_events(&self, buffer: usize) -> bool {
+        let is_cut = |note: &Note| !note.complete || note.ended_early.is_some();
+        self.note.as_ref().is_some_and(is_cut) || !self.buffers[buffer].dropped.is_empty()
+    }
+
+    /// What the recording lacks, other than the events that [`Loss`]es tell of.
+    pub fn shortfalls(&self, buffer: usize) -> Vec<String> {
+        let mut list = Vec::new();
+        if let Some(note) = &self.note {
+            if !note.complete {
+                list.push("the recorder was killed, so the last events may be missing".into());
+            }
+            let early = note.ended_early.iter();
+            list.extend(early.map(|why| format!("the recording of every CPU ended early, {why}")));
+            list.extend(
+                note.lists
+                    .lacks
+                    .iter()
+                    .map(|what| format!("the recording lacks {what}")),
+            );
+        }
+        list.extend(self.buffers[buffer].dropped.iter().map(|(cpu, count)| {
+            format!(
+                "CPU {cpu} dropped {count} events, from when its buffer was full: \
+                 record with a larger buffer, and without nooverwrite"
+            )
+        }));
+        list
+    }
+
+    pub fn string_at(&self, address: u64) -> Option<&str> {
+        self.strings.get(&address).map(String::as_str)
+    }
+
+    /// The name that the kernel last saved for a task.
+    pub fn command(&self, pid: u32) -> Option<&str> {
+        self.commands.get(&pid).map(String::as_str)
+    }
+}
+
+pub struct SyncRecords<'a>(Option<(SyncLayout, Cursor<'a>)>);
+
+impl SyncRecords<'_> {
+    #[allow(clippy::should_implement_trait)]
+    pub fn next(&mut self) -> Result<Option<Record>> {
+        let Some((layout, cursor)) = &mut self.0 else {
+            return Ok(None);
+        };
+        loop {
+            match cursor.advance()? {
+                Head::End => return Ok(None),
+                Head::Loss { .. } => {}
+                Head::Event => {
+                    if let Some(record) = layout.decode(cursor.payload())? {
+                        return Ok(Some(record));
+                    }
+                }
+            }
+        }
+    }
+}

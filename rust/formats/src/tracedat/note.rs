@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `pmuclock record` says about a recording. It is a marker in the buffer of sync records,
+//! so every reader of trace.dat shows it as one, and `trace-cmd convert` keeps it. Its lists, which
+//! no one marker could hold, are in further markers.
+
+use super::{Item, Measurement, Scheduler, TraceDat};
+use crate::origin::Origin;
+use anyhow::{ensure, Context, Result};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    ops::Range,
+};
+
+const KEY: &str = "pmuclock-recording: ";
+const LISTS_KEY: &str = "pmuclock-lists: 1\n";
+/// The markers at the start and at the end of a span of [`Note::freeing`].
+pub const FREEING: [&str; 2] = ["pmuclock-freeing: begins", "pmuclock-freeing: ends"];
+/// Linux 6.1 cuts a marker off at 1,024 bytes.
+const MARKER_BYTES: usize = 1000;
+
+/// It is written when the recording starts, and again when it ends.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Note {
+    pub origin: Origin,
+    pub clock: String,
+    pub flight_recorder: bool,
+    /// The clock that something else selected meanwhile.
+    pub switched_to: Option<String>,
+    /// Where that clock's stamps lie, if it counts nanoseconds.
+    pub switched_stamps: Option<Range<u64>>,
+    /// Why the recording ended before its subject, and when.
+    pub ended_early: Option<String>,
+    /// Whether this is the note of the end.
+    pub complete: bool,
+    pub lists: Lists,
+    /// The CPUs and stamps at which RCU may be freeing what the recorder's changes left over.
+    pub freeing: Vec<(u32, Range<u64>)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lists {
+    /// The functions that were left out from some point on.
+    pub folded: BTreeSet<String>,
+    /// What the kernel could not record, and why.
+    pub lacks: BTreeSet<String>,
+    /// The recorder's own threads.
+    pub recorder: BTreeSet<u32>,
+    /// The tracer's cost, by CPU and then by turn: 0 is before the subject, and 1 after it.
+    pub overhead: BTreeMap<(u32, u32), Measurement>,
+    pub scheduler: Option<Scheduler>,
+    /// Whether the tracer looked each call up in a filter that lists nearly all functions.
+    pub looks_up: bool,
+    /// The starts and ends, on `CLOCK_MONOTONIC`, of the times when the tracer may have hooked
+    /// calls that it did not record.
+    pub unhooking: BTreeSet<(u64, u64)>,
+}
+
+impl Note {
+    /// The last note in `buffer`.
+    pub(super) fn find(trace: &TraceDat, buffer: usize) -> Result<Option<Self>> {
+        let Some(marker) = trace.format_named("ftrace", "print") else {
+            return Ok(None);
+        };
+        let (mut events, mut found) = (trace.events_of(&[buffer])?, None::<Self>);
+        let (mut lists, mut freeing) = (Lists::default(), Vec::new());
+        while let Some(item) = events.next()? {
+            let event = match item {
+                Item::Event(event) if event.id() == marker.id => event,
+                _ => continue,
+            };
+            let text = event.text("buf").unwrap_or_default();
+            if text.starts_with(FREEING[0]) {
+                freeing.push((event.cpu, event.stamp..u64::MAX));
+            } else if text.starts_with(FREEING[1]) {
+                let span = freeing.iter_mut().rfind(|span| span.0 == event.cpu);
+                span.into_iter().for_each(|span| span.1.end = event.stamp);
+            } else if let Some(lines) = text.strip_prefix(LISTS_KEY) {
+                let added = lines.lines().try_for_each(|line| lists.add(line));
+                added.context("its note is damaged: copy or record it again")?;
+            // Raw stamps do not order the notes of two CPUs.
+            } else if text.starts_with(KEY) && !found.as_ref().is_some_and(|note| note.complete) {
+                found = Some(Self::parse(&text)?);
+            }
+        }
+        Ok(found.map(|note| Self {
+            lists,
+            freeing,
+            ..note
+        }))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let get = |key| text.lines().find_map(|line| line.strip_prefix(key));
+        ensure!(
+            get(KEY) == Some("1"),
+            "it was recorded by a later release of pmuclock: use that one"
+        );
+        let range = |text: &str| {
+            let (start, end) = text.split_once(' ')?;
+            Some(start.parse().ok()?..end.parse().ok()?)
+        };
+        Ok(Self {
+            origin: Origin::parse(text)?,
+            clock: get("clock: ").context("its note names no clock")?.into(),
+            flight_recorder: get("flight_recorder: ") == Some("true"),
+            switched_to: get("switched_to: ").map(Into::into),
+            switched_stamps: get("switched_stamps: ").and_then(range),
+            ended_early: get("ended_early: ").map(Into::into),
+            complete: get("complete: ") == Some("true"),
+            ..Self::default()
+        })
+    }
+
+    /// The texts of the markers that hold it.
+    pub fn markers(&self) -> Vec<String> {
+        let mut markers = self.lists.markers();
+        markers.push(self.to_string());
+        markers
+    }
+}
+
+/// All but the lists.
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "{KEY}1")?;
+        writeln!(f, "clock: {}", self.clock)?;
+        writeln!(f, "flight_recorder: {}", self.flight_recorder)?;
+        if let Some(clock) = &self.switched_to {
+            writeln!(f, "switched_to: {clock}")?;
+        }
+        if let Some(Range { start, end }) = self.switched_stamps {
+            writeln!(f, "switched_stamps: {start} {end}")?;
+        }
+        if let Some(why) = &self.ended_early {
+            writeln!(f, "ended_early: {}", why.replace(char::is_control, " "))?;
+        }
+        writeln!(f, "complete: {}", self.complete)?;
+        self.origin.fmt(f)
+    }
+}
+
+impl Lists {
+    fn add(&mut self, line: &str) -> Option<()> {
+        match line.split_once(": ") {
+            Some(("folded", name)) => drop(self.folded.insert(name.into())),
+            Some(("lacks", what)) => drop(self.lacks.insert(what.into())),
+            Some(("recorder", tid)) => drop(self.recorder.insert(tid.parse().ok()?)),
+            Some(("overhead", words)) => {
+                let [cpu, turn, figures] = Vec::from_iter(words.splitn(3, ' ')).try_into().ok()?;
+                let key = (cpu.parse().ok()?, turn.parse().ok()?);
+                self.overhead.insert(key, Measurement::parse(figures)?);
+            }
+            Some(("scheduler", figures)) => self.scheduler = Some(Scheduler::parse(figures)?),
+            Some(("looks_up", value)) => self.looks_up = value == "true",
+            Some(("unhooking", times)) => {
+                let (start, end) = times.split_once(' ')?;
+                self.unhooking
+                    .insert((start.parse().ok()?, end.parse().ok()?));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// The texts of the markers that hold them. A reader joins those of all markers.
+    pub fn markers(&self) -> Vec<String> {
+        let folded = self.folded.iter().map(|name| format!("folded: {name}\n"));
+        let lacks = self.lacks.iter().map(|what| format!("lacks: {what}\n"));
+        let recorder = self.recorder.iter().map(|tid| format!("recorder: {tid}\n"));
+        let overhead = self.overhead.iter();
+        let overhead =
+            overhead.map(|((cpu, turn), cost)| format!("overhead: {cpu} {turn} {cost}\n"));
+        let overhead = overhead.chain(self.scheduler.map(|cost| format!("scheduler: {cost}\n")));
+        let overhead = overhead.chain(self.looks_up.then(|| "looks_up: true\n".into()));
+        let unhooking = self.unhooking.iter();
+        let unhooking = unhooking.map(|(start, end)| format!("unhooking: {start} {end}\n"));
+        let mut markers = Vec::<String>::new();
+        for line in folded
+            .chain(lacks)
+            .chain(recorder)
+            .chain(overhead)
+            .chain(unhooking)
+        {
+            match markers.last_mut() {
+                Some(marker) if marker.len() + line.len() <= MARKER_BYTES => *marker += &line,
+                _ => markers.push(format!("{LISTS_KEY}{line}")),
+            }
+        }
+        markers
+    }
+}

@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! x86-64.
+
+use crate::direct::{host::Host, mapping::Mapping, permit, rseq};
+use crate::direct::{Base, Slots};
+use crate::{Reading, Reason};
+use pmuclock_core::{
+    counter::SMALL_ADVANCE,
+    line,
+    user::{CounterSlot, LineSlot, SLOT_BYTES},
+};
+use std::{arch::asm, mem::offset_of, os::fd::AsRawFd};
+
+pub(crate) fn thread_pointer() -> *const u8 {
+    let pointer;
+    // SAFETY: The ABI keeps it in its own first word.
+    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly)) };
+    pointer
+}
+
+/// `__rseq_offset` and `__rseq_size`, or null with a C library that lacks them.
+pub(crate) fn glibc_rseq() -> (*const isize, *const u32) {
+    let (offset, size);
+    // SAFETY: It only loads two addresses.
+    unsafe {
+        asm!(".weak __rseq_offset, __rseq_size",
+             "mov {}, [rip + __rseq_offset@GOTPCREL]",
+             "mov {}, [rip + __rseq_size@GOTPCREL]",
+             out(reg) offset, out(reg) size, options(nostack, readonly))
+    };
+    (offset, size)
+}
+
+/// Begins a sequence, and moves `slot` on to this CPU's by the offset that it leaves in `rax`.
+macro_rules! begin {
+    () => {
+        "lea rax, [rip + 9b]
+         mov fs:[{area} + {DESCRIPTOR}], rax
+         2: mov {cpu:e}, fs:[{area} + {CPU_ID}]
+         cmp {cpu:e}, {count:e}
+         jae 4f
+         imul rax, {cpu:r}, {SLOT_BYTES}
+         add {slot}, rax"
+    };
+}
+
+/// Ends it: at label 4 with no CPU, or at 5. First comes glibc's signature, inside an undefined
+/// instruction.
+macro_rules! end {
+    () => {
+        ".byte 0x0f, 0xb9, 0x3d
+         .long 0x53053053
+         4: mov {cpu:e}, -1
+         5: mov qword ptr fs:[{area} + {DESCRIPTOR}], 0"
+    };
+}
+
+#[inline(always)]
+pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
+    let (value, cpu): (u64, i32);
+    // SAFETY: By the invariants of `Slots` and `Area`, and the CPU's number is checked. RDPMC runs
+    // only on a counter of this CPU, and only while the module says that it is allowed.
+    unsafe {
+        asm!(
+            rseq::descriptor!(),
+            begin!(),
+            "mov {sequence}, [{slot} + {SEQUENCE}]",
+            "cmp dword ptr [{slot} + {ALLOWED}], 0",
+            "je 4f",
+            "mov ecx, [{slot} + {COUNTER}]",
+            "sub ecx, 1",
+            "jb 4f",
+            // Or it could run ahead of the code being timed, and of the read before it.
+            "lfence",
+            "rdpmc",
+            "shl rdx, 32",
+            "or rax, rdx",
+            "sub rax, [{slot} + {HARDWARE}]",
+            "and rax, [{slot} + {MASK}]",
+            "cmp rax, {SMALL_ADVANCE}",
+            "jae 4f",
+            "add rax, [{slot} + {base}]",
+            "cmp {sequence}, [{slot} + {SEQUENCE}]",
+            "3: je 5f",
+            "jmp 4f",
+            end!(),
+            area = in(reg) slots.area.offset(),
+            count = in(reg) slots.count,
+            base = in(reg) base.offset(),
+            slot = inout(reg) slots.first() => _,
+            sequence = out(reg) _,
+            cpu = out(reg) cpu,
+            out("rax") value, out("rcx") _, out("rdx") _,
+            CPU_ID = const rseq::CPU_ID,
+            DESCRIPTOR = const rseq::DESCRIPTOR,
+            SLOT_BYTES = const SLOT_BYTES,
+            SMALL_ADVANCE = const SMALL_ADVANCE,
+            SEQUENCE = const offset_of!(CounterSlot, sequence),
+            ALLOWED = const offset_of!(CounterSlot, allowed),
+            COUNTER = const offset_of!(CounterSlot, counter),
+            HARDWARE = const offset_of!(CounterSlot, hardware),
+            MASK = const offset_of!(CounterSlot, mask),
+            options(nostack),
+        )
+    };
+    let cpu = u32::try_from(cpu).ok()?;
+    Some(Reading { value, cpu })
+}
+
+#[inline(always)]
+pub(crate) fn read_host(slots: &Slots, host: &Host) -> Option<Reading> {
+    let (value, cpu): (u64, i32);
+    // SAFETY: By the invariants of `Slots`, `Area` and `Host`, and the CPU's number is checked. A
+    // slot's offset is that of a word in the host's page, all of which can always be read.
+    unsafe {
+        asm!(
+            rseq::descriptor!(),
+            begin!(),
+            "add {latest}, rax",
+            "mov {sequence}, [{slot} + {SEQUENCE}]",
+            "test {sequence}, {sequence}",
+            "jz 4f",
+            "lfence",
+            "rdtsc",
+            "shl rdx, 32",
+            "or rax, rdx",
+            "sub rax, [{slot} + {COUNTER}]",
+            "mul qword ptr [{slot} + {SLOPE}]",
+            "add rax, [{slot} + {FRACTION}]",
+            "adc rdx, 0",
+            "shrd rax, rdx, {SHIFT}",
+            "add rax, [{slot} + {NS}]",
+            "mov rdx, [{slot} + {OFFSET}]",
+            "cmp {sequence}, [{host_page} + rdx]",
+            "jne 4f",
+            "cmp rax, [{latest}]",
+            "jb 4f",
+            "mov [{latest}], rax",
+            "3: jmp 5f",
+            end!(),
+            area = in(reg) slots.area.offset(),
+            count = in(reg) slots.count,
+            slot = inout(reg) slots.first() => _,
+            host_page = in(reg) host.host_page.as_ptr::<u8>(),
+            latest = inout(reg) host.latest.as_ptr() => _,
+            sequence = out(reg) _,
+            cpu = out(reg) cpu,
+            out("rax") value, out("rdx") _,
+            CPU_ID = const rseq::CPU_ID,
+            DESCRIPTOR = const rseq::DESCRIPTOR,
+            SLOT_BYTES = const SLOT_BYTES,
+            SEQUENCE = const offset_of!(LineSlot, sequence),
+            OFFSET = const offset_of!(LineSlot, offset),
+            COUNTER = const offset_of!(LineSlot, counter),
+            SLOPE = const offset_of!(LineSlot, slope),
+            NS = const offset_of!(LineSlot, ns),
+            FRACTION = const offset_of!(LineSlot, fraction),
+            SHIFT = const line::SHIFT,
+            options(nostack),
+        )
+    };
+    let cpu = u32::try_from(cpu).ok()?;
+    Some(Reading { value, cpu })
+}
+
+/// The first page of a perf event. While it is mapped, the whole process may execute RDPMC.
+pub(crate) struct Permit(Mapping);
+
+impl Permit {
+    const BYTES: usize = 4096;
+
+    pub(crate) fn new() -> Result<Self, Reason> {
+        const CAPABILITIES: usize = 5;
+        const CAP_USER_RDPMC: u64 = 1 << 2;
+        let event = permit::open_event(permit::DISABLED, 0)?;
+        let page = Mapping::of(event.as_raw_fd(), 0, Self::BYTES).map_err(|_| Reason::NoRoom)?;
+        // SAFETY: The word is in the mapping.
+        let capabilities = unsafe { page.as_ptr::<u64>().add(CAPABILITIES).read_volatile() };
+        match capabilities & CAP_USER_RDPMC {
+            0 => Err(Reason::Forbidden),
+            _ => Ok(Self(page)),
+        }
+    }
+
+    /// Never zero.
+    pub(crate) fn into_word(self) -> u64 {
+        self.0.into_address() as u64
+    }
+
+    /// # Safety
+    ///
+    /// `word` must be from [`Self::into_word`] in this process, and not used again.
+    pub(crate) unsafe fn from_word(word: u64) -> Self {
+        // SAFETY: By the caller's promise.
+        Self(unsafe { Mapping::from_address(word as usize, Self::BYTES) })
+    }
+
+    /// Whether the permit that gave `word` serves no thread any more.
+    pub(crate) fn is_spent(_word: u64) -> bool {
+        false
+    }
+}

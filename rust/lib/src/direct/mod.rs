@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Reading a clock through `/proc/pmuclock/page`.
+
+mod arch;
+mod host;
+mod mapping;
+mod permit;
+mod rseq;
+
+use self::{host::Host, mapping::Mapping, permit::Permits, rseq::Area};
+use crate::device::Device;
+use crate::error::{checked, Error};
+use crate::{Reading, Reason};
+use pmuclock_core::clocks::ClockId;
+use pmuclock_core::user::{CounterSlot, Header, Obstacle, IOCTL_GRANT, SLOT_BYTES};
+use std::{fs::File, mem::offset_of, os::fd::AsRawFd};
+
+/// A debugger's single steps abandon every attempt, so there has to be a last.
+const ATTEMPTS: usize = 3;
+
+/// What every direct read needs.
+///
+/// # Invariants
+///
+/// `page` is one of the module's, with `count` slots.
+#[derive(Debug)]
+pub(crate) struct Slots {
+    page: Mapping,
+    pub(crate) count: u32,
+    pub(crate) area: Area,
+}
+
+impl Slots {
+    /// Gives the open file too.
+    fn map(device: &Device) -> Result<(Self, File), Reason> {
+        let area = Area::find().ok_or(Reason::NoRseq)?;
+        let file = File::open("/proc/pmuclock/page").map_err(|_| Reason::NoPage)?;
+        let grant = || {
+            // SAFETY: The request takes a descriptor, and no pointer.
+            unsafe { libc::ioctl(file.as_raw_fd(), IOCTL_GRANT as _, device.as_raw_fd()) }
+        };
+        checked(grant).map_err(|error| match error.0 {
+            libc::EOPNOTSUPP => Reason::NoHooks,
+            _ => Reason::NoPage,
+        })?;
+        let map = |slots: u32| {
+            let bytes = (slots as usize + 1) * SLOT_BYTES;
+            Mapping::of(file.as_raw_fd(), 0, bytes).map_err(|_| Reason::NoPage)
+        };
+        let header = map(0)?;
+        // SAFETY: The mapping holds a header, which never changes.
+        let count = unsafe { &*header.as_ptr::<Header>() }.slots();
+        let count = count.ok_or(Reason::UnknownVersion)?;
+        let page = map(count)?;
+        Ok((Self { page, count, area }, file))
+    }
+
+    #[inline(always)]
+    pub(crate) fn first(&self) -> *const u8 {
+        self.page.as_ptr::<u8>().wrapping_add(SLOT_BYTES)
+    }
+}
+
+/// The place in a [`CounterSlot`] of one of its two clocks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Base(usize);
+
+impl Base {
+    #[inline(always)]
+    pub(crate) fn offset(self) -> usize {
+        self.0
+    }
+}
+
+#[derive(Debug)]
+enum Source {
+    Cycles(Base, Permits),
+    Host(Host),
+}
+
+#[derive(Debug)]
+pub(crate) struct Direct {
+    slots: Slots,
+    source: Source,
+}
+
+impl Direct {
+    /// `device` must be that of `clock`, which decides what the slots are.
+    pub(crate) fn new(clock: ClockId, device: &Device) -> Result<Self, Reason> {
+        let (slots, file) = Slots::map(device)?;
+        let source = match clock {
+            ClockId::Cycles => {
+                Source::Cycles(Base(offset_of!(CounterSlot, ordered)), Permits::new()?)
+            }
+            ClockId::CyclesRaw => {
+                Source::Cycles(Base(offset_of!(CounterSlot, raw)), Permits::new()?)
+            }
+            ClockId::KvmHost => Source::Host(Host::map(&file, slots.count)?),
+        };
+        Ok(Self { slots, source })
+    }
+
+    /// One attempt.
+    #[inline(always)]
+    pub(crate) fn read(&self) -> Option<Reading> {
+        match &self.source {
+            Source::Cycles(base, _) => arch::read_cycles(&self.slots, *base),
+            Source::Host(host) => arch::read_host(&self.slots, host),
+        }
+    }
+
+    #[inline(never)]
+    fn persist(&self) -> Option<Reading> {
+        (1..ATTEMPTS).find_map(|_| self.read())
+    }
+
+    /// For when [`Self::read`] has failed. Asking the module also has it refresh the slot.
+    pub(crate) fn read_slowly(&self, device: &Device) -> Result<Reading, Error> {
+        if let Some(reading) = self.persist() {
+            return Ok(reading);
+        }
+        let (mut reading, obstacle) = device.ask()?;
+        match &self.source {
+            Source::Cycles(_, permits) => {
+                if obstacle == Obstacle::NeedsEvent as u32 && self.slots.area.is_registered() {
+                    permits.ask_now_and_then();
+                }
+            }
+            Source::Host(host) => reading.value = host.raise(reading.value),
+        }
+        Ok(reading)
+    }
+
+    /// Does what it can to make this thread's reads direct, and tries one.
+    pub(crate) fn check(&self, device: &Device) -> Result<(), Reason> {
+        if !self.slots.area.is_registered() {
+            return Err(Reason::NoRseq);
+        }
+        let obstacle = || match device.ask() {
+            Ok((_, obstacle)) => obstacle,
+            Err(Error(libc::ENODATA)) => Obstacle::NoCounter as u32,
+            Err(_) => 0,
+        };
+        let mut found = obstacle();
+        match &self.source {
+            Source::Cycles(_, permits) if found == Obstacle::NeedsEvent as u32 => {
+                permits.ask()?;
+                found = obstacle();
+            }
+            Source::Cycles(..) => {}
+            Source::Host(_) => Host::check_thread()?,
+        }
+        let reasons = [
+            (Obstacle::NoCounter, Reason::NoCounter),
+            (Obstacle::Hidden, Reason::Hidden),
+            (Obstacle::NeedsEvent, Reason::Forbidden),
+            (Obstacle::Forbidden, Reason::Forbidden),
+            (Obstacle::Unsynchronised, Reason::Unsynchronised),
+        ];
+        match reasons
+            .iter()
+            .find(|(obstacle, _)| *obstacle as u32 == found)
+        {
+            Some(&(_, reason)) => Err(reason),
+            None if found != 0 => Err(Reason::NotOffered),
+            None => self.persist().map(drop).ok_or(Reason::Interrupted),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Each clock's read, its state and its users. [`ClockId`] is the table of clocks.
+
+use crate::health::{Fault, Health};
+use crate::pmuclock_core::clocks::{ClockId, Source};
+use crate::sys::cpu::PreemptOff;
+use crate::sys::trace_clock::Entry;
+use crate::sys::work;
+use crate::{guest, pmu};
+use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use kernel::prelude::*;
+
+/// The reads, in the order of the table.
+static ENTRIES: [Entry; ClockId::COUNT] = [
+    Entry::of::<pmu::Ordered>(),
+    Entry::of::<pmu::Raw>(),
+    Entry::of::<guest::KvmHost>(),
+];
+
+pub(crate) fn entry(clock: ClockId) -> &'static Entry {
+    &ENTRIES[clock as usize]
+}
+
+/// Reads a clock for a caller that can take an error.
+pub(crate) fn read(clock: ClockId) -> Result<u64> {
+    match PreemptOff::with(|here| entry(clock).read(here)) {
+        // Starting a counter takes cycles, so this CPU has never had one.
+        0 if clock == ClockId::CyclesRaw => Err(Error::from_errno(-(kernel::uapi::ENODATA as i32))),
+        value => Ok(value),
+    }
+}
+
+/// Whether a clock takes new users. Keep preemption off from this call until the user is counted.
+pub(crate) fn is_offered(clock: ClockId) -> bool {
+    match clock.source() {
+        Source::Pmu => pmu::any_counting(),
+        Source::Host => guest::is_offered(),
+    }
+}
+
+/// It may sleep.
+pub(crate) fn health(clock: ClockId) -> Health {
+    match clock.source() {
+        Source::Pmu => pmu::counters::health(),
+        Source::Host => guest::health(),
+    }
+}
+
+/// Logs a line whenever a clock gains, changes or loses a fault.
+#[derive(Default)]
+pub(crate) struct Log([Option<Fault>; ClockId::COUNT]);
+
+impl Log {
+    pub(crate) fn changes(&mut self) {
+        for (clock, logged) in ClockId::ALL.into_iter().zip(&mut self.0) {
+            let (name, Health { state, fault }) = (clock.name(), health(clock));
+            if fault == *logged {
+                continue;
+            }
+            *logged = fault;
+            match fault {
+                Some(fault) => pr_notice!("{} {}: {} ({})\n", name, state, fault, fault.remedy),
+                None => pr_notice!("{} {}\n", name, state),
+            }
+        }
+    }
+}
+
+/// What a user of a clock is. Users may come and go in any context.
+#[derive(Clone, Copy)]
+pub(crate) enum User {
+    /// A write to `trace_clock` that is under way.
+    Selection,
+    TraceBuffer,
+    PerfEvent,
+    OpenDevice,
+    /// An open of the user page that may be mapped.
+    Mapping,
+}
+
+struct Users {
+    by_kind: [AtomicU32; User::Mapping as usize + 1],
+    /// This is one word, so that a handover from one kind of user to another shows no gap.
+    total: AtomicU32,
+}
+
+static USERS: [Users; ClockId::COUNT] = [const {
+    Users {
+        by_kind: [const { AtomicU32::new(0) }; User::Mapping as usize + 1],
+        total: AtomicU32::new(0),
+    }
+}; ClockId::COUNT];
+
+impl User {
+    /// Counts a user. The poller hears of the first.
+    pub(crate) fn add(self, clock: ClockId) {
+        let users = &USERS[clock as usize];
+        users.by_kind[self as usize].fetch_add(1, SeqCst);
+        if users.total.fetch_add(1, SeqCst) == 0 {
+            work::kick();
+        }
+    }
+
+    /// Counts a user if the clock is offered, and tells whether it is.
+    pub(crate) fn admit(self, clock: ClockId) -> bool {
+        PreemptOff::with(|_| is_offered(clock).then(|| self.add(clock)).is_some())
+    }
+
+    /// Undoes [`Self::add`]. The poller hears of the last.
+    pub(crate) fn remove(self, clock: ClockId) {
+        let users = &USERS[clock as usize];
+        users.by_kind[self as usize].fetch_sub(1, SeqCst);
+        if users.total.fetch_sub(1, SeqCst) == 1 {
+            work::kick();
+        }
+    }
+
+    pub(crate) fn count(self, clock: ClockId) -> u32 {
+        USERS[clock as usize].by_kind[self as usize].load(SeqCst)
+    }
+}
+
+pub(crate) fn is_in_use(clock: ClockId) -> bool {
+    USERS[clock as usize].total.load(SeqCst) != 0
+}
+
+/// The scheduler's hooks, as seen by the features that they call.
+pub(crate) trait Hooks: 'static {
+    /// Attaches them if any user needs them, and detaches them otherwise. It may sleep.
+    fn update() -> Result;
+}

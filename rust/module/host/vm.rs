@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One VM's page, and the writing of its slots.
+
+use super::raw::{file::Shared, kvm::Vcpu};
+use super::timeline::TIMELINE;
+use crate::pmuclock_core::page::{self, Refusal, Slot};
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use kernel::prelude::*;
+
+/// What a slot was last written from, since the page is never read back. Only the thread that runs
+/// the slot's vCPU touches it.
+#[derive(Default)]
+struct Written {
+    generation: AtomicU64,
+    offset: AtomicU64,
+    ratio: AtomicU64,
+    writes: AtomicU64,
+}
+
+/// [`Vm::owner`] before any vCPU has run.
+const NOBODY: usize = 0;
+/// [`Vm::owner`] once the process has run a second VM. Which of them sees the page is unknown.
+const CONTESTED: usize = 1;
+
+pub(super) struct Vm {
+    shared: Shared,
+    epoch: u64,
+    owner: AtomicUsize,
+    /// One for each slot.
+    written: KVVec<Written>,
+}
+
+impl Vm {
+    pub(super) fn new(shared: Shared, epoch: u64) -> Result<Self> {
+        let slots = shared.blocks().len().saturating_sub(1);
+        let mut written = KVVec::with_capacity(slots, GFP_KERNEL)?;
+        for _ in 0..slots {
+            written.push(Written::default(), GFP_KERNEL)?;
+        }
+        page::write_header(shared.blocks());
+        Ok(Self {
+            shared,
+            epoch,
+            owner: AtomicUsize::new(NOBODY),
+            written,
+        })
+    }
+
+    /// The address space that maps the page.
+    #[inline(always)]
+    pub(super) fn mm(&self) -> usize {
+        self.shared.mm()
+    }
+
+    /// Brings a vCPU's slot up to date. One that is beyond the page has none.
+    #[inline(always)]
+    pub(super) fn entering(&self, vcpu: &Vcpu) {
+        let Some(written) = self.written.get(vcpu.index()) else {
+            return;
+        };
+        if written.generation.load(Relaxed) != TIMELINE.generation()
+            || written.offset.load(Relaxed) != vcpu.offset
+            || written.ratio.load(Relaxed) != vcpu.ratio
+            || self.owner.load(Relaxed) != vcpu.vm()
+        {
+            self.write(vcpu, written);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn write(&self, vcpu: &Vcpu, written: &Written) {
+        let claim = self
+            .owner
+            .compare_exchange(NOBODY, vcpu.vm(), Relaxed, Relaxed);
+        let owned = claim.is_ok() || claim == Err(vcpu.vm());
+        if !owned {
+            self.owner.store(CONTESTED, Relaxed);
+        }
+
+        let (generation, line) = TIMELINE.get();
+        let line = line.ok_or(Refusal::HostClocksource).and_then(|line| {
+            let line = line.for_guest(&vcpu.scaling());
+            line.filter(|_| owned && vcpu.is_transparent())
+                .ok_or(Refusal::UnsupportedGuest)
+        });
+        let writes = written.writes.fetch_add(1, Relaxed);
+        let slot = Slot {
+            sequence: writes.wrapping_add(1).wrapping_mul(2),
+            id: vcpu.id(),
+            epoch: self.epoch,
+            line,
+        };
+        if let Some(block) = self.shared.blocks().get(vcpu.index().wrapping_add(1)) {
+            page::write_slot(block, &slot);
+        }
+        written.generation.store(generation, Relaxed);
+        written.offset.store(vcpu.offset, Relaxed);
+        written.ratio.store(vcpu.ratio, Relaxed);
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A recording session: a trace or a profile, with what the analysis needs beside it. The public
+//! modules are its ways to the machine, which the other commands use too.
+
+pub mod cpus;
+pub mod device;
+pub mod module;
+pub mod output;
+pub mod perf;
+pub mod sysroot;
+
+mod calibrate;
+mod child;
+mod copy;
+mod disk;
+mod fold;
+mod functions;
+mod handover;
+mod instance;
+mod journal;
+mod profile;
+mod setup;
+mod shared;
+mod stream;
+mod subject;
+mod sync;
+mod tables;
+mod top;
+mod trace;
+mod watch;
+
+pub use journal::{sweep, tidy, TidyArgs};
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use pmuclock_formats::sync::Timebase;
+use std::{
+    ffi::OsString,
+    os::unix::process::ExitStatusExt,
+    path::PathBuf,
+    process::{ExitCode, ExitStatus},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+/// Prints a line on stderr. Unlike `eprintln!`, it carries on if nobody is listening.
+#[macro_export]
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write as _;
+        let line = format!("pmuclock: {}\n", format_args!($($argument)*));
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }};
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Trace this kernel function and all that it calls; * matches anything [default: every
+    /// function, unless -e is given]
+    #[arg(short, long, value_name = "FUNCTION", conflicts_with = "perf")]
+    graph: Vec<String>,
+    /// Record this trace event, named as for trace-cmd
+    #[arg(short, long, conflicts_with = "perf")]
+    event: Vec<String>,
+    /// Trace this process and its new children; a program then only sets the duration
+    #[arg(short, long, conflicts_with = "perf")]
+    pid: Vec<u32>,
+    /// Trace the whole system while the program runs [default with neither a program nor --pid]
+    #[arg(short, long, conflicts_with_all = ["perf", "pid"])]
+    all: bool,
+    /// Go on tracing the small, hot functions too, rather than fold them into their callers
+    #[arg(long, conflicts_with = "perf")]
+    no_fold: bool,
+    /// Keep only the latest events that fit the buffers
+    #[arg(long, conflicts_with = "perf")]
+    flight_recorder: bool,
+    /// The size of each CPU's buffer of events [default: 16384, and at most 256 MB in all]
+    #[arg(long, value_name = "KB", conflicts_with = "perf")]
+    buffer_kb: Option<u32>,
+    /// Record a profile with perf instead, and give `perf record` these options
+    #[arg(long, value_name = "OPTIONS", num_args = 0..=1,
+          require_equals = true, default_missing_value = "")]
+    perf: Option<OsString>,
+    /// The file to write, which must not exist [default: trace.dat, or perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The clock of the stamps
+    #[arg(long, default_value = "pmu_cycles",
+          value_parser = PossibleValuesParser::new(Timebase::ALL.map(Timebase::name))
+              .try_map(|name| Timebase::named(&name).ok_or("no such clock")))]
+    clock: Timebase,
+    /// The size of each CPU's buffer of sync records [default: the kernel's]
+    #[arg(long, value_name = "KB")]
+    sync_buffer_kb: Option<u32>,
+    /// The program to run, and its arguments
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+impl Args {
+    fn traces_functions(&self) -> bool {
+        !self.graph.is_empty() || self.event.is_empty()
+    }
+
+    /// Whether only some tasks are traced.
+    fn follows_tasks(&self) -> bool {
+        !(self.pid.is_empty() && (self.all || self.command.is_empty()))
+    }
+
+    /// A flight recorder reads no events until its end, so cannot tell which functions are small.
+    fn folds(&self) -> bool {
+        !self.no_fold && !self.flight_recorder
+    }
+
+    fn tracer(&self) -> &'static str {
+        match self.traces_functions() {
+            true => "function_graph",
+            false => "nop",
+        }
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    match &args.perf {
+        Some(options) => profile::record(args, options),
+        None => trace::record(args),
+    }
+}
+
+/// The command's status as a shell would report it, but never 0 for a recording that ended early.
+fn exit_code(status: Option<ExitStatus>, ended_early: bool) -> ExitCode {
+    let code = |status: ExitStatus| status.code().or(status.signal().map(|signal| 128 + signal));
+    let code = status.map_or(0, |status| code(status).unwrap_or(1)) as u8;
+    ExitCode::from(code.max(ended_early.into()))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn thread_id() -> u32 {
+    // SAFETY: It has no preconditions.
+    unsafe { libc::gettid() as u32 }
+}
+
+/// Puts this thread ahead of the traced ones, whose events would otherwise be lost. Its pauses may
+/// run over by half of `pause`, so that they end at a tick and need no interrupt of their own.
+fn keep_up(pause: Duration) {
+    // SAFETY: Neither takes a pointer.
+    unsafe {
+        libc::setpriority(libc::PRIO_PROCESS, thread_id(), -20);
+        libc::prctl(
+            libc::PR_SET_TIMERSLACK,
+            (pause.as_nanos() / 2) as libc::c_ulong,
+        );
+    }
+}

@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmuclock record --perf`: stock perf's file, with the sync records appended.
+
+use super::{
+    child::{self, Running},
+    disk::{self, Reserve, Scratch},
+    instance::Instance,
+    journal::Journal,
+    stream::Stream,
+    sync, Args,
+};
+use crate::{output::Output, perf, say};
+use anyhow::{anyhow, bail, ensure, Context, Result};
+use pmuclock_formats::perf::{
+    appendix::{self, Reference, Writer},
+    records::kind,
+    Profile,
+};
+use pmuclock_formats::tracedat::write::move_tail;
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs::File,
+    io::{self, Write},
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::Path,
+    process::{Command, ExitCode},
+    sync::mpsc,
+    thread,
+    time::Instant,
+};
+
+/// The options of `perf record` that cannot be used here: the short one, the long one, and why.
+const REFUSED: &[(Option<u8>, &str, &str)] = &[
+    (
+        Some(b'k'),
+        "clockid",
+        "give the clock to pmuclock's --clock",
+    ),
+    (Some(b'o'), "output", "give the file to pmuclock's -o"),
+    (
+        Some(b'z'),
+        "compression-level",
+        "a compressed file cannot be converted",
+    ),
+    (None, "threads", "it writes a directory"),
+    (None, "kcore", "it writes a directory"),
+    (None, "switch-output", "it writes several files"),
+    (None, "switch-output-event", "it writes several files"),
+    (None, "timestamp-filename", "it writes another file"),
+    (None, "off-cpu", "its samples are not stamped by the clock"),
+];
+
+pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
+    let options = split(options)?;
+    let path = args.output.as_deref().unwrap_or(Path::new("perf.data"));
+    if path == Path::new("-") {
+        bail!("a profile cannot go to a pipe, since the sync records are added at its end: name a file");
+    }
+    perf::locate::real_perf().context(perf::MISSING)?;
+    sync::check_ready(args.clock)?;
+    child::catch_signals()?;
+    let output = Output::create_private(path)?;
+    let reserve = Reserve::new(path, Instance::top().cpus().len())?;
+    let spool = Scratch::new(path, "spool")?;
+    let mut appendix = Writer::new(Overflowing {
+        file: spool.file.try_clone()?,
+        rest: Vec::new(),
+        failure: None,
+    });
+
+    let journal = Journal::open(None)?;
+    journal.knows_of(reserve.0.path(), spool.path())?;
+    let instance = Instance::create(&journal, "sync")?;
+    journal.borrow(&instance.path.join("options/overwrite"), "1")?;
+    for option in ["stacktrace", "userstacktrace"] {
+        journal.borrow(&instance.path.join("options").join(option), "0")?;
+    }
+    sync::enable(args, &instance)?;
+    let mut stream = Stream::open(&instance)?;
+    let (origin, reference, began) = (sync::origin()?, reference(), Instant::now());
+    let mut perf = command(args, options, output.partial())?;
+    let (status, kept) = thread::scope(|scope| {
+        let (stop, stopped) = mpsc::channel();
+        let copier = scope.spawn(|| stream.copy(&mut appendix, stopped));
+        let status = Running::spawn(&mut perf).and_then(Running::wait);
+        let ended = sync::request().and_then(|()| instance.write("tracing_on", "0"));
+        drop(stop);
+        let copied = copier
+            .join()
+            .unwrap_or_else(|_| Err(anyhow!("a thread panicked")));
+        (status, ended.and(copied))
+    });
+    let (status, seconds) = (status?, began.elapsed().as_secs_f64());
+    let mut chunks = appendix.finish()?;
+    let mut why = chunks.failure.take();
+    if Profile::open(output.partial()).is_err() {
+        let mended = output
+            .open()
+            .and_then(Profile::mend)
+            .and_then(|it| has_samples(&it));
+        ensure!(
+            matches!(mended, Ok(true)),
+            "perf wrote no usable profile, and ended with {status}"
+        );
+        why = why.or(Some(match Reserve::new(output.partial(), 0) {
+            Ok(_) => format!("perf ended with {status}"),
+            Err(_) => disk::FULL.into(),
+        }));
+    }
+    let why = why.map(|why| format!("after {seconds:.1} s, because {why}"));
+    drop(reserve);
+    let head = appendix::head(&origin, reference, why.as_deref());
+    let kept = kept.and_then(|()| append(&head, &chunks, &output.open()?));
+    output.commit()?;
+    let path = path.display();
+    kept.with_context(|| format!("{path} has its samples, but no sync records"))?;
+    match stream.lost {
+        0 => say!("wrote {path}"),
+        lost => say!(
+            "warning: {path} lacks {lost} sync records, and may not convert: \
+             use a larger --sync-buffer-kb"
+        ),
+    }
+    if let Some(why) = &why {
+        say!("the recording ended early, {why}");
+    }
+    Ok(super::exit_code(Some(status), why.is_some()))
+}
+
+/// A file of sync records. Once its disk is full it stops perf, and keeps the rest in memory.
+struct Overflowing {
+    file: File,
+    rest: Vec<u8>,
+    failure: Option<String>,
+}
+
+impl Write for Overflowing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.failure.is_none() {
+            match self.file.write(bytes) {
+                Ok(count) => return Ok(count),
+                Err(error) => self.failure = Some(disk::explain(&error)),
+            }
+            child::interrupt();
+        }
+        self.rest.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn has_samples(profile: &Profile) -> Result<bool> {
+    let mut records = profile.records()?;
+    while let Some(record) = records.read()? {
+        if record.kind == kind::SAMPLE {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Splits words as a shell would, but expands nothing.
+fn split(options: &OsStr) -> Result<Vec<OsString>> {
+    let words = shlex::bytes::split(options.as_bytes()).context("--perf has an unclosed quote")?;
+    let words = Vec::from_iter(words.into_iter().map(OsString::from_vec));
+    for found in perf::options::list(&words) {
+        let option =
+            found.map_err(|word| anyhow!("--perf takes only options: put {word:?} after --"))?;
+        if let Some((_, long, why)) = REFUSED
+            .iter()
+            .find(|(short, long, _)| option.is(*short, long))
+        {
+            bail!("--perf cannot take --{long}: {why}");
+        }
+    }
+    Ok(words)
+}
+
+/// The user's options come after those that they may turn off.
+fn command(args: &Args, options: Vec<OsString>, output: &Path) -> Result<Command> {
+    let mut perf = Command::new(env::current_exe()?);
+    perf.args([
+        "perf",
+        "record",
+        "--switch-events",
+        "-k",
+        args.clock.name(),
+        "-o",
+    ]);
+    perf.arg(output)
+        .args(options)
+        .args(["--sample-cpu", "--timestamp"]);
+    if !args.command.is_empty() {
+        perf.arg("--").args(&args.command);
+    }
+    Ok(perf)
+}
+
+/// The closest of a few tries, since any one may be preempted.
+fn reference() -> Reference {
+    let now = |clock| {
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: `time` is a `timespec` that outlives the call.
+        unsafe { libc::clock_gettime(clock, &mut time) };
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    };
+    let attempt = |_| {
+        let reference = Reference {
+            mono: now(libc::CLOCK_MONOTONIC),
+            realtime: now(libc::CLOCK_REALTIME),
+            mono_raw: now(libc::CLOCK_MONOTONIC_RAW),
+        };
+        (now(libc::CLOCK_MONOTONIC) - reference.mono, reference)
+    };
+    (0..5)
+        .map(attempt)
+        .min_by_key(|pair| pair.0)
+        .unwrap_or_default()
+        .1
+}
+
+/// Leaves `file` as it was if that fails.
+fn append(head: &[u8], chunks: &Overflowing, file: &File) -> Result<()> {
+    let (end, size) = (file.metadata()?.len(), chunks.file.metadata()?.len());
+    let start = end + head.len() as u64;
+    let write = |bytes: &[u8], at| disk::write_patiently(file, bytes, at);
+    let written = move_tail(&chunks.file, 0, size, &write, start)
+        .and_then(|()| write(&chunks.rest, start + size))
+        .and_then(|()| write(head, end));
+    Ok(written.inspect_err(|_| drop(file.set_len(end)))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_are_split_but_not_expanded() {
+        let words = split(r#"-e a:b --filter 'x == "$y"' -F99 --switch-events"#.as_ref()).unwrap();
+        assert_eq!(
+            words,
+            [
+                "-e",
+                "a:b",
+                "--filter",
+                r#"x == "$y""#,
+                "-F99",
+                "--switch-events"
+            ]
+        );
+    }
+
+    #[test]
+    fn options_that_would_spoil_the_file_are_refused() {
+        for options in [
+            "-z",
+            "-gz5",
+            "-ako",
+            "--outp x",
+            "--threads=cpu",
+            "-g app",
+            "-g --",
+            "'",
+        ] {
+            assert!(split(options.as_ref()).is_err(), "{options}");
+        }
+        for options in [
+            "-e -z",
+            "-Fz",
+            "--timestamp",
+            "--no-output",
+            "--off-cpu-thresh 1",
+        ] {
+            assert!(split(options.as_ref()).is_ok(), "{options}");
+        }
+    }
+}

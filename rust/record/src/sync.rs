@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a recording needs beside its events: sync records, and where it was made.
+
+use super::{instance::Instance, Args};
+use crate::{module::Status, sysroot};
+use anyhow::{bail, Context, Result};
+use pmuclock_core::clocks::ClockId;
+use pmuclock_formats::{origin::Origin, sync::Timebase};
+use std::fs;
+
+const REQUEST: &str = "/proc/pmuclock/sync";
+
+/// Fails before anything is made, with the message that `pmuclock perf` would give.
+pub fn check_ready(clock: Timebase) -> Result<()> {
+    let status = Status::read()?.context(
+        "recording needs the pmuclock module: load it (modprobe pmuclock), or see `pmuclock status`",
+    )?;
+    match ClockId::named(clock.name().as_bytes()) {
+        Some(device) if status.state(device) == "unavailable" => bail!(status.explain(device)),
+        _ => Ok(()),
+    }
+}
+
+/// Has `instance` take the sync records, starting with one of each CPU.
+pub fn enable(args: &Args, instance: &Instance) -> Result<()> {
+    if let Some(kb) = args.sync_buffer_kb {
+        let sized = instance.write("buffer_size_kb", &kb.to_string());
+        sized.context("use a smaller --sync-buffer-kb")?;
+    }
+    instance.write("events/pmuclock/sync/enable", "1")?;
+    request()
+}
+
+/// Has every CPU make a record now. Call it after the last stamp.
+pub fn request() -> Result<()> {
+    fs::write(sysroot::path(REQUEST), "\n").with_context(|| format!("cannot write to {REQUEST}"))
+}
+
+pub fn origin() -> Result<Origin> {
+    let read = |file| sysroot::read(file).with_context(|| format!("cannot read {file}"));
+    let status = Status::read()?;
+    let get = |key| Some(status.as_ref()?.get(key)?.to_owned());
+    Ok(Origin {
+        hostname: read("/proc/sys/kernel/hostname")?,
+        boot_id: read("/proc/sys/kernel/random/boot_id")?,
+        host_epoch: get("host.epoch"),
+        kvm_host_epoch: get("kvm_host.epoch"),
+    })
+}

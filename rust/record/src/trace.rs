@@ -1,0 +1,376 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmuclock record` without `--perf`: a trace.dat of two buffers, one for the events
+//! and one for the sync records and the note.
+
+use super::{
+    calibrate, child,
+    copy::{Copier, Lane, EVENTS, SYNC},
+    disk::{Disk, Reserve, Scratch},
+    fold::{Folder, Sample},
+    handover::Untraced,
+    instance::{Instance, Pipe},
+    journal::{self, Journal},
+    lock,
+    setup::Buffers,
+    subject::Subject,
+    sync,
+    tables::{self, Tables},
+    watch::{self, Watch},
+    Args,
+};
+use crate::{output::Output, say};
+use anyhow::{bail, ensure, Result};
+use pmuclock_analysis::overhead::Census;
+use pmuclock_formats::{
+    tracedat::graph::Layout,
+    tracedat::{write::Part, Lists, Measurement, Note, Symbols},
+};
+use std::{
+    path::Path,
+    process::{self, ExitCode},
+    sync::{mpsc, Mutex, PoisonError},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// More threads than this would only wait for the disk.
+const MAX_COPIERS: usize = 32;
+/// The longest that the copiers pause, and the same where they take only sync records.
+const PAUSE: Duration = Duration::from_millis(10);
+const SYNC_PAUSE: Duration = Duration::from_millis(50);
+
+pub fn record(args: &Args) -> Result<ExitCode> {
+    let path = args.output.as_deref().unwrap_or(Path::new("trace.dat"));
+    if path == Path::new("-") {
+        bail!("a trace.dat cannot go to a pipe, since it is not written in order: name a file");
+    }
+    sync::check_ready(args.clock)?;
+    let mut subject = Subject::new(args)?;
+    child::catch_signals()?;
+    let output = Output::create_private(path)?;
+    let (scratch, file) = (Scratch::new(path, "spool")?, output.open()?);
+    let reserve = Reserve::new(path, Instance::top().cpus().len())?;
+    let journal = Journal::open(Some([&scratch.file, &file]))?;
+    journal.knows_of(reserve.0.path(), scratch.path())?;
+    let disk = Mutex::new(Disk::new(scratch.file.try_clone()?, reserve)?);
+
+    let (note, lost) = session(args, &journal, &disk, &mut subject)?;
+    let spool = disk
+        .into_inner()
+        .unwrap_or_else(PoisonError::into_inner)
+        .into_spool();
+    if !journal.close() {
+        ensure!(
+            file.metadata()?.len() == 0,
+            "cannot finish {}",
+            path.display()
+        );
+        journal::finish(spool, &file)?;
+    }
+    drop(scratch);
+    output.commit()?;
+
+    say!("wrote {}", path.display());
+    if !note.lists.folded.is_empty() {
+        say!(
+            "{} small, hot functions are folded into their callers: \
+             the report lists them, and --no-fold traces them all",
+            note.lists.folded.len()
+        );
+    }
+    if lost[0] > 0 && !args.flight_recorder {
+        let remedy = "use a larger --buffer-kb, or trace less with --graph";
+        say!("warning: {} events were lost: {remedy}", lost[0]);
+    }
+    if lost[1] > 0 {
+        say!(
+            "warning: {} sync records were lost: use a larger --sync-buffer-kb",
+            lost[1]
+        );
+    }
+    Ok(super::exit_code(
+        subject.finish()?,
+        note.ended_early.is_some(),
+    ))
+}
+
+/// What the parts of a recording share.
+struct Session<'a> {
+    args: &'a Args,
+    buffers: &'a Buffers,
+    disk: &'a Mutex<Disk>,
+    sample: &'a Sample,
+    /// It is there if the tracer's cost can be measured.
+    folder: Option<Folder<'a>>,
+    note: Note,
+}
+
+/// Fills the spool. Gives the note, and how many events and sync records the kernel overwrote.
+fn session(
+    args: &Args,
+    journal: &Journal,
+    disk: &Mutex<Disk>,
+    subject: &mut Subject,
+) -> Result<(Note, [u64; 2])> {
+    let calibrates = args.traces_functions() && calibrate::is_possible();
+    if args.traces_functions() && !calibrates {
+        say!("warning: the loaded module is too old to measure the tracer's cost: load it again");
+    }
+    // Where this cannot be measured, the report has a wider error.
+    let untraced = calibrates.then(|| Untraced::measure(args.clock).ok());
+    let buffers = Buffers::new(args, journal, calibrates)?;
+    let Buffers { events, syncs, .. } = &buffers;
+    let handovers = match untraced.flatten() {
+        Some(untraced) => untraced.traced(args, events)?.zip(Some(untraced)),
+        None => None,
+    };
+    buffers.enable_chosen()?;
+    let tables = Tables::start(journal, &mut lock(disk), &buffers.recorded())?;
+    lock(disk).add(&Part::clock(args.clock.name()))?;
+    // trace-cmd wants a top-level buffer in every file.
+    let top = (!events.name.is_empty()).then(Instance::top);
+    for (number, instance) in [
+        (0, top.as_ref()),
+        (EVENTS, Some(events)),
+        (SYNC, Some(syncs)),
+    ] {
+        if let Some(it) = instance {
+            lock(disk).add(&Part::buffer(
+                number,
+                &it.name,
+                args.clock.name(),
+                it.page_size(),
+            ))?;
+        }
+    }
+
+    let symbols = match calibrates {
+        true => tables.symbols(),
+        false => Symbols::default(),
+    };
+    let folder =
+        calibrates.then(|| Folder::new(events, &symbols, buffers.named.clone(), args.folds()));
+    let (sample, layout) = (Sample::default(), layout()?);
+    let mut session = Session {
+        args,
+        buffers: &buffers,
+        disk,
+        sample: &sample,
+        folder: folder.transpose()?,
+        note: Note {
+            origin: sync::origin()?,
+            clock: args.clock.name().into(),
+            flight_recorder: args.flight_recorder,
+            ..Note::default()
+        },
+    };
+    session.note.lists.lacks.extend(buffers.lacks.clone());
+    child::check_not_interrupted()?;
+    events.write("current_tracer", args.tracer())?;
+    let pipes = [events.pipes()?, syncs.pipes()?];
+    if let Some(folder) = session.folder.as_mut().filter(|_| args.folds()) {
+        folder.add_pending(calibrate::watch_switches(events, &pipes[0], &layout)?);
+    }
+    session.calibrate(0, &pipes[0], &layout, &symbols)?;
+    session.note.lists.scheduler = handovers.and_then(|(traced, untraced)| {
+        let call = session.note.lists.overhead.get(&(untraced.cpu, 0))?;
+        traced.beyond(&untraced.handovers, call)
+    });
+    let mut lanes = session.lanes(&pipes, &layout);
+    // However soon the recorder is killed, the file must say that it is not complete.
+    session.write_note()?;
+    let mut copier = Copier::new(disk, &sample);
+    for lane in &mut lanes[pipes[0].len()..] {
+        copier.drain(lane)?;
+    }
+    session.stream(&mut lanes, subject)?;
+
+    let (of_events, of_syncs) = lanes.split_at_mut(pipes[0].len());
+    // From here on, nothing is a reason to give up what has been recorded.
+    session.attempt(sync::request());
+    for lane in of_events {
+        session.attempt(copier.drain(lane));
+    }
+    let lost = [events, syncs].map(|it| it.stats("overrun").flat_map(|n| n.parse::<u64>()).sum());
+    for instance in [events, syncs] {
+        session.attempt(tables::add_statistics(&mut lock(disk), instance));
+    }
+    session.attempt(tables.finish(journal, &mut lock(disk)));
+    let failure = lock(disk).failure.clone();
+    session.attempt(failure.map_or(Ok(()), |why| bail!(why)));
+    if session.note.ended_early.is_none() {
+        let measured = session.calibrate(1, &pipes[0], &layout, &symbols);
+        session.attempt(measured);
+    }
+    session.note.complete = true;
+    let noted = session
+        .write_note()
+        .and_then(|()| syncs.write("tracing_on", "0"));
+    session.attempt(noted);
+    for lane in of_syncs {
+        session.attempt(copier.drain(lane));
+    }
+    Ok((session.note, lost))
+}
+
+fn layout() -> Result<Layout> {
+    let names = [
+        ("ftrace", "funcgraph_entry"),
+        ("ftrace", "funcgraph_exit"),
+        ("sched", "sched_switch"),
+    ];
+    let formats = Vec::from_iter(
+        names
+            .into_iter()
+            .filter_map(|(system, name)| Instance::top().format(system, name)),
+    );
+    Layout::of(|_, name| formats.iter().find(|format| format.name == name))
+}
+
+impl Session<'_> {
+    /// Takes a failure for the reason why the recording ends, unless it has one.
+    fn attempt(&mut self, result: Result<()>) {
+        if let (Err(error), None) = (result, &self.note.ended_early) {
+            say!("the recording ends here, because {error:#}");
+            self.note.ended_early = Some(format!("because {error:#}"));
+        }
+    }
+
+    fn write_note(&mut self) -> Result<()> {
+        if let Some(folder) = &self.folder {
+            self.note.lists.lacks.extend(folder.lack());
+            self.note.lists.looks_up = folder.looks_up();
+        }
+        self.buffers.syncs.mark(self.note.markers())
+    }
+
+    fn calibrate(
+        &mut self,
+        turn: u32,
+        pipes: &[Pipe],
+        layout: &Layout,
+        symbols: &Symbols,
+    ) -> Result<()> {
+        if self.folder.is_some() {
+            for (cpu, cost) in calibrate::run(&self.buffers.events, pipes, layout, symbols)? {
+                self.note.lists.overhead.insert((cpu, turn), cost);
+            }
+        }
+        Ok(())
+    }
+
+    fn folds(&self) -> bool {
+        self.folder.is_some() && self.args.folds()
+    }
+
+    /// Those of the events come first.
+    fn lanes<'b>(&self, pipes: &'b [Vec<Pipe>; 2], layout: &'b Layout) -> Vec<Lane<'b>> {
+        let sizes = [&self.buffers.events, &self.buffers.syncs].map(|it| it.size_kb().unwrap_or(0));
+        let overhead = &self.note.lists.overhead;
+        let typical = Measurement::pool(overhead.values()).filter(|_| self.folds());
+        let of_events = pipes[0].iter().map(|pipe| {
+            let mut lane = Lane::new(EVENTS, pipe, sizes[0]);
+            let own = |typical| overhead.get(&(pipe.cpu, 0)).copied().unwrap_or(typical);
+            lane.census = typical.map(|typical| Census::new(layout, own(typical)));
+            lane
+        });
+        let of_syncs = pipes[1].iter().map(|pipe| Lane::new(SYNC, pipe, sizes[1]));
+        of_events.chain(of_syncs).collect()
+    }
+
+    /// Records until the subject ends or something goes wrong, and leaves the events off.
+    fn stream(&mut self, lanes: &mut [Lane], subject: &mut Subject) -> Result<()> {
+        let (skipped, pause) = match self.args.flight_recorder {
+            true => (lanes.len() / 2, SYNC_PAUSE),
+            false => (0, PAUSE),
+        };
+        let count = thread::available_parallelism().map_or(1, usize::from);
+        let mut shares = Vec::from_iter((0..count.min(MAX_COPIERS)).map(|_| Vec::new()));
+        for (index, lane) in lanes.iter_mut().skip(skipped).enumerate() {
+            shares[index % count.min(MAX_COPIERS)].push(lane);
+        }
+        let (disk, sample, events) = (self.disk, self.sample, &self.buffers.events);
+        thread::scope(|scope| {
+            let (mut stops, mut copiers) = (Vec::new(), Vec::new());
+            for share in &mut shares {
+                let ((stop, stopped), (tell, told)) = (mpsc::channel(), mpsc::channel());
+                scope.spawn(move || {
+                    let _ = tell.send(super::thread_id());
+                    Copier::new(disk, sample).stream(share, pause, stopped);
+                });
+                stops.push(stop);
+                copiers.push(told.recv()?);
+            }
+            // Tracing the copiers would give them more to copy, without end.
+            let list = Vec::from_iter(copiers.iter().map(u32::to_string)).join(" ");
+            for filter in events.having(["set_ftrace_notrace_pid", "set_event_notrace_pid"]) {
+                events.write(filter, &list)?;
+            }
+            let mut lists = Lists::default();
+            lists
+                .recorder
+                .extend(copiers.into_iter().chain([process::id()]));
+            self.buffers.syncs.mark(lists.markers())?;
+            self.note.lists.recorder = lists.recorder;
+            sync::request()?;
+            let watch = Watch::new(events, self.args.traces_functions());
+            sample.renew();
+            subject.start(events)?;
+            let began = Instant::now();
+            let result = self.follow(subject, watch);
+            let _ = events.write("tracing_on", "0");
+            self.attempt(result);
+            if let Some(why) = &mut self.note.ended_early {
+                *why = format!("after {:.1} s, {why}", began.elapsed().as_secs_f64());
+            }
+            Ok(())
+        })
+    }
+
+    fn follow(&mut self, subject: &mut Subject, mut watch: Watch) -> Result<()> {
+        let mut pause = PAUSE;
+        super::keep_up(pause);
+        loop {
+            let ended = subject.wait(pause)?;
+            if ended || watch.checked.elapsed() >= watch::PERIOD {
+                watch
+                    .check(&mut self.note)
+                    .map_or(Ok(()), |why| bail!(why))?;
+            }
+            lock(self.disk)
+                .failure
+                .clone()
+                .map_or(Ok(()), |why| bail!(why))?;
+            if ended {
+                return Ok(());
+            }
+            // A program that has settled is looked at less often.
+            pause = match self.fold()? {
+                true => PAUSE,
+                false => (pause + pause / 4).min(watch::PERIOD),
+            };
+        }
+    }
+
+    /// Tells whether it found anything to leave out.
+    fn fold(&mut self) -> Result<bool> {
+        let Some(folder) = self.folder.as_mut().filter(|_| self.args.folds()) else {
+            return Ok(false);
+        };
+        let mut folded = folder.choose(self.sample);
+        folded.retain(|name| self.note.lists.folded.insert(name.clone()));
+        if folded.is_empty() {
+            return Ok(false);
+        }
+        let lists = Lists {
+            folded,
+            ..Lists::default()
+        };
+        // The file must list them even if this process is killed.
+        self.buffers.syncs.mark(lists.markers())?;
+        folder.leave_out(&lists.folded, &self.buffers.syncs)?;
+        self.sample.renew();
+        Ok(true)
+    }
+}
