@@ -34,7 +34,7 @@ pub const ALL: [Program; 6] = [
 pub fn thorough() -> impl Iterator<Item = &'static Program> {
     let names = std::env::var("PMUCLOCK_THOROUGH").unwrap_or("faults".into());
     ALL.iter()
-        .filter(move |it| names == "all" || names.contains(it.name))
+        .filter(move |it| names == "all" || names.split(',').any(|name| name == it.name))
 }
 
 const fn program(name: &'static str, run: fn(usize) -> Result<()>, turns: usize) -> Program {

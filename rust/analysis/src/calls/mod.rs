@@ -454,7 +454,7 @@ impl<'a> Calls<'a> {
             stamp: event.stamp,
             own: Cycles::default(),
             cost: Cost::default(),
-            reported: Cost::default(),
+            reported: None,
             doubt: None,
         });
     }
@@ -508,9 +508,9 @@ impl<'a> Calls<'a> {
             },
             own: frame.own,
             total,
-            total_once: match frame.reported.cycles.gross {
-                0 => total,
-                _ => total.less(&frame.reported),
+            total_once: match &frame.reported {
+                Some(reported) if reported.cycles.gross != 0 => total.less(reported),
+                _ => total,
             },
             doubt: frame.doubt,
             rough: frame.stamp < cpu.unhooked && total.cycles.unsure as i64 > total.cycles.net / 4,

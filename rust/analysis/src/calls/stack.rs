@@ -21,8 +21,9 @@ pub struct Frame {
     pub own: Cycles,
     /// What its shown callees took, and all interrupts and switches.
     pub cost: Cost,
-    /// The part of its total that trusted inner calls of the same function have reported.
-    pub reported: Cost,
+    /// The part of its total that trusted inner calls of the same function have reported. Few calls
+    /// have any, and a small frame is much faster.
+    pub reported: Option<Box<Cost>>,
     pub doubt: Option<Doubt>,
 }
 
@@ -88,11 +89,13 @@ impl Stack {
         let shown = call.role == Role::Shown;
         if call.path.recursive {
             let trusted = shown && call.doubt.is_none();
-            let reported = if trusted { total } else { &call.reported };
+            let reported = trusted.then_some(total).or(call.reported.as_deref());
             let mut outer = self.frames.iter_mut().rev();
-            if let Some(outer) = outer.find(|frame| frame.path.function == call.path.function) {
-                outer.reported.add(reported);
-                outer.reported.wall_ns = outer.reported.wall_ns.wrapping_add(reported.wall_ns);
+            let outer = outer.find(|frame| frame.path.function == call.path.function);
+            if let Some((outer, reported)) = outer.zip(reported) {
+                let sum = outer.reported.get_or_insert_default();
+                sum.add(reported);
+                sum.wall_ns = sum.wall_ns.wrapping_add(reported.wall_ns);
             }
         }
         let Some(below) = self.frames.last_mut() else {

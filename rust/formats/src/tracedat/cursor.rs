@@ -124,7 +124,12 @@ impl<'a> Cursor<'a> {
             None => {
                 let left = self.unread.end - self.unread.start;
                 let size = left.min(BLOCK.next_multiple_of(self.page_size) as u64) as usize;
-                self.block = self.peek(size)?;
+                self.block.resize(size, 0);
+                let read = self
+                    .trace
+                    .file
+                    .read_exact_at(&mut self.block, self.unread.start);
+                read.context(CUT_SHORT)?;
                 size
             }
             Some(chunks) => {
