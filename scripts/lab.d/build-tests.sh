@@ -18,13 +18,13 @@ changed_headers() {
 	dir=$(mktemp -d)
 	cp -as "$1/usr" "$dir"
 	sed -i "s,$1,$dir," "$dir/$(readlink "$1/build")/Makefile"
-	# Make would follow a link out of the copy.
+	# Turn this link into a real file, or make would follow it out of the copy.
 	sed -i '' "$dir"/usr/src/*-common/Makefile
 	sed -i "$3" "$dir"/usr/src/*-common/"$2"
 	echo "$dir/$(readlink "$1/build")"
 }
 
-# fails_to_build PATTERN MAKE-ARGUMENT...: and leaves no module.
+# fails_to_build PATTERN MAKE-ARGUMENT...: make must fail, print PATTERN and leave no module.
 fails_to_build() {
 	local out message
 	out=$(mktemp -d)
@@ -34,7 +34,7 @@ fails_to_build() {
 	[[ $message == *$1* && -z $(find "$out" -name '*.ko') ]]
 }
 
-# refuses PATTERN MAKE-ARGUMENT...: with a cause and a remedy.
+# refuses PATTERN MAKE-ARGUMENT...: the same, and the message must give a cause and a remedy.
 refuses() { fails_to_build "pmuclock:*$1*remedy:" "${@:2}"; }
 
 refuses_unfit_kernels() {
@@ -100,8 +100,8 @@ list_debians_exports() {
 	rm -r "$1"/debian "$1"/linux_*
 }
 
-# builds_cleanly SERIES FLAVOUR CRATE: offline, with no word from objtool or a compiler, and with
-# no import that only a patch of Debian's exports.
+# builds_cleanly SERIES FLAVOUR CRATE: the module must build with no network and no warning, and
+# must not use a symbol that only Debian's patches export.
 builds_cleanly() {
 	local arch=${2##*-} kernel out version patched
 	kernel=$(kernel "$@")
@@ -115,7 +115,7 @@ builds_cleanly() {
 	locked "$out.lock" make_module "$arch" "$kernel" "$out" 2>&1 | tee "$out.log"
 	grep -F "${3/real/own Rust support}" "$out.log"
 	if grep -iE 'objtool|warning' "$out.log"; then return 1; fi
-	# Older kernels would leave these undone.
+	# Older kernels do not apply relocations to per-CPU data, so the module must have none.
 	readelf -SW "$out/pmuclock.ko" >"$out/sections"
 	if grep -F .rela.data..percpu "$out/sections"; then return 1; fi
 	nm -uj "$out/pmuclock.ko" | sort -u >"$out/imports"

@@ -40,7 +40,8 @@ copy_module() {
 	cp "$out/pmuclock.ko" "$4"
 }
 
-# build_tools RELEASE ARCH OUT: the workspace, and a C example with each of the two libraries.
+# build_tools RELEASE ARCH OUT: build the workspace, a C example on the shared library, and another
+# on the static one.
 build_tools() {
 	local out=$3 target=()
 	local cc=(in_release "$1" "$(gnu_arch "$2")-linux-gnu-gcc" -O2 -Wall -Wextra -Werror -s -I/src/rust/lib/include -L"$3")
@@ -61,7 +62,7 @@ test_modules() {
 	cached test-modules "building the tests' modules" build_test_modules "$@" "$(digest /src/selftests/modules/*)"
 }
 
-# copy_tools RELEASE ARCH REBUILD DESTINATION: the workspace's programs, and the perf link.
+# copy_tools RELEASE ARCH REBUILD DESTINATION: copy the programs there, with a link named perf.
 copy_tools() {
 	local release=$1 arch=$2 rebuild=$3 bin=$4 out
 	local -x CARGO_TARGET_DIR=$CARGO_TARGET_DIR

@@ -22,12 +22,12 @@ locked() {
 	exec {lock}>&-
 }
 
-# logged TITLE LOG COMMAND...: one line of progress, and the log's tail on failure.
+# logged TITLE LOG COMMAND...: run the command with its output in LOG, whose end a failure shows.
 logged() {
 	local title=$1 log=$2 start=$SECONDS status
 	shift 2
 	say "$title ..."
-	# A job of its own, because bash ignores errexit in anything whose status is tested.
+	# Run it in the background, because bash ignores errexit in a command whose status is tested.
 	(
 		set -e
 		"$@"
@@ -61,5 +61,5 @@ cached() {
 	printf '%s\n' "$dir"
 }
 
-# digest FILE...: stands for the files' contents among a step's inputs.
+# digest FILE...: print a hash of the files, which makes their contents an input of a cached step.
 digest() { cat "$@" | sha256sum | cut -c1-16; }

@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# `lab demo` and `lab demo-kvm`
+# The commands `lab demo` and `lab demo-kvm`.
 
 demo() {
 	local logs arch=$NATIVE emulated=()
 	# Stock QEMU emulates a PMU only for arm64, and building one for x86-64 would double the wait.
-	# That counter leaps by itself under sampling, except with -icount.
+	# Without -icount, that emulated cycle counter jumps while perf is sampling.
 	{ has_kvm && has_pmu; } || arch=arm64 emulated=(--icount)
 	logs=$(new_logs demo)
 	mkdir "$logs/out"
@@ -17,7 +17,8 @@ demo() {
 
 demo_kvm() {
 	local counted=()
-	# Emulated ticks come by the instruction, or on a busy machine a nested guest would do little else.
+	# -icount ties emulated time to the instructions that have run. Without it, a nested guest on a
+	# busy machine would spend nearly all its time in timer interrupts.
 	{ has_kvm && has_pmu && has_nested_kvm; } || counted=(--emulate --qemu -icount --qemu shift=2)
 	run_vm "$(new_logs demo-kvm)" --nested --cpus 1 "${counted[@]}" --timeout 1200 -- /src/scripts/lab.d/guest/demo-kvm
 }

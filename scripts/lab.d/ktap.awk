@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# Print "pass NAME", "fail NAME" or "skip NAME" for each test in KTAP. A test that has subtests
-# is left to them, unless it fails where none of them did. A broken plan is a failure.
+# Print "pass NAME", "fail NAME" or "skip NAME" for each test in KTAP. A test with subtests is
+# printed only if it failed and none of them did. A plan that was not met counts as a failure.
 # A failure is followed by its first diagnostics, each as "note TEXT".
 
 {
@@ -22,7 +22,7 @@ line ~ /^Bail out!/ { print "fail", line }
 line ~ /^(not )?ok [0-9]+/ {
 	result = line ~ /^not/ ? "fail" : toupper(line) ~ /# *(SKIP|XFAIL|TODO)/ ? "skip" : "pass"
 	sub(/^(not )?ok [0-9]+ *(- )?/, "", line)
-	# Subtests come first, so a result below a deeper one is their parent's.
+	# Subtests are printed before their parent, so a parent's result follows a more indented one.
 	parent = depth < last_depth
 	if (!parent || (result == "fail" && !failed_below))
 		printf "%s %s\n%s", result, line, result == "fail" ? notes : ""

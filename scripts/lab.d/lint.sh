@@ -27,7 +27,7 @@ lint_kernel_table() {
 			print row $0 " | " flavours " |" }')
 }
 
-# What the manual has users of Debian 12 install is what the lab builds with there.
+# The manual must tell users of Debian 12 to install the very packages that the lab builds with.
 lint_bookworm_packages() { grep -F "$BOOKWORM_PACKAGES" Documentation/install.md; }
 
 # No crate's modules import each other in a circle, and the module's unsafe code is where it belongs.

@@ -12,8 +12,8 @@ build_clean_root() {
 	touch "$1"/tree/etc/{shadow,gshadow,.pwd.lock}
 }
 
-# clean_root: print a Debian with both kernels, and with what the packages depend on, so that
-# whatever else differs after their removal is their own doing.
+# clean_root: print a directory with a Debian system that has both kernels and our dependencies.
+# Any difference after our packages are installed and removed again is then their fault.
 clean_root() {
 	local series abi packages=(apt busybox-static kmod mount linux-perf linux-base/trixie-backports dkms openssl systemd-standalone-sysusers
 		passwd bindgen libclang1 rust-src rustc)
@@ -24,7 +24,7 @@ clean_root() {
 	cached clean-root "making a clean Debian 13" build_clean_root "${packages[@]}"
 }
 
-# Every file but the package manager's own records, and DKMS's key, which all its modules share.
+# List the files and groups, leaving out apt's and dpkg's records and DKMS's shared signing key.
 list_tree() {
 	(cd "$1" && find . -path ./var/log -prune -o -path ./var/lib/dpkg -prune -o -path ./var/lib/apt -prune \
 		-o -path './var/cache/[!p]*' -prune -o -path ./tmp -prune -o ! -name 'mok.*' ! -name '*-' -print | sort)
@@ -54,7 +54,7 @@ install_debs() {
 	cp /usr/bin/busybox "$work"
 }
 
-# The hooks are run as a kernel's headers run them, and their failure would leave those unconfigured.
+# Run the hooks as a package of kernel headers does. If one failed, apt would not configure it.
 survives_a_failed_build() {
 	local tree=$1/tree release hooks
 	release=$(<"$(stock_kernel "${PACKAGE_SERIES[0]}" amd64)/release")
@@ -79,7 +79,7 @@ boot_installed() {
 		root_image() { echo "$work"; }
 		modules_image() { echo "$work/modules"; }
 	}
-	# Only under -icount do emulated cycles let selfcheck hold a report against perf.
+	# selfcheck compares a report with perf, and emulated cycles are steady enough only with -icount.
 	run_vm "$2" --kernel "$3" --flavour amd64 --emulate --qemu -icount --qemu shift=1 --timeout 900 \
 		--no-module --no-tools "${@:4}" -- /src/scripts/lab.d/guest/installed "$work/by-hand.ko"
 }
@@ -90,7 +90,7 @@ boot_locked_down() {
 	need_packages openssl ovmf python3-virt-firmware
 	stock=$(stock_kernel "$3" amd64)
 	owner=$(</proc/sys/kernel/random/uuid)
-	# As Documentation/install.md has it.
+	# Sign the module with the commands in Documentation/install.md.
 	openssl req -new -x509 -newkey rsa:2048 -nodes -days 36500 -subj /CN=pmuclock -keyout "$work/mok.key" \
 		-outform der -out "$work/mok.der"
 	copy_module amd64 "$stock" 1 "$work/pmuclock.ko"

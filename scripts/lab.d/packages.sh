@@ -23,7 +23,8 @@ apt_in() {
 	return "$status"
 }
 
-# empty_root ROOT RELEASE ARCH...: a system of the first ARCH that knows what Debian offers.
+# empty_root ROOT RELEASE ARCH...: make a system with apt's lists and no package. The first ARCH is
+# its native one.
 empty_root() {
 	local root=$1 release=${2%-backports} mirror dir
 	mirror=$(debian_mirror)
@@ -45,7 +46,7 @@ empty_root() {
 	apt_in "$root" apt-get update -q --error-on=any
 }
 
-# unpack_package ROOT DEB: lay its files, and record it where apt and dpkg's tools look.
+# unpack_package ROOT DEB: unpack its files, and record it where apt and dpkg's tools look.
 unpack_package() {
 	local root=$1 deb=$2 state=$1/var/lib/dpkg name control file
 	set -eo pipefail
@@ -66,7 +67,7 @@ unpack_package() {
 	rm -r "$control" "$deb"
 }
 
-# What the packages' scripts would have done, as far as it matters here.
+# The packages' scripts do not run, so do by hand the few things of theirs that the lab needs.
 finish_root() {
 	local root=$1 file link
 	for file in passwd group; do
@@ -81,7 +82,7 @@ finish_root() {
 	ldconfig -r "$root"
 }
 
-# add_packages ROOT PACKAGE...: with all that they depend on.
+# add_packages ROOT PACKAGE...: unpack the packages and their dependencies.
 add_packages() {
 	local root=$1 download=(apt_in "$1" apt-get install -qy --download-only "${@:2}")
 	# Fresh lists may name a newer kernel, which costs minutes: fetch them only when needed.
@@ -94,7 +95,7 @@ add_packages() {
 	cat "$root"/var/lib/dpkg/stanzas/* >"$root/var/lib/dpkg/status"
 }
 
-# lay_root ROOT RELEASE 'ARCH...' PACKAGE...: Debian's essential packages, and these.
+# lay_root ROOT RELEASE 'ARCH...' PACKAGE...: make a system of these and the essential packages.
 lay_root() {
 	local arches
 	read -ra arches <<<"$3"
@@ -111,7 +112,7 @@ installed() {
 	done
 }
 
-# need_packages_in ROOT PACKAGE...: what only some jobs need joins a root on first use.
+# need_packages_in ROOT PACKAGE...: add the packages to ROOT, unless it has them already.
 need_packages_in() {
 	installed "$@" || locked "$CACHE/packages.lock" logged "unpacking ${*:2}" "$CACHE/packages.log" add_packages "$@"
 }
@@ -119,7 +120,7 @@ need_packages_in() {
 # need_packages PACKAGE...: the same, for the lab's own root.
 need_packages() { need_packages_in / "$@"; }
 
-# unpack ROOT DIR PACKAGE...: the files of these packages alone, in the versions that ROOT knows.
+# unpack ROOT DIR PACKAGE...: unpack just these packages into DIR, using ROOT's lists.
 unpack() {
 	local downloads
 	downloads=$(mktemp -d)

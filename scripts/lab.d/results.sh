@@ -4,7 +4,7 @@
 # Results. Each part of a run has a directory, whose file `results` has one line for each test:
 # pass, fail or skip, and then the test's name. Lines that begin with note explain a failure.
 
-# attempt COMMAND...: leave the status in `status`. Testing it directly would turn errexit off.
+# attempt COMMAND...: run it and set `status`. Testing it with `if` would turn errexit off in it.
 attempt() {
 	set +e
 	(

@@ -3,12 +3,12 @@
 #
 # The Debian 13 root that holds the lab's tools, and the way into it from the host.
 
-# What every job needs. The rest joins the root on first use; see need_packages.
+# Every job needs these packages. need_packages adds any other when a job first asks for it.
 ROOT_PACKAGES='apt build-essential kmod mount cpio xz-utils ca-certificates procps busybox-static rustc cargo rust-src bindgen'
-# What the tools among a kernel's headers need.
+# The build tools that come with a kernel's headers need these.
 ROOT_PACKAGES+=' libelf1t64 pahole'
 
-# This machine's architecture, and then the other that the lab builds for.
+# Print this machine's architecture, and then the other one that the lab builds for.
 both_arches() {
 	case $(dpkg --print-architecture) in
 	amd64) echo amd64 arm64 ;;
@@ -70,8 +70,8 @@ remove_cache() {
 	say "emptied $CACHE"
 }
 
-# What unshare runs, given ROOT CHECKOUT CACHE VARIABLE=VALUE... COMMAND...: the command in that
-# root, with the checkout read-only at /src.
+# This is the script that unshare runs. Its arguments are ROOT CHECKOUT CACHE VARIABLE=VALUE...
+# COMMAND..., and it runs the command in ROOT, with the checkout mounted read-only at /src.
 # shellcheck disable=SC2016
 IN_ROOT='
 	root=$1 top=$2 cache=$3

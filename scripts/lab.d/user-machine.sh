@@ -4,7 +4,7 @@
 # A user's machine: Debian 13 with systemd, udev, sudo and a disk of its own, on its default kernel.
 
 declare -A vm
-# The caller's: the disk to boot, and for Secure Boot, the firmware's store of variables.
+# The caller sets these to the disk to boot and, for Secure Boot, the firmware's variable store.
 declare machine_disk firmware_variables
 
 build_user_system() {
@@ -20,7 +20,7 @@ build_user_system() {
 	printf '%s\n' virtio_pci virtio_blk ext4 >>"$tree/etc/initramfs-tools/modules"
 	in_tree "$tree" apt-get install linux-image-amd64
 	in_tree "$tree" runuser -u user -- bash -exc "$2"
-	# depmod unpacks every module at each `make install`.
+	# Remove the modules that are not needed, since depmod unpacks them all at each `make install`.
 	rm -r "$tree"/usr/lib/modules/*/kernel/sound
 	find "$tree"/usr/lib/modules/*/kernel/{drivers,fs,net} -type f \
 		! -regex '.*/\(virtio\|9p\|netfs\|ext4\|jbd2\|mbcache\|efivarfs\|ccp\|autofs\).*' -delete
@@ -34,7 +34,7 @@ user_system() {
 	cached user-system "installing a user's Debian 13" build_user_system "$commands"
 }
 
-# make_disk TREE DISK: a file system that runs the lab's job once systemd has started it up.
+# make_disk TREE DISK: make a file system that runs the lab's job once systemd has started it up.
 make_disk() {
 	local tree=$1
 	need_packages e2fsprogs
@@ -45,7 +45,7 @@ make_disk() {
 	mkfs.ext4 -q -L machine -d "$tree" "$2" 16G
 }
 
-# boot_machine SCRATCH: in place of the lab's usual way of booting.
+# boot_machine SCRATCH: set `launch` to boot the machine's disk, and not the lab's usual images.
 boot_machine() {
 	local scratch=$1 tree=${machine_disk%/*}/tree
 	append+=(root=/dev/vda rw systemd.unit=lab.service systemd.show_status=no)
@@ -55,7 +55,7 @@ boot_machine() {
 		qemu+=(-drive "file=$machine_disk,format=raw,if=virtio")
 		secure_boot "$scratch"
 	else
-		# The second is for a guest to boot from.
+		# The disk is attached a second time, read-only, for a nested guest to boot from.
 		qemu+=(-drive "file=$machine_disk,format=raw,if=virtio,snapshot=on"
 			-drive "file=$machine_disk,format=raw,if=virtio,readonly=on"
 			-kernel "$(echo "$tree"/boot/vmlinuz-*)" -initrd "$(echo "$tree"/boot/initrd.img-*)" -append "${append[*]}")
