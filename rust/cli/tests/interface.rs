@@ -20,7 +20,7 @@ fn the_options_are_as_recorded() {
         .filter(|&it| it != "help")
     {
         for line in help(&[command]).lines().map(str::trim) {
-            // What follows two spaces is prose.
+            // Two spaces separate an option from its description, which is not recorded.
             if line.starts_with("Usage:") || line.starts_with('-') {
                 text += &format!("{}\n", line.split("  ").next().unwrap());
             }
@@ -32,17 +32,10 @@ fn the_options_are_as_recorded() {
 #[test]
 fn the_library_is_as_recorded() {
     let header = include_str!("../../lib/include/pmuclock.h");
-    let header = String::from_iter(
-        header
-            .split("/*")
-            .filter_map(|it| Some(it.split_once("*/")?.1)),
-    );
-    let mut lines = Vec::from_iter(
-        header
-            .lines()
-            .map(str::trim_end)
-            .filter(|line| !line.is_empty()),
-    );
+    let code = header.split("/*").filter_map(|it| it.split_once("*/"));
+    let code = String::from_iter(code.map(|(_comment, code)| code));
+    let mut lines = Vec::from_iter(code.lines().map(str::trim_end));
+    lines.retain(|line| !line.is_empty());
     for source in [
         include_str!("../../lib/src/lib.rs"),
         include_str!("../../lib/src/error.rs"),

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What users stored with a release opens whole. `data/904fdda` has a trace and a profile that that
-//! commit's module and command recorded under emulation, and what that command made of them. The
-//! files are unchanged; the trace is small because it was shown only a part of /proc/kallsyms.
+//! Files that users recorded with a release must always open, and give the same results.
+//! `data/904fdda` holds a trace and a profile that were recorded under emulation at that commit,
+//! and that commit's output for them. The trace is small because /proc/kallsyms was cut short.
 
 use std::{collections::BTreeSet, fs, process::Command};
 
@@ -25,7 +25,7 @@ fn stored(name: &str) -> String {
 
 #[test]
 fn a_trace_has_the_same_calls() {
-    // The columns up to `interrupt_cycles`.
+    // Compare the columns from `function` to `interrupt_cycles`, which have kept their meaning.
     let rows = |csv: &str| {
         let row = |line: &str| Vec::from_iter(line.split(',').take(11)).join(",");
         BTreeSet::from_iter(csv.lines().map(row))

@@ -7,7 +7,7 @@ use std::{fs, os::unix::process::ExitStatusExt, process::Command, thread, time::
 
 const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/recording-1.dat");
 
-/// Gives the standard output, or after a failure the standard error.
+/// Runs the command. Returns its standard output if it succeeds, and its standard error if not.
 fn report(arguments: &[&str]) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_pmuclock"));
     let output = command.arg("report").args(arguments).output().unwrap();
@@ -20,12 +20,6 @@ fn report(arguments: &[&str]) -> Result<String, String> {
 fn sum(csv: &str, column: usize) -> u64 {
     let cell = |line: &str| line.split(',').nth(column).unwrap().parse::<u64>().unwrap();
     csv.lines().skip(1).map(cell).sum()
-}
-
-fn scratch(name: &str) -> String {
-    let path = format!("{}/report-{name}", env!("CARGO_TARGET_TMPDIR"));
-    let _ = fs::remove_file(&path);
-    path
 }
 
 #[test]
@@ -41,7 +35,8 @@ fn every_form_gives_the_same_figures() {
     let json = report(&[RECORDING, "--json", "--gross"]).unwrap();
     assert!(json.contains("\"format\": 2,") && json.contains("\"total_cycles\": 544607,"));
 
-    let path = scratch("flames.svg");
+    let dir = tempfile::tempdir().unwrap();
+    let path = format!("{}/flames.svg", dir.path().display());
     report(&[RECORDING, "--gross", "--flamegraph", &path]).unwrap();
     let svg = fs::read_to_string(&path).unwrap().replace(',', "");
     assert!(svg.contains(&format!("<title>all: {} cycles", sum(&csv, 2))));
@@ -67,10 +62,11 @@ fn other_files_are_refused_by_name() {
         (b"PERFILE2 and so on", "use perf report"),
         (&whole[..whole.len() / 2], "cut short"),
     ] {
-        let path = scratch("other.dat");
-        fs::write(&path, bytes).unwrap();
-        let said = report(&[&path]).unwrap_err();
-        assert!(said.contains(&path) && said.contains(phrase), "{said}");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let path = file.path().to_str().unwrap();
+        fs::write(path, bytes).unwrap();
+        let said = report(&[path]).unwrap_err();
+        assert!(said.contains(path) && said.contains(phrase), "{said}");
     }
 }
 
@@ -78,13 +74,9 @@ fn other_files_are_refused_by_name() {
 fn a_signal_leaves_no_file() {
     let dir = tempfile::tempdir().unwrap();
     let files = || fs::read_dir(&dir).unwrap().count();
-    // Nothing ever writes to the pipe, so the report waits with its output begun.
-    let pipe = dir.path().join("pipe");
-    assert!(Command::new("mkfifo")
-        .arg(&pipe)
-        .status()
-        .unwrap()
-        .success());
+    // The input is a pipe that nothing writes to, so the report creates its output and then waits.
+    let made = Command::new("mkfifo").arg(dir.path().join("pipe")).status();
+    assert!(made.unwrap().success());
     let mut command = Command::new(env!("CARGO_BIN_EXE_pmuclock"));
     command.args(["report", "pipe", "--flamegraph", "out.svg"]);
     let mut child = command.current_dir(&dir).spawn().unwrap();
@@ -101,7 +93,7 @@ fn a_signal_leaves_no_file() {
         thread::sleep(Duration::from_millis(10));
     }
     assert_eq!(files(), 2);
-    // SAFETY: It takes no pointer.
+    // SAFETY: kill() takes no pointer.
     unsafe { libc::kill(child.id() as i32, libc::SIGTERM) };
     assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
     assert_eq!(files(), 1);

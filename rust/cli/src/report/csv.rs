@@ -1,86 +1,59 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The report as CSV. A later release may add columns, at the end only.
+//! The report as CSV. Each column is a key of the JSON. A later release may add columns, but only
+//! at the end.
 
 use super::{
     diff::Diff,
     model::{Report, Row},
 };
+use serde_json::{json, Value};
 
-type Column = (&'static str, fn(&Row) -> String);
-
-const COLUMNS: [Column; 18] = [
-    ("function", |row| quote(&row.function)),
-    ("calls", |row| row.calls.to_string()),
-    ("self_cycles", |row| row.self_cycles.to_string()),
-    ("total_cycles", |row| row.total_cycles.to_string()),
-    ("min_cycles", |row| cell(row.measured(row.min_cycles))),
-    ("median_cycles", |row| cell(row.measured(row.median_cycles))),
-    ("p99_cycles", |row| cell(row.measured(row.p99_cycles))),
-    ("max_cycles", |row| cell(row.measured(row.max_cycles))),
-    ("wall_ns", |row| row.wall_ns.to_string()),
-    ("context", |row| row.context.into()),
-    ("interrupt_cycles", |row| row.interrupt_cycles.to_string()),
-    ("gross_self_cycles", |row| row.gross_self_cycles.to_string()),
-    ("gross_total_cycles", |row| {
-        row.gross_total_cycles.to_string()
-    }),
-    ("switches", |row| row.switches.to_string()),
-    ("migrations", |row| row.migrations.to_string()),
-    ("left_out_calls", |row| row.left_out_calls.to_string()),
-    ("self_error_cycles", |row| row.self_error_cycles.to_string()),
-    ("total_error_cycles", |row| {
-        row.total_error_cycles.to_string()
-    }),
-];
+const COLUMNS: &str = "function,calls,self_cycles,total_cycles,min_cycles,median_cycles,\
+    p99_cycles,max_cycles,wall_ns,context,interrupt_cycles,gross_self_cycles,gross_total_cycles,\
+    switches,migrations,left_out_calls,self_error_cycles,total_error_cycles";
+/// These columns describe single calls, so they are empty for a function that has none.
+const OF_ONE_CALL: [&str; 4] = ["min_cycles", "median_cycles", "p99_cycles", "max_cycles"];
 
 pub fn report(report: &Report) -> String {
-    let rows = report.functions.iter().map(|row| cells(row, &COLUMNS));
-    lines(names("", &COLUMNS), rows)
+    let columns = Vec::from_iter(COLUMNS.split(','));
+    let rows = report.functions.iter();
+    let rows = String::from_iter(rows.map(|row| cells(row, &columns) + "\n"));
+    format!("{COLUMNS}\n{rows}")
 }
 
-/// The new recording's columns, the old one's, and the verdicts.
+/// Each line has the new recording's columns, then the old one's, and then the verdicts.
 pub fn diff(diff: &Diff) -> String {
-    let mut old = COLUMNS.to_vec();
-    old.retain(|column| !matches!(column.0, "function" | "context"));
-    let rows = diff.functions.iter();
-    let rows = rows.map(|pair| {
-        let (new, old) = (cells(&pair.new, &COLUMNS), cells(&pair.old, &old));
-        format!(
-            "{new},{old},{},{}",
-            pair.self_change.name(),
-            pair.total_change.name()
-        )
+    let new = Vec::from_iter(COLUMNS.split(','));
+    let mut old = new.clone();
+    old.retain(|&name| !matches!(name, "function" | "context"));
+    let old_names = old.join(",old_");
+    let mut text = format!("{COLUMNS},old_{old_names},self_change,total_change\n");
+    for pair in &diff.functions {
+        let [own, total] = [pair.self_change, pair.total_change].map(|it| cell(&json!(it)));
+        text += &[cells(&pair.new, &new), cells(&pair.old, &old), own, total].join(",");
+        text += "\n";
+    }
+    text
+}
+
+fn cells(row: &Row, columns: &[&str]) -> String {
+    let values = json!(row);
+    let cells = columns.iter().map(|name| match row.calls {
+        0 if OF_ONE_CALL.contains(name) => String::new(),
+        _ => cell(&values[name]),
     });
-    lines(
-        names("", &COLUMNS) + "," + &names("old_", &old) + ",self_change,total_change",
-        rows,
-    )
+    Vec::from_iter(cells).join(",")
 }
 
-fn names(prefix: &str, columns: &[Column]) -> String {
-    Vec::from_iter(columns.iter().map(|column| format!("{prefix}{}", column.0))).join(",")
+fn cell(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), quote)
 }
 
-fn cells(row: &Row, columns: &[Column]) -> String {
-    Vec::from_iter(columns.iter().map(|column| column.1(row))).join(",")
-}
-
-fn lines(header: String, rows: impl Iterator<Item = String>) -> String {
-    rows.fold(header + "\n", |text, row| text + &row + "\n")
-}
-
-fn cell(figure: Option<u64>) -> String {
-    figure.map(|figure| figure.to_string()).unwrap_or_default()
-}
-
-/// Keeps a name one cell, and keeps a spreadsheet from taking it for a formula.
+/// Makes a name safe as one cell, which a spreadsheet will not take for a formula.
 fn quote(name: &str) -> String {
-    let guard = if name.starts_with(['=', '+', '-', '@']) {
-        "'"
-    } else {
-        ""
-    };
+    let is_formula = name.starts_with(['=', '+', '-', '@']);
+    let guard = if is_formula { "'" } else { "" };
     match name.contains([',', '"']) {
         true => format!("\"{guard}{}\"", name.replace('"', "\"\"")),
         false => format!("{guard}{name}"),

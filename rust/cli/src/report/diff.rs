@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Two reports, function by function.
+//! Compares two reports, function by function.
 
 use super::{
     grouped,
@@ -10,8 +10,8 @@ use pmuclock_analysis::overhead::Error;
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap, mem};
 
-/// Two runs of one program differ by themselves. No difference below this part of the grand total
-/// is called a change.
+/// Two runs of the same program never do exactly the same work. So a difference is not called a
+/// change if it is less than the grand total divided by this number.
 const RUN_TO_RUN: u64 = 100;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -33,21 +33,18 @@ impl Change {
             false => Self::Less,
         }
     }
-
-    pub fn name(self) -> &'static str {
-        ["none", "more", "less", "unknown"][self as usize]
-    }
 }
 
-/// How far two figures may differ without a change.
+/// Works out how far two figures may differ before the difference is called a change.
 struct Margin {
-    /// Whether one kernel on one machine made both, so that an error that recurs cancels out.
+    /// Whether both recordings were made in the same boot of one machine. Part of the error is
+    /// then the same in both figures, and cancels out of their difference.
     same_boot: bool,
     slack: f64,
 }
 
 impl Margin {
-    /// `unshared` is the part of their recurring errors that the two do not have in common.
+    /// `unshared` is the part of the recurring errors that does not cancel out.
     fn of(&self, old: Error, new: Error, unshared: f64) -> u64 {
         let apart = old.all + new.all + self.slack;
         let together = old.by_chance.hypot(new.by_chance) + unshared + self.slack;
@@ -61,10 +58,10 @@ impl Margin {
 #[derive(Serialize)]
 pub struct Diff {
     format: u32,
-    /// Their `functions` and `warnings` have moved here.
+    /// The `functions` and `warnings` of both reports are empty: they are in the fields below.
     pub old: Report,
     pub new: Report,
-    /// Of the grand total.
+    /// The verdict on the grand total.
     pub change: Change,
     /// The greatest difference in the grand total that is not called a change.
     margin_cycles: u64,
@@ -73,7 +70,7 @@ pub struct Diff {
     pub functions: Vec<Pair>,
 }
 
-/// A function that one recording lacks has no calls there.
+/// One function in both recordings. If a recording lacks the function, that row has no calls.
 #[derive(Serialize)]
 pub struct Pair {
     pub old: Row,
@@ -102,11 +99,10 @@ impl Diff {
             same_boot: old.measured_in.is_some() && old.measured_in == new.measured_in,
             slack: (old.total_cycles.max(new.total_cycles) / RUN_TO_RUN) as f64,
         };
-        let unshared = |old: Error, new: Error| (old.recurring - new.recurring).abs();
         let pair = |[old, new]: [Row; 2]| {
             let [own, total] = [0, 1].map(|which| {
                 let (old, new) = (old.errors[which], new.errors[which]);
-                margin.of(old, new, unshared(old, new))
+                margin.of(old, new, (old.recurring - new.recurring).abs())
             });
             Pair {
                 self_change: Change::between(old.self_cycles, new.self_cycles, own),
@@ -116,7 +112,7 @@ impl Diff {
             }
         };
         let mut functions = Vec::from_iter(pairs.into_values().map(pair));
-        // Two programs have in common only the errors of the functions that both call.
+        // A recurring error cancels out of the grand total only where both called the function.
         let recurring = |of: fn(f64, f64) -> f64| -> f64 {
             let each = |pair: &Pair| of(pair.old.errors[0].recurring, pair.new.errors[0].recurring);
             functions.iter().map(each).sum()
@@ -137,6 +133,11 @@ impl Diff {
             warnings,
             functions,
         }
+    }
+
+    pub fn captions(&self) -> Vec<String> {
+        let lines = self.old.captions().into_iter().chain(self.new.captions());
+        lines.chain([self.verdict_line()]).collect()
     }
 
     pub fn verdict_line(&self) -> String {

@@ -5,43 +5,42 @@
 use super::{grouped, model::Report, printable};
 use pmuclock_analysis::{calls::Role, summary::Summary};
 use pmuclock_formats::tracedat::Context;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
 const ROW: f64 = 17.0;
-/// The width of a character, and of the narrowest box that is drawn.
+/// The width of a character.
 const LETTER: f64 = 6.7;
+/// A box that would be narrower than this is not drawn.
 const NARROWEST: f64 = 0.3;
 
 #[derive(Default)]
 struct Node<'a> {
     name: &'a str,
     context: Context,
-    parent: usize,
     cycles: i128,
-    children: Vec<usize>,
+    /// The indices of its callees' nodes, in the order in which they are drawn.
+    children: BTreeMap<(Context, &'a str), usize>,
 }
 
-/// Node 0 is the root. Each kind of interrupt has a node of its own on it.
+/// Merges the paths into a tree whose root is node 0. Each kind of interrupt gets a node of its
+/// own under the root.
 fn tree(summary: &Summary) -> Vec<Node<'_>> {
-    let mut nodes = vec![Node {
-        name: "all",
+    let node = |name, context| Node {
+        name,
+        context,
         ..Node::default()
-    }];
-    let mut known = HashMap::new();
+    };
+    let mut nodes = vec![node("all", Context::Task)];
     let mut child = |parent: usize, name, context| {
-        *known.entry((parent, name)).or_insert_with(|| {
-            let id = nodes.len();
-            nodes[parent].children.push(id);
-            nodes.push(Node {
-                name,
-                context,
-                parent,
-                ..Node::default()
-            });
-            id
-        })
+        let next = nodes.len();
+        let id = *nodes[parent]
+            .children
+            .entry((context, name))
+            .or_insert(next);
+        nodes.resize_with(next.max(id + 1), || node(name, context));
+        id
     };
     let mut by_path: Vec<usize> = Vec::new();
     for path in &summary.paths.paths {
@@ -56,24 +55,17 @@ fn tree(summary: &Summary) -> Vec<Node<'_>> {
             (None, Context::Hardirq) => child(0, "[interrupts]", path.context),
             (None, Context::Nmi) => child(0, "[NMIs]", path.context),
         };
-        let name = summary.paths.functions[path.function as usize]
-            .name
-            .as_str();
-        by_path.push(child(parent, name, path.context));
+        let name = &summary.paths.functions[path.function as usize].name;
+        by_path.push(child(parent, name.as_str(), path.context));
     }
     for (&node, &cycles) in by_path.iter().zip(&summary.by_path) {
         nodes[node].cycles += i128::from(cycles);
     }
-    for id in (1..nodes.len()).rev() {
-        // A function's own cycles may be below zero, by its error. It must still hold its callees.
-        let callees = nodes[id]
-            .children
-            .iter()
-            .map(|&child| nodes[child].cycles)
-            .sum();
-        nodes[id].cycles = nodes[id].cycles.max(callees);
-        let Node { parent, cycles, .. } = nodes[id];
-        nodes[parent].cycles += cycles;
+    for id in (0..nodes.len()).rev() {
+        // Taking the tracer's cost out can leave a function's own cycles a little below zero. Its
+        // box must still be as wide as those of its callees together.
+        let callees = nodes[id].children.values().map(|&id| nodes[id].cycles);
+        nodes[id].cycles = nodes[id].cycles.max(0) + callees.sum::<i128>();
     }
     nodes
 }
@@ -86,9 +78,7 @@ pub fn draw(report: &Report, summary: &Summary) -> String {
     let (mut boxes, mut pending) = (Vec::new(), vec![(&nodes[0], MARGIN, 0u32)]);
     while let Some((node, mut x, depth)) = pending.pop() {
         boxes.push((node, x, depth));
-        let mut children = Vec::from_iter(node.children.iter().map(|&id| &nodes[id]));
-        children.sort_by_key(|child| (child.context, child.name));
-        for child in children {
+        for child in node.children.values().map(|&id| &nodes[id]) {
             if width(child) >= NARROWEST {
                 pending.push((child, x, depth + 1));
             }
@@ -140,7 +130,8 @@ fn label(name: &str, room: usize) -> Option<String> {
     }
 }
 
-/// Warm for tasks and cool for interrupts. A function has one shade in every graph.
+/// Tasks get warm colours, and interrupts cool ones. The shade comes from the function's name, so
+/// that it is the same in every graph.
 fn colour(node: &Node) -> String {
     let mix = |hash: u8, byte: u8| hash.wrapping_mul(31).wrapping_add(byte);
     let shade = node.name.bytes().fold(0, mix) % 80;

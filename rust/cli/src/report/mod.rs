@@ -20,6 +20,7 @@ use serde::Serialize;
 use std::{
     fs,
     io::{self, Write},
+    iter,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -53,55 +54,38 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let svg = args
-        .flamegraph
-        .as_deref()
-        .filter(|&path| path != Path::new("-"));
-    let svg = svg
-        .map(Output::create)
-        .transpose()?
-        .map(Output::interruptible);
+    let svg = match args.flamegraph.as_deref() {
+        Some(path) if path != Path::new("-") => Some(Output::create(path)?.interruptible()),
+        _ => None,
+    };
     let trace = TraceDat::open(&args.file)?;
     let old = args.diff.as_deref().map(TraceDat::open).transpose()?;
-    // What either recording has folded can be compared only as a part of its callers.
-    let notes = [Some(&trace), old.as_ref()]
-        .into_iter()
-        .flatten()
-        .flat_map(|it| &it.note);
+    // A function that one recording folded into its callers must be folded in the other too, or
+    // the two could not be compared.
+    let notes = iter::once(&trace).chain(&old).flat_map(|it| &it.note);
     let method = Method {
         gross: args.gross,
         folded: notes.flat_map(|note| note.lists.folded.clone()).collect(),
     };
     let (report, summary) = args.read(&args.file, &trace, &method)?;
-    let (mut text, totals, warnings) = if args.flamegraph.is_some() {
-        (
-            flamegraph::draw(&report, &summary),
-            report.total_line(),
-            report.warnings,
-        )
+    let mut totals = report.total_line();
+    let (mut text, warnings) = if args.flamegraph.is_some() {
+        (flamegraph::draw(&report, &summary), report.warnings)
     } else if let Some((path, old)) = args.diff.as_ref().zip(old) {
         drop(summary);
         let diff = Diff::between(args.read(path, &old, &method)?.0, report);
-        let totals = [
-            diff.old.total_line(),
-            diff.new.total_line(),
-            diff.verdict_line(),
-        ];
-        (
-            args.show(&diff, csv::diff, table::diff)?,
-            totals.join(" "),
-            diff.warnings,
-        )
+        totals = [diff.old.total_line(), totals, diff.verdict_line()].join(" ");
+        (args.show(&diff, csv::diff, table::diff)?, diff.warnings)
     } else {
         let text = args.show(&report, csv::report, table::report)?;
-        (text, report.total_line(), report.warnings)
+        (text, report.warnings)
     };
     if let Some(svg) = svg {
         let written = fs::write(svg.partial(), std::mem::take(&mut text));
         written.with_context(|| format!("cannot write {}", svg.partial().display()))?;
         svg.commit()?;
     }
-    // CSV has no place for the totals, and the table has one even for the warnings.
+    // What a form has no place for goes to stderr. Only the table shows its own warnings.
     if args.csv {
         say!("{totals}");
     }
@@ -110,11 +94,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             say!("warning: {warning}");
         }
     }
-    let mut stdout = io::stdout().lock();
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+    // The text ends with a newline, so stdout keeps none of it back in its buffer.
+    match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(error).context("cannot write the report")
         }
@@ -188,13 +169,13 @@ fn summarise(trace: &TraceDat, buffer: usize, method: &Method) -> Result<Summary
     Ok(summary)
 }
 
-/// Text from a file, less what a terminal or an XML parser would act on.
+/// Replaces the characters that a terminal would act on, or that an XML parser would refuse.
 fn printable(text: &str) -> String {
     let unfit = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
     text.replace(unfit, "?")
 }
 
-/// A count with its thousands set apart.
+/// Writes a count with commas between its thousands.
 fn grouped(count: u64) -> String {
     let mut digits = count.to_string();
     for at in (1..digits.len()).rev().skip(2).step_by(3) {

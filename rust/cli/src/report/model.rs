@@ -29,7 +29,7 @@ pub struct Report {
     pub total_cycles: u64,
     pub gross_total_cycles: u64,
     pub total_error_cycles: u64,
-    /// With `--gross`, neither is known.
+    /// This and `overhead` are `None` with `--gross`, which does not work out the tracer's cost.
     pub slowdown: Option<f64>,
     pub overhead: Option<Overhead>,
     pub folded: Vec<String>,
@@ -37,7 +37,7 @@ pub struct Report {
     pub functions: Vec<Row>,
     #[serde(skip)]
     pub error: Error,
-    /// The boot in which the tracer's cost was measured, if it was.
+    /// The ID of the boot in which the tracer's cost was measured, or `None` if it is estimated.
     #[serde(skip)]
     pub measured_in: Option<String>,
 }
@@ -70,7 +70,7 @@ pub struct Row {
     pub left_out_calls: u64,
     pub self_error_cycles: u64,
     pub total_error_cycles: u64,
-    /// Those two errors, with their parts.
+    /// The errors of the self and the total cycles, split into the parts that `--diff` needs.
     #[serde(skip)]
     pub errors: [Error; 2],
 }
@@ -90,6 +90,7 @@ impl Report {
             .collect();
         functions.sort_by_cached_key(|row| (Reverse(row.self_cycles), row.function.clone()));
         let (total, cost) = (summary.grand_total(), summary.overhead.typical);
+        let measured = trace.note.as_ref().filter(|_| summary.overhead.measured);
         let left_out_calls = summary.left_out.values().sum();
         Self {
             format: FORMAT,
@@ -115,28 +116,15 @@ impl Report {
             warnings: warnings::list(trace, buffer, summary),
             functions,
             error: total.error,
-            measured_in: trace
-                .note
-                .as_ref()
-                .filter(|_| summary.overhead.measured)
-                .map(|note| note.origin.boot_id.clone()),
+            measured_in: measured.map(|note| note.origin.boot_id.clone()),
         }
-    }
-
-    pub fn headline(&self) -> String {
-        let (calls, events) = (grouped(self.calls), grouped(self.events));
-        format!(
-            "{}: {calls} calls in {events} events, on {}",
-            self.file, self.clock
-        )
     }
 
     pub fn total_line(&self) -> String {
         let (total, error) = (grouped(self.total_cycles), grouped(self.total_error_cycles));
-        let of = if self.whole {
-            ""
-        } else {
-            " of the calls that are whole"
+        let of = match self.whole {
+            true => "",
+            false => " of the calls that are whole",
         };
         match self.slowdown {
             Some(slowdown) => format!(
@@ -147,7 +135,7 @@ impl Report {
         }
     }
 
-    pub fn overhead_line(&self) -> Option<String> {
+    fn overhead_line(&self) -> Option<String> {
         let cost = self.overhead?;
         Some(format!(
             "The tracer's cost is taken out: {} ± {} cycles a call, {}.",
@@ -160,9 +148,12 @@ impl Report {
         ))
     }
 
-    /// What a table or a flame graph says first.
+    /// The lines that stand above a table or a flame graph.
     pub fn captions(&self) -> Vec<String> {
-        let lines = [self.headline(), self.total_line()];
+        let Self { file, clock, .. } = self;
+        let (calls, events) = (grouped(self.calls), grouped(self.events));
+        let headline = format!("{file}: {calls} calls in {events} events, on {clock}");
+        let lines = [headline, self.total_line()];
         lines.into_iter().chain(self.overhead_line()).collect()
     }
 }
@@ -170,16 +161,17 @@ impl Report {
 impl Row {
     fn new(function: &Function, totals: &Totals, summary: &Summary) -> Self {
         let [own, total] = summary.figures(totals);
+        let (min_cycles, max_cycles) = totals.each().range();
         Self {
             function: printable(&function.name),
             context: function.context.name(),
             calls: totals.calls,
             self_cycles: own.net,
             total_cycles: total.net,
-            min_cycles: totals.each().range().0,
+            min_cycles,
             median_cycles: totals.each().percentile(50),
             p99_cycles: totals.each().percentile(99),
-            max_cycles: totals.each().range().1,
+            max_cycles,
             wall_ns: totals.total.wall_ns,
             interrupt_cycles: totals.total.interrupts.max(0) as u64,
             gross_self_cycles: own.gross,
@@ -191,10 +183,5 @@ impl Row {
             migrations: totals.total.migrations,
             left_out_calls: totals.left_out,
         }
-    }
-
-    /// A figure of its calls, of which there may be none.
-    pub fn measured(&self, figure: u64) -> Option<u64> {
-        (self.calls > 0).then_some(figure)
     }
 }

@@ -8,7 +8,7 @@ use super::{
     model::{Report, Row},
 };
 
-type Column<T> = (&'static str, fn(&T) -> String);
+pub type Column<T> = (&'static str, fn(&T) -> String);
 
 const PARTS: [(&str, &str); 4] = [
     ("task", "function"),
@@ -20,16 +20,16 @@ const PARTS: [(&str, &str); 4] = [
 pub fn report(report: &Report, limit: usize) -> String {
     let columns: &[Column<Row>] = &[
         ("calls", |row| grouped(row.calls)),
-        ("self", |row| figure(row.measured(row.self_cycles))),
-        ("±", |row| figure(row.measured(row.self_error_cycles))),
-        ("total", |row| figure(row.measured(row.total_cycles))),
-        ("±", |row| figure(row.measured(row.total_error_cycles))),
-        ("min", |row| figure(row.measured(row.min_cycles))),
-        ("median", |row| figure(row.measured(row.median_cycles))),
-        ("p99", |row| figure(row.measured(row.p99_cycles))),
-        ("max", |row| figure(row.measured(row.max_cycles))),
+        ("self", |row| of_calls(row, row.self_cycles)),
+        ("±", |row| of_calls(row, row.self_error_cycles)),
+        ("total", |row| of_calls(row, row.total_cycles)),
+        ("±", |row| of_calls(row, row.total_error_cycles)),
+        ("min", |row| of_calls(row, row.min_cycles)),
+        ("median", |row| of_calls(row, row.median_cycles)),
+        ("p99", |row| of_calls(row, row.p99_cycles)),
+        ("max", |row| of_calls(row, row.max_cycles)),
         ("wall us", |row| {
-            figure(row.measured(row.wall_ns.saturating_add(500) / 1000))
+            of_calls(row, row.wall_ns.saturating_add(500) / 1000)
         }),
     ];
     let table = parts(&report.functions, |row| row, columns, limit);
@@ -42,21 +42,15 @@ pub fn diff(diff: &Diff, limit: usize) -> String {
         ("change", |pair| change(pair.old.calls, pair.new.calls)),
         ("self", |pair| grouped(pair.new.self_cycles)),
         ("change", |pair| {
-            judged(
-                pair.self_change,
-                change(pair.old.self_cycles, pair.new.self_cycles),
-            )
+            let difference = change(pair.old.self_cycles, pair.new.self_cycles);
+            judged(pair.self_change, difference)
         }),
         ("total", |pair| grouped(pair.new.total_cycles)),
         ("change", |pair| {
-            judged(
-                pair.total_change,
-                change(pair.old.total_cycles, pair.new.total_cycles),
-            )
+            let difference = change(pair.old.total_cycles, pair.new.total_cycles);
+            judged(pair.total_change, difference)
         }),
-        ("median", |pair| {
-            figure(pair.new.measured(pair.new.median_cycles))
-        }),
+        ("median", |pair| of_calls(&pair.new, pair.new.median_cycles)),
         ("change", |Pair { old, new, .. }| {
             match (old.calls, new.calls) {
                 (0, 0) => "-".into(),
@@ -73,13 +67,7 @@ pub fn diff(diff: &Diff, limit: usize) -> String {
         }),
     ];
     let table = parts(&diff.functions, |pair| &pair.new, columns, limit);
-    let captions = [
-        diff.old.captions(),
-        diff.new.captions(),
-        vec![diff.verdict_line()],
-    ]
-    .concat();
-    preamble(captions, &diff.warnings) + &table + &folded(&diff.new.folded, limit)
+    preamble(diff.captions(), &diff.warnings) + &table + &folded(&diff.new.folded, limit)
 }
 
 fn preamble(captions: Vec<String>, warnings: &[String]) -> String {
@@ -90,48 +78,59 @@ fn preamble(captions: Vec<String>, warnings: &[String]) -> String {
     text
 }
 
-/// A table for each context. The name comes last, since its length has no bound.
+/// Lays out one table for each context.
 fn parts<T>(items: &[T], row: fn(&T) -> &Row, columns: &[Column<T>], limit: usize) -> String {
-    let mut text = String::new();
-    for (context, heading) in PARTS {
+    let part = |(context, heading)| {
         let items = Vec::from_iter(items.iter().filter(|item| row(item).context == context));
-        if items.is_empty() {
-            continue;
-        }
-        let (shown, hidden) = items.split_at(limit.min(items.len()));
-        let mut lines = vec![String::new(); 1 + shown.len()];
-        for (title, cell) in columns {
-            let cells = shown.iter().map(|item| cell(item));
-            let cells = Vec::from_iter([title.to_string()].into_iter().chain(cells));
-            let width = cells
-                .iter()
-                .map(|cell| cell.chars().count())
-                .max()
-                .unwrap_or(0);
-            for (line, cell) in lines.iter_mut().zip(cells) {
-                *line += &format!("{cell:>width$}  ");
-            }
-        }
-        let names = shown.iter().map(|item| row(item).function.as_str());
-        text += "\n";
-        for (line, name) in lines.iter().zip([heading].into_iter().chain(names)) {
-            text += &format!("{line}{name}\n");
-        }
-        if !hidden.is_empty() {
-            text += &format!(
-                "({} more: --limit 0 shows all)\n",
-                grouped(hidden.len() as u64)
-            );
+        let name = |item: &T| row(item).function.clone();
+        lay_out(&items, columns, (heading, &name), limit)
+    };
+    PARTS.map(part).concat()
+}
+
+/// Lays out a table under an empty line, or nothing if there are no items. The names come last,
+/// since they may be very long.
+pub fn lay_out<T>(
+    items: &[&T],
+    columns: &[Column<T>],
+    (heading, name): (&str, &dyn Fn(&T) -> String),
+    limit: usize,
+) -> String {
+    if items.is_empty() {
+        return String::new();
+    }
+    let (shown, hidden) = items.split_at(limit.min(items.len()));
+    let mut lines = vec![String::new(); 1 + shown.len()];
+    for (title, cell) in columns {
+        let cells = shown.iter().map(|item| cell(item));
+        let cells = Vec::from_iter([title.to_string()].into_iter().chain(cells));
+        let widths = cells.iter().map(|cell| cell.chars().count());
+        let width = widths.max().unwrap_or(0);
+        for (line, cell) in lines.iter_mut().zip(cells) {
+            *line += &format!("{cell:>width$}  ");
         }
     }
-    text
+    lines[0] += heading;
+    for (line, item) in lines[1..].iter_mut().zip(shown) {
+        *line += &name(item);
+    }
+    lines.extend((!hidden.is_empty()).then(|| more(hidden.len())));
+    format!("\n{}\n", lines.join("\n"))
 }
 
-fn figure(figure: Option<u64>) -> String {
-    figure.map_or("-".into(), grouped)
+fn more(hidden: usize) -> String {
+    format!("({} more: --limit 0 shows all)", grouped(hidden as u64))
 }
 
-/// A difference inside its margin is not shown.
+/// Shows a dash in place of a figure if the function has no calls to take it from.
+fn of_calls(row: &Row, figure: u64) -> String {
+    match row.calls {
+        0 => "-".into(),
+        _ => grouped(figure),
+    }
+}
+
+/// Shows a tilde in place of a difference that is too small to be called a change.
 fn judged(verdict: Change, difference: String) -> String {
     match verdict {
         Change::None => "~".into(),
@@ -144,7 +143,7 @@ fn folded(names: &[String], limit: usize) -> String {
     let more = match hidden.len() {
         _ if names.is_empty() => return String::new(),
         0 => String::new(),
-        count => format!(" ({count} more: --limit 0 shows all)"),
+        count => format!(" {}", more(count)),
     };
     format!("\nFolded into their callers: {}{more}\n", shown.join(", "))
 }

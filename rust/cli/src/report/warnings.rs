@@ -1,27 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Says what was amiss with a recording, what became of it, and what to do.
+//! The report's warnings. Each says what was wrong with the recording, which calls that affects,
+//! and what to do about it.
 
 use super::{grouped, printable};
 use pmuclock_analysis::{calls::Doubt, summary::Summary};
 use pmuclock_formats::tracedat::TraceDat;
-use std::collections::BTreeSet;
 
 pub const SWITCH_REMEDY: &str =
     "record again, and give any hist trigger on common_timestamp the option clock=pmu_cycles";
 
 pub fn switch(trace: &TraceDat, buffer: usize) -> String {
     let noted = trace.note.as_ref().and_then(|n| n.switched_to.as_deref());
-    format!(
-        "the clock was switched from {} to {} during the recording",
-        trace.buffers[buffer].clock,
-        printable(noted.unwrap_or("another"))
-    )
-}
-
-fn cpus(cpus: &BTreeSet<u32>) -> String {
-    let numbers = Vec::from_iter(cpus.iter().map(u32::to_string));
-    format!("CPU {}", numbers.join(", "))
+    let from = &trace.buffers[buffer].clock;
+    let to = printable(noted.unwrap_or("another"));
+    format!("the clock was switched from {from} to {to} during the recording")
 }
 
 pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
@@ -53,16 +46,14 @@ pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
         list.push(format!("{calls} because records are missing inside them: use a larger buffer, and see that nothing else turns tracing off and on"));
     }
     if trace.clock_was_switched(buffer) || !findings.switched_cpus.is_empty() {
-        let calls = spoilt(Doubt::SwitchedClock);
-        list.push(format!(
-            "{}, so {calls}: {SWITCH_REMEDY}",
-            switch(trace, buffer)
-        ));
+        let (what, calls) = (switch(trace, buffer), spoilt(Doubt::SwitchedClock));
+        list.push(format!("{what}, so {calls}: {SWITCH_REMEDY}"));
     }
     if !findings.stopped_cpus.is_empty() {
-        let (cpus, calls) = (cpus(&findings.stopped_cpus), spoilt(Doubt::StoppedCounter));
+        let cpus = Vec::from_iter(findings.stopped_cpus.iter().map(u32::to_string));
+        let (cpus, calls) = (cpus.join(", "), spoilt(Doubt::StoppedCounter));
         list.push(format!(
-            "the counter stopped on {cpus}, so {calls}: see `pmuclock status`"
+            "the counter stopped on CPU {cpus}, so {calls}: see `pmuclock status`"
         ));
     }
     if findings.switches == 0 && note.is_none() {
