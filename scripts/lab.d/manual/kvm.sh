@@ -67,15 +67,15 @@ both_sides_are_exported() {
 	local recorder
 	printf '#!/bin/sh\ntouch begun\nuntil [ -e ended ]; do sleep 1; done\n' >app
 	chmod +x app
-	as root "$HERE/interrupt $(side host export kvm_pio)" &
+	as root "$HERE/interrupt $(side host walkthroughs kvm_pio)" &
 	recorder=$!
 	until [[ -e begun ]]; do kill -0 "$recorder" && sleep 1; done
-	guest "scripts/lab.d/manual/interrupt $(side guest export kvm_pio)" || true
+	guest "scripts/lab.d/manual/interrupt $(side guest walkthroughs kvm_pio)" || true
 	touch ended
 	wait "$recorder"
 	guest 'tar -cf /dev/vdb guest.dat && sync'
 	tar -xf files.tar
-	follow root export 'guest.dat --text' 's/^host# *//; s/$/ >text/'
+	follow root walkthroughs 'guest.dat --text' 's/^host# *//; s/$/ >text/'
 	has ' host:.* kvm:kvm_pio ' <text
 	has ' guest1:.* syscalls:sys_enter_write ' <text
 }

@@ -64,18 +64,18 @@ traces_are_recorded() {
 }
 
 reports_are_made() {
-	follow root report '--limit 4' | has 'limit 0 shows all'
+	follow root walkthroughs '--limit 4' | has 'limit 0 shows all'
 	chown user app.dat
-	follow user report 'app.svg'
+	follow user walkthroughs 'app.svg'
 	has '<svg' <app.svg
-	follow root report 'before.dat'
+	follow root walkthroughs 'before.dat'
 	follow root report 'trace-cmd record'
 	pmuclock report | has 'calls in'
 	trace-cmd reset
 }
 
 profiles_are_converted() {
-	follow root profiles 'cycles.data' | has 'error bound|20[0-9][0-9]-'
+	follow root walkthroughs 'cycles.data' | has 'error bound|20[0-9][0-9]-'
 	printf 'def work():\n    return sum(range(3000000))\nwork()\n' >app.py
 	follow root profiles 'perf_jit' | has 'py::work'
 }
