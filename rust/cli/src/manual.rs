@@ -25,17 +25,12 @@ pub fn manual(mut command: clap::Command) -> Result<ExitCode> {
         page.render_synopsis_section(&mut text)?;
         page.render_description_section(&mut text)?;
         page.render_options_section(&mut text)?;
-        writeln!(
-            out,
-            ".SH \"PMUCLOCK {}\"",
-            subcommand.get_name().to_uppercase()
-        )?;
+        let name = subcommand.get_name().to_uppercase();
+        writeln!(out, ".SH \"PMUCLOCK {name}\"")?;
         for line in String::from_utf8(text)?.lines() {
-            writeln!(
-                out,
-                "{}",
-                if line.starts_with(".SH") { ".PP" } else { line }
-            )?;
+            // The subcommand's own headings become paragraphs of its section.
+            let line = if line.starts_with(".SH") { ".PP" } else { line };
+            writeln!(out, "{line}")?;
         }
     }
     writeln!(

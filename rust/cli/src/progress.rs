@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// It is wiped when dropped.
+/// The percentage is erased from the terminal when this is dropped.
 pub struct Progress {
     what: &'static str,
     /// When to draw next, if there is a terminal.

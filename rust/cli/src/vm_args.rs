@@ -47,8 +47,8 @@ fn page_bytes(vcpus: u32) -> usize {
     needed.next_power_of_two().max(LEAST_BYTES)
 }
 
-/// Prints them even if the page is not there: in `$(...)`, printing nothing would start a VM
-/// without it, whereas now QEMU stops.
+/// Prints the arguments even if the page is missing. They are usually used in `$(...)`, where empty
+/// output would silently start a VM without the page, whereas these make QEMU stop with an error.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let backend = format!(
         "memory-backend-file,id=pmuclock,mem-path={FILE},size={}K,share=on,readonly=on",
@@ -72,8 +72,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// libvirt's own `<shmem>` cannot be read-only. The device is in JSON, as libvirt's are, because
-/// QEMU creates all others first, and it would take an address that libvirt has given away.
+/// Passes the arguments through libvirt, whose own `<shmem>` element cannot be read-only. The device
+/// is written in JSON, like libvirt's own. Otherwise QEMU would create it before those, and give it
+/// a PCI address that libvirt has assigned to one of them.
 fn libvirt(backend: &str, bus: Option<&str>) -> String {
     const DEVICE: &str = r#""driver":"ivshmem-plain","id":"pmuclock","memdev":"pmuclock""#;
     let bus = bus.map(|id| format!(r#","bus":"{id}""#));

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Runs the command on a mock machine, whose perf prints its arguments and descriptors.
+//! Runs the command on a mock machine, whose perf prints its arguments and descriptors. The selftests
+//! start real guests with what `vm-args` prints.
 
 use serde_json::{json, Value};
 use std::{fs, os::unix::fs::symlink, process::Command};
@@ -55,11 +56,8 @@ impl Machine {
             .output()
             .unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        (
-            output.status.code().unwrap(),
-            text(&output.stdout),
-            text(&output.stderr),
-        )
+        let code = output.status.code().unwrap();
+        (code, text(&output.stdout), text(&output.stderr))
     }
 
     /// Asserts that perf ran, and saw `expected`. Gives the standard error.
@@ -73,6 +71,10 @@ impl Machine {
         let (code, out, err) = self.run(line);
         assert_eq!((code, out.as_str()), (1, ""), "{line}");
         assert!(err.contains(expected), "{line}: {err}");
+    }
+
+    fn vm_args(&self, options: &str) -> (i32, String, String) {
+        self.run(&format!("pmuclock vm-args {options}"))
     }
 
     fn json(&self, prefix: &str) -> Value {
@@ -295,4 +297,57 @@ fn a_stub_in_the_place_of_perf_is_quoted() {
     let report = machine.json("");
     let detail = check(&report, "perf")["detail"].to_string();
     assert!(check(&report, "perf")["ok"] == false && detail.contains("install linux-tools"));
+}
+
+#[test]
+fn vm_args_prints_the_same_without_the_module_and_warns() {
+    let machine = Machine::bare();
+    let (code, without, warning) = machine.vm_args("");
+    assert_eq!(code, 0);
+    assert!(warning.contains("modprobe pmuclock"), "{warning}");
+    machine.write("proc/pmuclock/vm", "");
+    assert_eq!(machine.vm_args(""), (code, without, String::new()));
+}
+
+#[test]
+fn the_page_has_room_for_every_vcpu() {
+    let machine = Machine::bare();
+    for (vcpus, size) in [(1, 64), (1023, 64), (1024, 128), (4096, 512), (16383, 1024)] {
+        let (_, text, _) = machine.vm_args(&format!("--vcpus {vcpus}"));
+        assert!(text.contains(&format!(",size={size}K,")), "{vcpus}: {text}");
+    }
+    for vcpus in ["0", "16384", "many"] {
+        let (code, text, _) = machine.vm_args(&format!("--vcpus {vcpus}"));
+        assert_eq!((code, text.as_str()), (2, ""));
+    }
+}
+
+#[test]
+fn a_bus_is_named_in_both_forms_and_must_be_an_id() {
+    let machine = Machine::bare();
+    let (_, text, _) = machine.vm_args("--bus port.1");
+    assert!(text.ends_with(",memdev=pmuclock,bus=port.1\n"), "{text}");
+    let (_, xml, _) = machine.vm_args("--libvirt --bus pci.7");
+    assert!(xml.contains(r#""pmuclock","bus":"pci.7"}'/>"#), "{xml}");
+    for bus in ["''", "1", "'a b'", "a,romfile=x", r"a\'", r#"a\""#] {
+        let (code, text, error) = machine.vm_args(&format!("--bus {bus}"));
+        assert_eq!((code, text.as_str()), (2, ""), "{bus}");
+        assert!(error.contains("the id of a bus"), "{error}");
+    }
+}
+
+#[test]
+fn libvirts_validator_accepts_the_xml() {
+    let machine = Machine::bare();
+    let is_valid = |xml: &str| {
+        let start =
+            "<domain type='kvm'><name>a</name><memory>524288</memory><os><type>hvm</type></os>";
+        machine.write("domain.xml", &format!("{start}{xml}</domain>"));
+        let (code, ..) = machine.run("PATH=/usr/bin:/bin virt-xml-validate domain.xml domain");
+        assert_ne!(code, 127, "install libvirt-clients and libxml2-utils");
+        code == 0
+    };
+    let (_, xml, _) = machine.vm_args("--libvirt");
+    assert!(xml.contains("/proc/pmuclock/vm") && is_valid(&xml), "{xml}");
+    assert!(!is_valid(&xml.replace("qemu:arg", "qemu:argument")));
 }

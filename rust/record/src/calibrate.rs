@@ -4,20 +4,23 @@
 
 use super::instance::{Instance, Pipe};
 use crate::{cpus, sysroot};
-use anyhow::{anyhow, Context, Result};
+use anyhow::{Context, Result};
 use pmuclock_analysis::overhead::{called_in_switches, Calibration, FUNCTIONS};
 use pmuclock_formats::tracedat::{graph::Layout, Measurement, Symbols};
 use std::{fs::File, hint::black_box, io::Write, thread, time::Duration};
 
 const TRIGGER: &str = "/proc/pmuclock/calibrate";
-/// The rounds of a batch fit the smallest buffer that is of any use.
+/// The measurement is made in sets of this many batches, and the buffer is read after each batch.
 const BATCHES: usize = 64;
+/// A batch has so few rounds that its events fit even a very small buffer.
 const ROUNDS: usize = 4;
-/// A CPU gets more sets of batches while its figures vary: so many at most, and so many in all.
+/// A CPU gets further sets while its figures vary, up to this limit.
 const MOST_SETS: usize = 16;
+/// On a machine with many CPUs, this limit on all their sets together applies first.
 const ALL_SETS: usize = 256;
+/// How many times to sleep, in order to see some context switches.
 const NAPS: usize = 8;
-/// More than any CPU's first cache holds.
+/// Reading this many bytes empties the first-level cache of any CPU.
 const SWEEP: usize = 128 << 10;
 
 /// Whether the module has the functions for it. An older one may still be loaded.
@@ -25,8 +28,8 @@ pub fn is_possible() -> bool {
     sysroot::path(TRIGGER).exists()
 }
 
-/// `events` must be off, with function_graph set up. It is left so, and empty, with a filter of
-/// tasks that lets none through.
+/// Measures each CPU. `events` must be switched off, with function_graph as its tracer. Afterwards
+/// it is off and empty, and its pid filter names only a thread that has ended.
 pub fn run(
     events: &Instance,
     pipes: &[Pipe],
@@ -38,43 +41,35 @@ pub fn run(
         events.write("set_ftrace_pid", &super::thread_id().to_string())?;
         events.write("tracing_on", "1")?;
         let quiet = cpus::isolated();
-        let (mut all, sets) = (
-            Vec::new(),
-            (ALL_SETS / pipes.len().max(1)).clamp(1, MOST_SETS),
-        );
-        for pipe in pipes
-            .iter()
-            .filter(|pipe| !quiet.contains(&(pipe.cpu as usize)))
-        {
-            // It is offline, or outside this process's cpuset.
-            if cpus::move_to(pipe.cpu as usize).is_ok() {
+        let sets = (ALL_SETS / pipes.len().max(1)).clamp(1, MOST_SETS);
+        let mut all = Vec::new();
+        for pipe in pipes {
+            // The move fails if the CPU is offline, or outside this process's cpuset.
+            let cpu = pipe.cpu as usize;
+            if !quiet.contains(&cpu) && cpus::move_to(cpu).is_ok() {
                 let measurement = on_this_cpu(pipe, Calibration::new(layout, addresses), sets)?;
                 all.extend(measurement.map(|measurement| (pipe.cpu, measurement)));
             }
         }
         Ok(all)
     };
-    // A thread of its own leaves this one's CPUs as they are, for the command to inherit.
-    let all = thread::scope(|scope| scope.spawn(measure).join());
+    let all = super::in_thread(measure);
     events.write("tracing_on", "0")?;
-    File::create(events.path.join("trace")).context("cannot empty the buffer")?;
-    all.map_err(|_| anyhow!("a thread panicked"))?
+    events.empty().and(all)
 }
 
-/// The functions of [`called_in_switches`]. `events` must be as for [`run`], and filter no tasks.
+/// Finds the functions that run in the middle of a context switch (see [`called_in_switches`]).
+/// `events` must be set up as for [`run`], and have no pid filter.
 pub fn watch_switches(events: &Instance, pipes: &[Pipe], layout: &Layout) -> Result<Vec<u64>> {
     events.write("tracing_on", "1")?;
     (0..NAPS).for_each(|_| thread::sleep(Duration::from_micros(100)));
     events.write("tracing_on", "0")?;
     let (mut block, mut found) = (vec![0; 256 * events.page_size()], Vec::new());
     for pipe in pipes {
-        found.extend(called_in_switches(
-            layout,
-            pipe.read(&mut block)?.chunks(pipe.page_size),
-        )?);
+        let pages = pipe.read(&mut block)?.chunks(pipe.page_size);
+        found.extend(called_in_switches(layout, pages)?);
     }
-    File::create(events.path.join("trace")).context("cannot empty the buffer")?;
-    Ok(found)
+    events.empty().map(|()| found)
 }
 
 fn on_this_cpu(
@@ -87,6 +82,7 @@ fn on_this_cpu(
     let (mut block, other) = (vec![0; 64 * pipe.page_size], vec![1u8; SWEEP]);
     for batch in 1..=sets * BATCHES {
         for round in 0..ROUNDS {
+            // Every other round starts with a cold cache, as some of the subject's calls will.
             if round % 2 == 0 {
                 black_box(black_box(&other).iter().step_by(64).fold(0, |a, b| a ^ b));
             }
@@ -95,11 +91,8 @@ fn on_this_cpu(
         for page in pipe.read(&mut block)?.chunks(pipe.page_size) {
             calibration.add_page(page)?;
         }
-        if batch % BATCHES == 0
-            && calibration
-                .measure()
-                .is_some_and(|(_, unsettled)| !unsettled)
-        {
+        let is_settled = || matches!(calibration.measure(), Some((_, false)));
+        if batch % BATCHES == 0 && is_settled() {
             break;
         }
     }

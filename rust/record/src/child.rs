@@ -3,6 +3,7 @@
 //! Runs a command, and outlives Ctrl-C so that the recording can be finished.
 
 use anyhow::{ensure, Context, Result};
+use nix::sys::{prctl, signal::Signal};
 use std::{
     io, mem,
     os::unix::process::CommandExt,
@@ -11,11 +12,12 @@ use std::{
     sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst},
 };
 
-/// The running command, or 0.
+/// The pid of the running command, or 0.
 static COMMAND: AtomicI32 = AtomicI32::new(0);
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// SIGINT, SIGTERM and SIGHUP reach it as SIGINT, as does the death of the thread that started it.
+/// A running command. It is sent SIGINT when this process gets SIGINT, SIGTERM or SIGHUP, and when
+/// the thread that started it dies.
 pub struct Running(Child);
 
 impl Running {
@@ -23,9 +25,9 @@ impl Running {
     pub fn spawn(command: &mut Command) -> Result<Self> {
         check_not_interrupted()?;
         let stop_with_parent = || {
-            // SAFETY: This option takes no pointer.
-            unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGINT as libc::c_ulong) };
-            // A signal has come since the fork, and was handled in this copy of the process.
+            let _ = prctl::set_pdeathsig(Signal::SIGINT);
+            // A signal may have come since the fork. This copy of the process has then handled it,
+            // and the command would never see it.
             match interrupted() {
                 true => Err(io::ErrorKind::Interrupted.into()),
                 false => Ok(()),
@@ -35,10 +37,8 @@ impl Running {
         let child = unsafe { command.pre_exec(stop_with_parent) }.spawn();
         let child = child.or_else(|error| {
             check_not_interrupted()?;
-            Err(error).context(format!(
-                "cannot run {}",
-                command.get_program().to_string_lossy()
-            ))
+            let program = command.get_program().to_string_lossy();
+            Err(error).context(format!("cannot run {program}"))
         })?;
         COMMAND.store(child.id() as i32, SeqCst);
         if interrupted() {
@@ -60,11 +60,8 @@ impl Running {
 
 /// From now on SIGINT, SIGTERM and SIGHUP do not end this process, but make it [`interrupted`].
 pub fn catch_signals() -> Result<()> {
-    let signals = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
-    signals
-        .into_iter()
-        .try_for_each(catch)
-        .context("cannot catch signals")
+    let mut signals = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter();
+    signals.try_for_each(catch).context("cannot catch signals")
 }
 
 pub fn interrupted() -> bool {
@@ -82,7 +79,7 @@ fn catch(signal: libc::c_int) -> io::Result<()> {
     let result = unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         libc::sigaction(signal, ptr::null(), &mut action);
-        // As under nohup.
+        // A SIGHUP that is ignored, as under nohup, stays ignored.
         if signal == libc::SIGHUP && action.sa_sigaction == libc::SIG_IGN {
             return Ok(());
         }
@@ -90,10 +87,8 @@ fn catch(signal: libc::c_int) -> io::Result<()> {
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
         libc::sigaction(signal, &action, ptr::null_mut())
     };
-    match result {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    nix::errno::Errno::result(result)?;
+    Ok(())
 }
 
 extern "C" fn on_signal(signal: libc::c_int, info: &libc::siginfo_t, _: *mut libc::c_void) {

@@ -20,14 +20,15 @@ pub const SYNC: u16 = 2;
 
 /// How much is compressed at once.
 const BLOCK: usize = 256 << 10;
-/// The pause halves once a CPU fills this part of its buffer in one.
+/// A copier sleeps less once a CPU fills more than 1/16 of its buffer during one sleep.
 const BUSY_SHARE: usize = 16;
 
-/// One CPU's part of one buffer.
+/// One CPU's part of one buffer, and the state of copying it.
 pub struct Lane<'a> {
     buffer: u16,
     pipe: &'a Pipe,
     size: usize,
+    /// It looks at the calls as they are copied, to find the functions that are worth folding.
     pub census: Option<Census<'a>>,
     /// The last page for which the disk had no room.
     refused: Option<Vec<u8>>,

@@ -11,9 +11,8 @@ const THIS_THREAD: Pid = Pid::from_raw(0);
 /// The CPUs that the thread may use, which leaves isolated ones alone.
 pub fn allowed() -> Result<Vec<usize>> {
     let set = sched_getaffinity(THIS_THREAD).context("cannot list the CPUs")?;
-    Ok((0..CpuSet::count())
-        .filter(|&cpu| set.is_set(cpu) == Ok(true))
-        .collect())
+    let is_allowed = |cpu: &usize| set.is_set(*cpu) == Ok(true);
+    Ok((0..CpuSet::count()).filter(is_allowed).collect())
 }
 
 /// The CPUs that were set aside at boot, and should not be disturbed.
@@ -24,11 +23,8 @@ pub fn isolated() -> Vec<usize> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some(first.parse::<usize>().ok()?..=last.parse().ok()?)
     };
-    let ranges = lists
-        .iter()
-        .flat_map(|list| list.split(','))
-        .filter_map(range);
-    ranges.flatten().collect()
+    let ranges = lists.iter().flat_map(|list| list.split(','));
+    ranges.filter_map(range).flatten().collect()
 }
 
 /// Keeps the thread on its present CPU while `action` runs.
@@ -52,16 +48,14 @@ pub fn keep<T>(action: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// Gives the thread the lowest real-time priority, or an ordinary one again.
-pub fn set_real_time(on: bool) -> std::io::Result<()> {
+pub fn set_real_time(on: bool) -> nix::Result<()> {
     let (policy, sched_priority) = match on {
         true => (libc::SCHED_FIFO, 1),
         false => (libc::SCHED_OTHER, 0),
     };
     // SAFETY: The parameter outlives the call.
-    match unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority }) } {
-        0 => Ok(()),
-        _ => Err(std::io::Error::last_os_error()),
-    }
+    let set = unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority }) };
+    nix::errno::Errno::result(set).map(drop)
 }
 
 pub fn move_to(cpu: usize) -> Result<()> {

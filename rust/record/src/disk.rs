@@ -3,77 +3,35 @@
 //! A recording's room on the disk. Some is held back, so that the file can be finished when the
 //! rest has filled.
 
-use crate::say;
-use anyhow::{Context, Result};
+use crate::{output, say};
+use anyhow::{bail, Context, Result};
 use pmuclock_formats::tracedat::write::{Part, Spool};
-use std::{
-    fs::{self, File},
-    io,
-    os::{
-        fd::AsRawFd,
-        unix::fs::{FileExt, OpenOptionsExt},
-    },
-    path::{self, Path, PathBuf},
-    process, thread,
-    time::Duration,
-};
+use std::{fs::File, io, os::unix::fs::FileExt, path::Path, thread, time::Duration};
+use tempfile::NamedTempFile;
 
-/// Each half of the reserve has this much, and that much more for each CPU.
+/// The reserve has two halves of this size, plus [`HALF_PER_CPU`] for each CPU. When the disk
+/// fills, one half makes room for the last sync records and tables, and the other for finishing.
 const HALF: u64 = 1 << 20;
 const HALF_PER_CPU: u64 = 32 << 10;
-/// In seconds.
+/// How many seconds to wait for room on a full disk before giving up a finished recording.
 const PATIENCE: u32 = 600;
 
-/// A file beside the output, which is removed when this is dropped. It keeps its name until then,
-/// since 9p cannot size a file that has none.
-pub struct Scratch {
-    pub file: File,
-    path: PathBuf,
-}
-
-impl Scratch {
-    pub fn new(output: &Path, role: &str) -> Result<Self> {
-        let mut path = path::absolute(output)?.into_os_string();
-        path.push(format!(".{role}-{}", process::id()));
-        let (mut options, path) = (File::options(), PathBuf::from(path));
-        let file = options
-            .read(true)
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&path);
-        let file = file.with_context(|| format!("cannot create {}", path.display()))?;
-        Ok(Self { file, path })
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
-    }
-}
-
 /// Room on the output's disk, which is free again once this is dropped.
-pub struct Reserve(pub Scratch, u64);
+pub struct Reserve(pub NamedTempFile, u64);
 
 impl Reserve {
     pub fn new(output: &Path, cpus: usize) -> Result<Self> {
         let half = HALF + HALF_PER_CPU * cpus as u64;
-        let scratch = Scratch::new(output, "reserve")?;
-        // SAFETY: It takes no pointer.
-        match unsafe { libc::posix_fallocate(scratch.file.as_raw_fd(), 0, 2 * half as libc::off_t) }
-        {
-            0 => Ok(Self(scratch, half)),
-            error => Err(io::Error::from_raw_os_error(error))
-                .context("there is no room for a recording: free some, or name another output"),
-        }
+        let file = output::beside(output, "reserve", 0o600)?;
+        let taken = nix::fcntl::posix_fallocate(&file, 0, 2 * half as libc::off_t);
+        taken
+            .map_err(io::Error::from)
+            .context("there is no room for a recording: free some, or name another output")?;
+        Ok(Self(file, half))
     }
 }
 
+/// The spool, which is the file that a trace is written to while it is being recorded.
 pub struct Disk {
     spool: Spool,
     reserve: Reserve,
@@ -95,13 +53,18 @@ impl Disk {
         if self.failure.is_none() {
             if let Err(error) = self.spool.add(part) {
                 self.failure = Some(explain(&error));
-                let _ = self.reserve.0.file.set_len(self.reserve.1);
+                let _ = self.reserve.0.as_file().set_len(self.reserve.1);
             }
         }
         self.failure.is_none()
     }
 
-    /// Adds a part without which the events would be of little use.
+    /// Fails once no more events are taken.
+    pub fn check(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), |why| bail!(why))
+    }
+
+    /// Adds a part that the events need in order to be read, if necessary in the reserve's room.
     pub fn add(&mut self, part: &Part) -> io::Result<()> {
         match self.offer(part) {
             true => Ok(()),

@@ -50,15 +50,13 @@ impl Sample {
         self.wanted.store(SAMPLE_PAGES, Relaxed);
     }
 
-    pub fn add(&self, census: &mut Census, pages: std::slice::Chunks<u8>) -> Result<()> {
+    pub fn add(&self, census: &mut Census, mut pages: std::slice::Chunks<u8>) -> Result<()> {
         if self.wanted.load(Relaxed) <= 0 {
             census.skip();
             return Ok(());
         }
         let count = pages.len() as isize;
-        pages
-            .into_iter()
-            .try_for_each(|page| census.add_page(page))?;
+        pages.try_for_each(|page| census.add_page(page))?;
         super::lock(&self.sizes).absorb(&mut census.sizes);
         self.wanted.fetch_sub(count, Relaxed);
         Ok(())
@@ -71,19 +69,23 @@ pub struct Folder<'a> {
     /// The functions that the user asked for.
     named: BTreeSet<String>,
     index: Index,
-    /// The modules that the filter lists, if functions are left out by taking them off it.
+    /// On kernels that fail [`Self::obeys_while_running`], [`TRACED`] lists every function, and small
+    /// ones are taken off it. This then holds the modules that were loaded when it was written.
     filtered: Option<Vec<String>>,
-    /// The calibration's functions, and those that were seen before the first fold.
+    /// The functions whose calls must cost just what was measured: the calibration's own, and those
+    /// that were seen before the first fold. See [`Index::all_but`].
     busy: Vec<String>,
     has_folded: bool,
-    /// What goes with the first functions that are found to be small.
+    /// Functions that will be left out as soon as any others are found to be small.
     pending: BTreeSet<String>,
-    /// The share of the cycles that may still be given up.
+    /// A folded function without a traced caller takes its cycles out of the report. This is the
+    /// share of all cycles that may still be lost in that way.
     spare: f64,
 }
 
 impl<'a> Folder<'a> {
-    /// `events` must have no tracer yet. It will not trace the calibration's untraced function.
+    /// `events` must have no tracer yet. Even without `folds`, this excludes the one function that
+    /// the calibration needs untraced.
     pub fn new(
         events: &'a Instance,
         symbols: &'a Symbols,
@@ -115,8 +117,8 @@ impl<'a> Folder<'a> {
     fn obeys_while_running(&self) -> Result<bool> {
         self.events.write(TRACED, &self.index.list("", FUNCTIONS))?;
         self.events.write("current_tracer", "function_graph")?;
-        self.events
-            .append(UNTRACED, &self.index.list("", [FUNCTIONS[2]]))?;
+        let untraced = self.index.list("", [FUNCTIONS[2]]);
+        self.events.append(UNTRACED, &untraced)?;
         let enabled = Instance::top().read("enabled_functions")?;
         self.events.write("current_tracer", "nop")?;
         self.events.write(TRACED, "")?;
@@ -129,7 +131,8 @@ impl<'a> Folder<'a> {
         LOOKS_UP && self.filtered.is_some()
     }
 
-    /// `syncs` gets the markers that tell the recorder's work from the subject's.
+    /// Stops tracing `functions`. It writes markers to `syncs`, by which the report tells the work
+    /// that this causes from the subject's own.
     pub fn leave_out(&mut self, functions: &BTreeSet<String>, syncs: &Instance) -> Result<()> {
         if self.index.modules != tables::modules() {
             self.index = Index::read()?;
@@ -158,8 +161,8 @@ impl<'a> Folder<'a> {
     /// nothing tells how many calls paid for their hook meanwhile. So the subject is kept off this
     /// CPU, and the file says when that time was on the others.
     fn change(&self, syncs: &Instance, edit: impl FnOnce() -> Result<File>) -> Result<()> {
-        // Only the kernels whose instances have function_graph look calls up: on x86-64, while
-        // several use it.
+        // Calls are looked up only by kernels whose instances can run function_graph, and on x86-64
+        // only while several buffers do.
         let is_shared = syncs.read("available_tracers")?.contains("function_graph");
         if !is_shared || !(LOOKS_UP || shared::users().count() > 1) {
             return edit().map(drop);
@@ -186,7 +189,7 @@ impl<'a> Folder<'a> {
             .write_all(TRACED, &self.index.all_but(left_out, &busy))
     }
 
-    /// What could not be traced.
+    /// Says what could not be traced, if modules have been loaded since the filter was written.
     pub fn lack(&self) -> Option<String> {
         let known = self.filtered.as_ref()?;
         tables::modules().iter().any(|module| !known.contains(module)).then(|| {

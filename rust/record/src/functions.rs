@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The functions that ftrace can trace, by the numbers that its filters take. For a name, the kernel
-//! would search all its symbols.
+//! The functions that ftrace can trace, and their numbers. Its filters take either, but a number is
+//! much faster, because for each name the kernel searches all its symbols.
 
 use super::{
     instance::{names, Instance},
@@ -12,15 +12,16 @@ use std::collections::{HashMap, HashSet};
 
 const NAMES: &str = "available_filter_functions";
 const ADDRESSES: &str = "available_filter_functions_addrs";
-/// A long filter has so many chains, and an address's is the top of its product with the factor.
+/// The kernel keeps a long filter in a hash table of 2^12 chains. It multiplies a function's address
+/// by [`HASH_FACTOR`], and the top 12 bits choose the chain.
 const CHAIN_BITS: u32 = 12;
 const HASH_FACTOR: u64 = 0x61c8_8646_80b5_83eb;
 
 pub struct Index {
     numbers: HashMap<String, Vec<usize>>,
-    /// That of number 1 comes first. They are 0 before Linux 6.5, which does not give them.
+    /// Each function's address, starting with number 1. Linux gives them from 6.5; before, all are 0.
     addresses: Vec<u64>,
-    /// A module that comes or goes moves the numbers.
+    /// The modules that were loaded. The numbers change when one is loaded or unloaded.
     pub modules: Vec<String>,
 }
 
@@ -35,10 +36,8 @@ impl Index {
             let (address, rest) = parts.unwrap_or(("0", line));
             addresses.push(u64::from_str_radix(address, 16)?);
             let name = names(rest).next().unwrap_or_default();
-            numbers
-                .entry(name.into())
-                .or_default()
-                .push(addresses.len());
+            let namesakes = numbers.entry(name.into()).or_default();
+            namesakes.push(addresses.len());
         }
         Ok(Self {
             numbers,
@@ -59,7 +58,7 @@ impl Index {
         numbers.flatten().copied().collect()
     }
 
-    /// The same as text, each after `prefix`.
+    /// The same numbers as text for a filter, with `prefix` before each.
     pub fn list<'a>(&self, prefix: &str, functions: impl IntoIterator<Item = &'a str>) -> String {
         let numbers = self.of(functions).into_iter();
         Vec::from_iter(numbers.map(|number| format!("{prefix}{number}"))).join(" ")
@@ -69,9 +68,9 @@ impl Index {
     ///
     /// Without static calls, as on arm64, the tracer looks each call up in its filter. That has a
     /// dozen entries to a chain, in the order of writing, so the order decides what a call costs.
-    /// Those in `busy` get the mean place if their chain reaches it, and the others one that has
-    /// nothing to do with their part of the kernel. One measured cost is then exact for the former,
-    /// and fair for the rest.
+    /// The functions in `busy` are put at the average depth of a chain, so the one cost that is
+    /// measured is exact for them. The rest are ordered by their hash, so that no part of the kernel
+    /// is always deep or always shallow, and their errors cancel.
     pub fn all_but(&self, left_out: &HashSet<usize>, busy: &HashSet<usize>) -> Vec<usize> {
         let hash = |number: &usize| self.addresses[number - 1].wrapping_mul(HASH_FACTOR);
         let chain_of = |number: &usize| hash(number) >> (u64::BITS - CHAIN_BITS);

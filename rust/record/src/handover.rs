@@ -5,7 +5,7 @@
 
 use super::{instance::Instance, Args};
 use crate::cpus;
-use anyhow::{anyhow, Context, Result};
+use anyhow::{Context, Result};
 use pmuclock_analysis::overhead::Handovers;
 use pmuclock_formats::sync::Timebase;
 use std::{
@@ -16,7 +16,7 @@ use std::{
 };
 
 const BATCHES: usize = 27;
-/// In a batch, each thread has the CPU so many times. Few batches are then long enough to meet a tick.
+/// How often each thread gets the CPU in a batch. It is small, so that few batches meet a tick.
 const TURNS: usize = 16;
 
 /// The first of the two measurements.
@@ -40,8 +40,8 @@ impl Untraced {
         })
     }
 
-    /// The same with `events` on, and filtering tasks as it will for the subject. It must have no
-    /// tracer, and is left off and without filters.
+    /// Measures again with `events` switched on, and with pid filters like the subject's. `events`
+    /// must have no tracer yet. Afterwards it is off, and has no pid filters.
     pub fn traced(&self, args: &Args, events: &Instance) -> Result<Option<Handovers>> {
         let left_out = events.having(["set_ftrace_notrace_pid", "set_event_notrace_pid"]);
         let followed = events.having(["set_ftrace_pid", "set_event_pid"]);
@@ -61,18 +61,16 @@ impl Untraced {
     }
 }
 
-/// `prepare` runs in the first thread, from which the second inherits.
+/// `prepare` runs in the first thread before it starts the second, which inherits its pid filters.
 fn measure(
     cpu: u32,
     clock: Timebase,
     prepare: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Handovers> {
-    let both = || {
+    super::in_thread(|| {
         let open = || pmuclock::Clock::open_system_call(Timebase::Raw.name());
-        let (cycles, start) = (
-            clock.counts_cycles().then(open).transpose()?,
-            Instant::now(),
-        );
+        let cycles = clock.counts_cycles().then(open).transpose()?;
+        let start = Instant::now();
         let now = || match &cycles {
             Some(cycles) => Ok(cycles.read()?),
             None => Ok(start.elapsed().as_nanos() as u64),
@@ -92,9 +90,7 @@ fn measure(
             yielding: take_turns(now, give_way, give_way)?,
             waking: take_turns(now, near, far)?,
         })
-    };
-    let result = thread::scope(|scope| scope.spawn(both).join());
-    result.map_err(|_| anyhow!("a thread panicked"))?
+    })
 }
 
 fn pipe() -> Result<(File, File)> {

@@ -5,7 +5,7 @@
 use super::journal::{self, Journal};
 use crate::sysroot;
 use anyhow::{anyhow, Context, Result};
-use pmuclock_formats::tracedat::Format;
+use pmuclock_formats::tracedat::{ring::Page, Format};
 use std::{
     fs::{self, File},
     io::{self, ErrorKind, IoSlice, Read, Write},
@@ -92,10 +92,8 @@ impl Instance {
     }
 
     pub fn format(&self, system: &str, event: &str) -> Option<Format> {
-        Format::parse(
-            system,
-            &self.read(&format!("events/{system}/{event}/format")).ok()?,
-        )
+        let text = self.read(&format!("events/{system}/{event}/format"));
+        Format::parse(system, &text.ok()?)
     }
 
     /// Replaces what `file` holds.
@@ -105,20 +103,27 @@ impl Instance {
         written.with_context(|| format!("cannot write {value:?} to {}", path.display()))
     }
 
+    /// Discards the buffer's events.
+    pub fn empty(&self) -> Result<()> {
+        let emptied = File::create(self.path.join("trace"));
+        emptied.map(drop).context("cannot empty the buffer")
+    }
+
     /// Adds to the list that `file` holds.
     pub fn append(&self, file: &str, value: &str) -> Result<()> {
         self.edit(file, value).map(drop)
     }
 
-    /// The same for a filter of functions, which changes only when the result is closed.
+    /// Adds to a filter of functions. The kernel applies the change when the result is closed.
     pub fn edit(&self, file: &str, value: &str) -> Result<File> {
         let path = self.path.join(file);
-        let file = File::options().append(true).open(&path);
-        file.and_then(|mut file| {
-            file.write_all(format!("{value}\n").as_bytes())
-                .map(|()| file)
-        })
-        .with_context(|| format!("cannot add {value:?} to {}", path.display()))
+        let context = || format!("cannot add {value:?} to {}", path.display());
+        let mut file = File::options()
+            .append(true)
+            .open(&path)
+            .with_context(context)?;
+        let written = file.write_all(format!("{value}\n").as_bytes());
+        written.map(|()| file).with_context(context)
     }
 
     pub fn mark(&self, markers: Vec<String>) -> Result<()> {
@@ -126,8 +131,9 @@ impl Instance {
         markers.try_for_each(|text| self.append("trace_marker", text))
     }
 
-    /// Replaces a filter with a very long one, when the result is closed. tracefs takes one entry
-    /// from each part of a write.
+    /// Replaces a filter of functions with a very long one, which the kernel applies when the result
+    /// is closed. tracefs takes only one entry from a plain write, but one from each part of a
+    /// vectored write, which saves most of the system calls.
     pub fn write_all(&self, file: &str, entries: &[usize]) -> Result<File> {
         let path = self.path.join(file);
         let lines = Vec::from_iter(entries.iter().map(|entry| format!("{entry}\n")));
@@ -149,11 +155,8 @@ impl Instance {
     /// Every CPU that the machine may ever have, in order.
     pub fn cpus(&self) -> Vec<u32> {
         let number = |path: PathBuf| {
-            path.file_name()?
-                .to_str()?
-                .strip_prefix("cpu")?
-                .parse()
-                .ok()
+            let name = path.file_name()?.to_str()?;
+            name.strip_prefix("cpu")?.parse().ok()
         };
         let mut cpus = Vec::from_iter(entries(&self.path.join("per_cpu")).filter_map(number));
         cpus.sort_unstable();
@@ -183,7 +186,7 @@ impl Instance {
         kb.map_or_else(memory_page, |kb| kb << 10)
     }
 
-    /// One for each of [`Self::cpus`], so that a CPU which comes online later is read too.
+    /// Opens a pipe for each of [`Self::cpus`], so that a CPU which comes online later is read too.
     pub fn pipes(&self) -> Result<Vec<Pipe>> {
         let page_size = self.page_size();
         let open = |cpu| {
@@ -204,8 +207,8 @@ impl Instance {
     }
 }
 
-/// One CPU's pages. It is polled: a reader that waited would have the tracer raise interrupts in
-/// the middle of the calls that it measures.
+/// The source of one CPU's pages. Reading it never blocks: to wake a waiting reader, the tracer would
+/// raise interrupts in the middle of the calls that it measures.
 pub struct Pipe {
     pub cpu: u32,
     pub page_size: usize,
@@ -225,16 +228,12 @@ impl Pipe {
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => break,
                 Err(error) => return Err(error),
             }
-            // Reading on would chase the writer, one event at a time.
-            if self.has_caught_up(page) {
+            // A page that is less than half full is the one that the CPU is writing to. Reading on
+            // would get a few events at a time, and spend a whole page on each few.
+            if Page::live(page).is_ok_and(|page| page.unread() < self.page_size / 2) {
                 break;
             }
         }
         Ok(&block[..filled])
-    }
-
-    fn has_caught_up(&self, page: &[u8]) -> bool {
-        let used = u32::from_le_bytes([page[8], page[9], page[10], 0]);
-        (used as usize) < self.page_size / 2
     }
 }

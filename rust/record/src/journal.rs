@@ -7,6 +7,7 @@
 
 use crate::{say, sysroot};
 use anyhow::{bail, Context, Result};
+use nix::fcntl::{Flock, FlockArg};
 use pmuclock_formats::tracedat::write::Spool;
 use serde::{Deserialize, Serialize};
 use std::{
@@ -24,13 +25,14 @@ use std::{
 };
 
 const DIRECTORY: &str = "/run/pmuclock";
-/// It ends a journal's name, and gives the version of its format.
+/// The extension of a journal's name, which includes the version of its format.
 const EXTENSION: &str = "journal-1";
-/// A file in tracefs is busy for as long as anyone has one of its instance's open.
+/// How often a step is tried. tracefs refuses some changes to an instance while any process has one
+/// of its files open.
 const TRIES: u32 = 50;
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// A file, and words of which it holds one for as long as nobody else has changed it.
+/// Evidence that nobody else has changed a setting since: the file still holds one of these words.
 pub type Sign = (PathBuf, Vec<String>);
 
 #[derive(Deserialize, PartialEq, Serialize)]
@@ -52,36 +54,31 @@ enum Step {
 
 pub struct Journal {
     path: PathBuf,
-    file: File,
+    file: Flock<File>,
     helper: Child,
 }
 
 impl Journal {
-    /// The helper also makes a trace.dat of `salvage`, which is a spool and an output, at
-    /// [`Self::close`] or once this process is killed.
+    /// Starts a journal and its helper process. `salvage` is a spool and an output: the helper turns
+    /// the first into a trace.dat in the second, at [`Self::close`] or if this process is killed.
     pub fn open(salvage: Option<[&File; 2]>) -> Result<Self> {
         sweep();
         let directory = sysroot::path(DIRECTORY);
         let new = directory.join(process::id().to_string());
         let path = new.with_extension(EXTENSION);
-        // It is locked before a sweep can find it.
+        // It gets its real name only once it is locked, so a sweep never takes it for a stale one.
         let create = || {
-            fs::DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(&directory)?;
-            let file = File::create(&new)?;
-            lock(&file)?;
+            let mut builder = fs::DirBuilder::new();
+            builder.recursive(true).mode(0o700).create(&directory)?;
+            let file = lock(File::create(&new)?)?;
             fs::rename(&new, &path).map(|()| file)
         };
         let file =
             create().with_context(|| format!("cannot write in {DIRECTORY} (run as root)"))?;
         let kept = Vec::from_iter(salvage.into_iter().flatten().map(File::as_raw_fd));
         let mut helper = Command::new(env::current_exe()?);
-        helper
-            .arg("tidy")
-            .arg(&path)
-            .args(kept.iter().map(RawFd::to_string));
+        helper.arg("tidy").arg(&path);
+        helper.args(kept.iter().map(RawFd::to_string));
         let prepare = move || {
             // SAFETY: None of these calls takes a pointer.
             unsafe {
@@ -105,7 +102,7 @@ impl Journal {
 
     fn add(&self, step: &Step) -> Result<()> {
         let line = serde_json::to_string(step)? + "\n";
-        let written = (&self.file).write_all(line.as_bytes());
+        let written = (&*self.file).write_all(line.as_bytes());
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
@@ -119,7 +116,8 @@ impl Journal {
         Ok(())
     }
 
-    /// JSON cannot hold a path that is not UTF-8, so such files outlive a recorder that is killed.
+    /// Has these two files removed if the recorder is killed. JSON cannot hold a path that is not
+    /// UTF-8, so files with such a path are left behind then.
     pub fn knows_of(&self, reserve: &Path, spool: &Path) -> Result<()> {
         if spool.to_str().is_none() {
             return Ok(());
@@ -134,7 +132,8 @@ impl Journal {
         self.add(&Step::RemoveInstance(instance.into()))
     }
 
-    /// What is added last is put back first. A sweep does so only if all `signs` still hold.
+    /// Has `old` written to `path` when the recording ends. Settings are put back in reverse order.
+    /// A sweep may come much later, so it puts one back only if all its `signs` still hold.
     pub fn will_restore(&self, path: &Path, old: &str, signs: &[Sign]) -> Result<()> {
         self.add(&Step::Restore {
             path: path.into(),
@@ -158,7 +157,7 @@ impl Journal {
     /// Undoes the changes, and tells whether the helper then made the trace.dat. The helper does
     /// that so that it is finished even if this process is killed meanwhile.
     pub fn close(mut self) -> bool {
-        // This closes its input first.
+        // Waiting closes the helper's input, which is its signal to start.
         self.helper.wait().is_ok_and(|status| status.success())
     }
 }
@@ -211,7 +210,7 @@ pub fn finish(spool: Spool, output: &File) -> Result<()> {
 /// Clears what recordings have left that were killed together with their helpers.
 pub fn sweep() {
     for path in journals() {
-        let Ok(_locked) = File::open(&path).and_then(|file| lock(&file).map(|()| file)) else {
+        let Ok(_locked) = File::open(&path).and_then(lock) else {
             continue;
         };
         for file in scratch_of(&path) {
@@ -229,19 +228,15 @@ fn journals() -> impl Iterator<Item = PathBuf> {
     paths.filter(|path| path.extension().is_some_and(|found| found == EXTENSION))
 }
 
-/// A last line that is cut short was never acted on.
+/// Reads a journal. A last line that is cut short is ignored, since its change was never made.
 fn steps(journal: &Path) -> Vec<Step> {
     let text = fs::read_to_string(journal).unwrap_or_default();
     let steps = text.lines().map(serde_json::from_str);
     steps.map_while(Result::ok).collect()
 }
 
-fn lock(file: &File) -> io::Result<()> {
-    // SAFETY: It takes no pointer.
-    match unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+fn lock(file: File) -> io::Result<Flock<File>> {
+    Flock::lock(file, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| errno.into())
 }
 
 /// Does as `echo VALUE > PATH`.
@@ -250,8 +245,9 @@ pub fn write(path: &Path, value: &str) -> io::Result<()> {
     file.write_all(format!("{value}\n").as_bytes())
 }
 
-/// Tells whether all is undone. It stops at a file that stays busy, so that a buffer stays off
-/// rather than resume half restored, and leaves the journal for a later sweep.
+/// Undoes a journal's steps, and tells whether it got through all of them. Once a file stays busy,
+/// no more settings are put back, so that a half-restored buffer is not switched on again. The
+/// journal is then left for a later sweep.
 fn undo(journal: &Path, is_stale: bool) -> bool {
     let holds = |(path, words): &Sign| {
         let text = fs::read_to_string(path).unwrap_or_default();
@@ -274,7 +270,7 @@ fn undo(journal: &Path, is_stale: bool) -> bool {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
                 let path = path.display();
                 say!("warning: {path} is still in use: stop its user, and run pmuclock status");
-                all_done &= false;
+                all_done = false;
             }
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 say!("warning: cannot put {} back: {error}", path.display());
@@ -295,7 +291,8 @@ fn persist(action: impl Fn() -> io::Result<()>) -> io::Result<()> {
     action()
 }
 
-/// A hist trigger with a variable keeps its instance busy too.
+/// If the instance cannot be removed, this clears its triggers and tries again, because a hist
+/// trigger with a variable keeps it busy.
 fn remove_instance(path: &Path) -> io::Result<()> {
     write(&path.join("tracing_on"), "0")?;
     fs::remove_dir(path).or_else(|_| {

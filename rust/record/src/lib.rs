@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A recording session: a trace or a profile, with what the analysis needs beside it. The public
-//! modules are its ways to the machine, which the other commands use too.
+//! Records a trace or a profile, together with what the analysis needs in order to read it. The
+//! public modules give access to the machine, and the other commands use them too.
 
 pub mod cpus;
 pub mod device;
@@ -14,6 +14,7 @@ mod calibrate;
 mod child;
 mod copy;
 mod disk;
+mod files;
 mod fold;
 mod functions;
 mod handover;
@@ -108,7 +109,7 @@ impl Args {
         !(self.pid.is_empty() && (self.all || self.command.is_empty()))
     }
 
-    /// A flight recorder reads no events until its end, so cannot tell which functions are small.
+    /// A flight recorder never folds, because it reads no events until its end.
     fn folds(&self) -> bool {
         !self.no_fold && !self.flight_recorder
     }
@@ -140,19 +141,21 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn thread_id() -> u32 {
-    // SAFETY: It has no preconditions.
-    unsafe { libc::gettid() as u32 }
+    nix::unistd::gettid().as_raw() as u32
 }
 
-/// Puts this thread ahead of the traced ones, whose events would otherwise be lost. Its pauses may
-/// run over by half of `pause`, so that they end at a tick and need no interrupt of their own.
+/// Runs `work` in a new thread, so that its changes of CPU and priority do not reach this one, from
+/// which the user's command inherits them.
+fn in_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let joined = std::thread::scope(|scope| scope.spawn(work).join());
+    joined.map_err(|_| anyhow::anyhow!("a thread panicked"))?
+}
+
+/// Gives this thread priority over the traced ones, so that it reads their events before those are
+/// overwritten. Its sleeps may last half of `pause` longer than asked, which lets them end at a
+/// timer tick instead of raising an interrupt of their own.
 fn keep_up(pause: Duration) {
-    // SAFETY: Neither takes a pointer.
-    unsafe {
-        libc::setpriority(libc::PRIO_PROCESS, thread_id(), -20);
-        libc::prctl(
-            libc::PR_SET_TIMERSLACK,
-            (pause.as_nanos() / 2) as libc::c_ulong,
-        );
-    }
+    // SAFETY: It takes no pointer.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, thread_id(), -20) };
+    let _ = nix::sys::prctl::set_timerslack((pause.as_nanos() / 2) as libc::c_ulong);
 }

@@ -8,6 +8,8 @@ use pmuclock_core::clocks::ClockId;
 use std::{collections::BTreeMap, io};
 
 const FILE: &str = "/proc/pmuclock/status";
+pub const NEEDED: &str =
+    "needs the pmuclock module: load it (modprobe pmuclock), or see `pmuclock status`";
 
 pub struct Status(pub BTreeMap<String, String>);
 

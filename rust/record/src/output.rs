@@ -2,16 +2,32 @@
 
 //! Output files, which appear whole or not at all, and never replace anything.
 
-use anyhow::{bail, Context, Result};
+use anyhow::{ensure, Context, Result};
 use std::{
     ffi::CString,
-    fs::{File, OpenOptions, Permissions},
+    fs::{File, Permissions},
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::{self, Path, PathBuf},
     process,
     sync::OnceLock,
 };
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
+
+/// Creates the file `OUTPUT.ROLE-PID`, which is removed when it is dropped. It needs a name until
+/// then, because 9p cannot change the size of a file that has none.
+pub(crate) fn beside(output: &Path, role: &str, mode: u32) -> Result<NamedTempFile> {
+    let context = || format!("cannot create {}", output.display());
+    let mut whole = path::absolute(output).with_context(context)?;
+    let suffix = format!(".{role}-{}", process::id());
+    whole.as_mut_os_string().push(suffix);
+    let folder = whole.parent().with_context(context)?;
+    tempfile::Builder::new()
+        .prefix(whole.file_name().with_context(context)?)
+        .rand_bytes(0)
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(folder)
+        .with_context(context)
+}
 
 /// A file under a temporary name, which is removed unless [`Self::commit`] is called.
 pub struct Output {
@@ -31,37 +47,16 @@ impl Output {
     }
 
     fn with_mode(path: &Path, mode: u32) -> Result<Self> {
-        if path.symlink_metadata().is_ok() {
-            bail!(
-                "{} exists: remove it, or name another output",
-                path.display()
-            );
-        }
-        let context = || format!("cannot create {}", path.display());
-        let mut whole = path::absolute(path).with_context(context)?;
-        whole
-            .as_mut_os_string()
-            .push(format!(".partial-{}", process::id()));
-        let (folder, name) = whole
-            .parent()
-            .zip(whole.file_name())
-            .with_context(context)?;
-        let mut partial = tempfile::Builder::new();
-        partial
-            .prefix(name)
-            .rand_bytes(0)
-            .permissions(Permissions::from_mode(mode));
+        let (is_free, name) = (path.symlink_metadata().is_err(), path.display());
+        ensure!(is_free, "{name} exists: remove it, or name another output");
         Ok(Self {
             path: path.into(),
-            partial: partial
-                .tempfile_in(folder)
-                .with_context(context)?
-                .into_temp_path(),
+            partial: beside(path, "partial", mode)?.into_temp_path(),
         })
     }
 
-    /// Has SIGINT, SIGTERM and SIGHUP remove the file as they end the process. It serves the first
-    /// output that asks.
+    /// Arranges for the file to be removed if SIGINT, SIGTERM or SIGHUP ends the process. Only the
+    /// first output of a process can ask for that.
     pub fn interruptible(self) -> Self {
         static PARTIAL: OnceLock<CString> = OnceLock::new();
 
@@ -95,24 +90,19 @@ impl Output {
 
     /// Opens what is under the temporary name now, to read and write.
     pub fn open(&self) -> Result<File> {
-        let file = OpenOptions::new()
-            .read(true)
-            .write(true)
-            .open(&self.partial);
+        let file = File::options().read(true).write(true).open(&self.partial);
         file.with_context(|| format!("cannot open {}", self.partial.display()))
     }
 
     /// Gives the file its name. If that has been taken meanwhile, both files stay.
     pub fn commit(self) -> Result<()> {
-        self.partial
-            .persist_noclobber(&self.path)
-            .or_else(|failure| {
-                let (path, partial) = (self.path.display(), failure.path.keep()?);
-                let partial = partial.display();
-                Err(failure.error).context(format!(
-                    "cannot create {path}, so the output is left in {partial}"
-                ))
-            })
+        let Err(failure) = self.partial.persist_noclobber(&self.path) else {
+            return Ok(());
+        };
+        let (path, partial) = (self.path.display(), failure.path.keep()?);
+        let partial = partial.display();
+        let context = format!("cannot create {path}, so the output is left in {partial}");
+        Err(failure.error).context(context)
     }
 }
 

@@ -4,14 +4,15 @@
 
 use super::{
     child::{self, Running},
-    disk::{self, Reserve, Scratch},
+    disk::{self, Reserve},
+    files::Files,
     instance::Instance,
-    journal::Journal,
     stream::Stream,
     sync, Args,
 };
-use crate::{output::Output, perf, say};
-use anyhow::{anyhow, bail, ensure, Context, Result};
+use crate::{perf, say};
+use anyhow::{bail, ensure, Context, Result};
+use nix::time::ClockId;
 use pmuclock_formats::perf::{
     appendix::{self, Reference, Writer},
     records::kind,
@@ -28,50 +29,39 @@ use std::{
     process::{Command, ExitCode},
     sync::mpsc,
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-/// The options of `perf record` that cannot be used here: the short one, the long one, and why.
-const REFUSED: &[(Option<u8>, &str, &str)] = &[
+/// The options of `perf record` that cannot be used here: the letter if there is one, the long
+/// name, and the reason.
+const REFUSED: &[(&str, &str, &str)] = &[
+    ("k", "clockid", "give the clock to pmuclock's --clock"),
+    ("o", "output", "give the file to pmuclock's -o"),
     (
-        Some(b'k'),
-        "clockid",
-        "give the clock to pmuclock's --clock",
-    ),
-    (Some(b'o'), "output", "give the file to pmuclock's -o"),
-    (
-        Some(b'z'),
+        "z",
         "compression-level",
         "a compressed file cannot be converted",
     ),
-    (None, "threads", "it writes a directory"),
-    (None, "kcore", "it writes a directory"),
-    (None, "switch-output", "it writes several files"),
-    (None, "switch-output-event", "it writes several files"),
-    (None, "timestamp-filename", "it writes another file"),
-    (None, "off-cpu", "its samples are not stamped by the clock"),
+    ("", "threads", "it writes a directory"),
+    ("", "kcore", "it writes a directory"),
+    ("", "switch-output", "it writes several files"),
+    ("", "switch-output-event", "it writes several files"),
+    ("", "timestamp-filename", "it writes another file"),
+    ("", "off-cpu", "its samples are not stamped by the clock"),
 ];
 
 pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
     let options = split(options)?;
     let path = args.output.as_deref().unwrap_or(Path::new("perf.data"));
-    if path == Path::new("-") {
-        bail!("a profile cannot go to a pipe, since the sync records are added at its end: name a file");
-    }
     perf::locate::real_perf().context(perf::MISSING)?;
-    sync::check_ready(args.clock)?;
-    child::catch_signals()?;
-    let output = Output::create_private(path)?;
-    let reserve = Reserve::new(path, Instance::top().cpus().len())?;
-    let spool = Scratch::new(path, "spool")?;
+    let files = Files::create(args, path, false)?;
+    let (output, journal) = (files.output, files.journal);
     let mut appendix = Writer::new(Overflowing {
-        file: spool.file.try_clone()?,
+        file: files.spool.as_file().try_clone()?,
         rest: Vec::new(),
         failure: None,
     });
 
-    let journal = Journal::open(None)?;
-    journal.knows_of(reserve.0.path(), spool.path())?;
     let instance = Instance::create(&journal, "sync")?;
     journal.borrow(&instance.path.join("options/overwrite"), "1")?;
     for option in ["stacktrace", "userstacktrace"] {
@@ -79,7 +69,7 @@ pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
     }
     sync::enable(args, &instance)?;
     let mut stream = Stream::open(&instance)?;
-    let (origin, reference, began) = (sync::origin()?, reference(), Instant::now());
+    let (origin, reference, began) = (sync::origin()?, reference()?, Instant::now());
     let mut perf = command(args, options, output.partial())?;
     let (status, kept) = thread::scope(|scope| {
         let (stop, stopped) = mpsc::channel();
@@ -87,21 +77,16 @@ pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
         let status = Running::spawn(&mut perf).and_then(Running::wait);
         let ended = sync::request().and_then(|()| instance.write("tracing_on", "0"));
         drop(stop);
-        let copied = copier
-            .join()
-            .unwrap_or_else(|_| Err(anyhow!("a thread panicked")));
+        let copied = copier.join().unwrap_or_else(|_| bail!("a thread panicked"));
         (status, ended.and(copied))
     });
     let (status, seconds) = (status?, began.elapsed().as_secs_f64());
     let mut chunks = appendix.finish()?;
     let mut why = chunks.failure.take();
     if Profile::open(output.partial()).is_err() {
-        let mended = output
-            .open()
-            .and_then(Profile::mend)
-            .and_then(|it| has_samples(&it));
+        let mended = output.open().and_then(Profile::mend);
         ensure!(
-            matches!(mended, Ok(true)),
+            mended.and_then(|it| has_samples(&it)).unwrap_or(false),
             "perf wrote no usable profile, and ended with {status}"
         );
         why = why.or(Some(match Reserve::new(output.partial(), 0) {
@@ -110,7 +95,7 @@ pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
         }));
     }
     let why = why.map(|why| format!("after {seconds:.1} s, because {why}"));
-    drop(reserve);
+    drop(files.reserve);
     let head = appendix::head(&origin, reference, why.as_deref());
     let kept = kept.and_then(|()| append(&head, &chunks, &output.open()?));
     output.commit()?;
@@ -167,66 +152,56 @@ fn has_samples(profile: &Profile) -> Result<bool> {
 fn split(options: &OsStr) -> Result<Vec<OsString>> {
     let words = shlex::bytes::split(options.as_bytes()).context("--perf has an unclosed quote")?;
     let words = Vec::from_iter(words.into_iter().map(OsString::from_vec));
-    for found in perf::options::list(&words) {
-        let option =
-            found.map_err(|word| anyhow!("--perf takes only options: put {word:?} after --"))?;
-        if let Some((_, long, why)) = REFUSED
-            .iter()
-            .find(|(short, long, _)| option.is(*short, long))
-        {
-            bail!("--perf cannot take --{long}: {why}");
+    let mut rest = words
+        .iter()
+        .map(|word| word.as_bytes())
+        .enumerate()
+        .peekable();
+    for (option, _) in perf::options::parse(&mut rest) {
+        for (letter, long, why) in REFUSED {
+            ensure!(
+                !option.is(letter, long),
+                "--perf cannot take --{long}: {why}"
+            );
         }
+    }
+    if let Some((index, _)) = rest.next() {
+        bail!("--perf takes only options: put {:?} after --", words[index]);
     }
     Ok(words)
 }
 
-/// The user's options come after those that they may turn off.
+/// The user's options follow `--switch-events`, which they may turn off, and precede the two that
+/// the conversion cannot do without.
 fn command(args: &Args, options: Vec<OsString>, output: &Path) -> Result<Command> {
     let mut perf = Command::new(env::current_exe()?);
-    perf.args([
-        "perf",
-        "record",
-        "--switch-events",
-        "-k",
-        args.clock.name(),
-        "-o",
-    ]);
-    perf.arg(output)
-        .args(options)
-        .args(["--sample-cpu", "--timestamp"]);
+    perf.args(["perf", "record", "--switch-events", "-k", args.clock.name()]);
+    perf.arg("-o").arg(output).args(options);
+    perf.args(["--sample-cpu", "--timestamp"]);
     if !args.command.is_empty() {
         perf.arg("--").args(&args.command);
     }
     Ok(perf)
 }
 
-/// The closest of a few tries, since any one may be preempted.
-fn reference() -> Reference {
-    let now = |clock| {
-        let mut time = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
-        // SAFETY: `time` is a `timespec` that outlives the call.
-        unsafe { libc::clock_gettime(clock, &mut time) };
-        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-    };
-    let attempt = |_| {
+/// Reads three of the kernel's clocks at nearly the same moment. Any one attempt may be preempted,
+/// so it takes the quickest of several.
+fn reference() -> Result<Reference> {
+    let now = |clock: ClockId| clock.now().map(|now| Duration::from(now).as_nanos() as u64);
+    let mut best = (u64::MAX, Reference::default());
+    for _ in 0..5 {
         let reference = Reference {
-            mono: now(libc::CLOCK_MONOTONIC),
-            realtime: now(libc::CLOCK_REALTIME),
-            mono_raw: now(libc::CLOCK_MONOTONIC_RAW),
+            mono: now(ClockId::CLOCK_MONOTONIC)?,
+            realtime: now(ClockId::CLOCK_REALTIME)?,
+            mono_raw: now(ClockId::CLOCK_MONOTONIC_RAW)?,
         };
-        (now(libc::CLOCK_MONOTONIC) - reference.mono, reference)
-    };
-    (0..5)
-        .map(attempt)
-        .min_by_key(|pair| pair.0)
-        .unwrap_or_default()
-        .1
+        let took = now(ClockId::CLOCK_MONOTONIC)? - reference.mono;
+        best = std::cmp::min_by_key(best, (took, reference), |pair| pair.0);
+    }
+    Ok(best.1)
 }
 
-/// Leaves `file` as it was if that fails.
+/// Adds `head` and the sync records to the end of `file`, or else leaves the file as it was.
 fn append(head: &[u8], chunks: &Overflowing, file: &File) -> Result<()> {
     let (end, size) = (file.metadata()?.len(), chunks.file.metadata()?.len());
     let start = end + head.len() as u64;
@@ -244,40 +219,16 @@ mod tests {
     #[test]
     fn options_are_split_but_not_expanded() {
         let words = split(r#"-e a:b --filter 'x == "$y"' -F99 --switch-events"#.as_ref()).unwrap();
-        assert_eq!(
-            words,
-            [
-                "-e",
-                "a:b",
-                "--filter",
-                r#"x == "$y""#,
-                "-F99",
-                "--switch-events"
-            ]
-        );
+        let expected = r#"-e|a:b|--filter|x == "$y"|-F99|--switch-events"#;
+        assert_eq!(words, Vec::from_iter(expected.split('|')));
     }
 
     #[test]
     fn options_that_would_spoil_the_file_are_refused() {
-        for options in [
-            "-z",
-            "-gz5",
-            "-ako",
-            "--outp x",
-            "--threads=cpu",
-            "-g app",
-            "-g --",
-            "'",
-        ] {
+        for options in "-z|-gz5|-ako|--outp x|--threads=cpu|-g app|-g --|'".split('|') {
             assert!(split(options.as_ref()).is_err(), "{options}");
         }
-        for options in [
-            "-e -z",
-            "-Fz",
-            "--timestamp",
-            "--no-output",
-            "--off-cpu-thresh 1",
-        ] {
+        for options in "-e -z|-Fz|--timestamp|--no-output|--off-cpu-thresh 1".split('|') {
             assert!(split(options.as_ref()).is_ok(), "{options}");
         }
     }

@@ -2,20 +2,24 @@
 
 //! Sets up the two buffers of a trace, so that nothing which other tools left behind matters.
 
-use super::{instance::Instance, journal::Journal, shared, top, Args};
+use super::{
+    instance::{Instance, TRACEFS},
+    journal::Journal,
+    shared, top, Args,
+};
 use crate::say;
 use anyhow::{anyhow, ensure, Context, Result};
 use pmuclock_analysis::overhead::FUNCTIONS;
 use std::collections::BTreeSet;
 
-/// Without `--buffer-kb`, each CPU gets the first, unless all would need more than the second.
+/// The default size of each CPU's buffer. It is less if they would exceed [`ALL_BUFFERS_KB`].
 const BUFFER_KB: usize = 16 << 10;
 const ALL_BUFFERS_KB: usize = 256 << 10;
 
 const SCHEDULER: [&str; 2] = ["sched:sched_switch", "sched:sched_waking"];
 
-/// A new instance has the top one's options, so those that matter are set. On older kernels, all
-/// instances share those of function_graph.
+/// The options that a recording depends on. A new instance inherits whatever the top-level buffer
+/// has, and on older kernels all instances share the options of function_graph.
 const OPTIONS: [(&str, &str); 14] = [
     ("overwrite", "1"),
     ("markers", "1"),
@@ -33,7 +37,8 @@ const OPTIONS: [(&str, &str); 14] = [
     ("funcgraph-retaddr", "0"),
 ];
 
-/// The buffer of events is off, and has only the scheduler's events until [`Self::enable_chosen`].
+/// The two buffers. `events` starts switched off, and has only the scheduler's events enabled until
+/// [`Self::enable_chosen`] is called.
 pub struct Buffers {
     pub events: Instance,
     pub syncs: Instance,
@@ -69,10 +74,8 @@ impl Buffers {
         journal.borrow(&events.path.join("options/copy_trace_marker"), "1")?;
 
         let default = BUFFER_KB.min(ALL_BUFFERS_KB / events.cpus().len().max(1)) as u32;
-        let sized = events.write(
-            "buffer_size_kb",
-            &args.buffer_kb.unwrap_or(default).to_string(),
-        );
+        let size = args.buffer_kb.unwrap_or(default).to_string();
+        let sized = events.write("buffer_size_kb", &size);
         sized.context("use a smaller --buffer-kb")?;
         enable(&events, SCHEDULER)?;
         super::sync::enable(args, &syncs)?;
@@ -108,19 +111,13 @@ fn matching_events(patterns: &[String]) -> Result<BTreeSet<String>> {
     if patterns.is_empty() {
         return Ok(matches);
     }
-    let top = Instance::top();
-    let available = top.read("available_events")?;
+    let available = Instance::top().read("available_events")?;
     for pattern in patterns {
-        let found = Vec::from_iter(
-            available
-                .lines()
-                .filter(|event| names_event(pattern, event)),
-        );
-        let list = top.path.join("available_events");
+        let is_named = |event: &&str| names_event(pattern, event);
+        let found = Vec::from_iter(available.lines().filter(is_named));
         ensure!(
             !found.is_empty(),
-            "the kernel has no event {pattern:?}: see {}",
-            list.display()
+            "the kernel has no event {pattern:?}: see {TRACEFS}/available_events"
         );
         matches.extend(found.into_iter().map(Into::into));
     }
@@ -140,7 +137,8 @@ fn names_event(pattern: &str, event: &str) -> bool {
     }
 }
 
-/// A private instance if that can do all that is asked, judging by `probe`, which is one.
+/// Chooses a private instance if this kernel's instances can do all that is asked, and otherwise the
+/// top-level buffer. `probe` is any instance. It also gives what the recording will lack.
 fn buffer_for_events(
     args: &Args,
     journal: &Journal,
@@ -174,15 +172,14 @@ mod tests {
         let right =
             "all sched sched_switch sched:sched_switch sched/sched_sw* sched: *:*itch s[a-d]hed";
         assert!(right.split(' ').all(names));
-        assert!(![
+        let wrong = [
             "",
             ":",
             "sch",
             "irq:sched_switch",
             "sched_switch:sched",
-            "["
-        ]
-        .into_iter()
-        .any(names));
+            "[",
+        ];
+        assert!(!wrong.into_iter().any(names));
     }
 }

@@ -13,7 +13,7 @@ use std::{collections::BTreeSet, fs, path::PathBuf};
 const CHOICE: &str = "set_graph_function";
 const EXCLUDED: &str = "set_graph_notrace";
 const ENABLED: &str = "/proc/sys/kernel/ftrace_enabled";
-/// Each would hide calls unless it is 0.
+/// Each of these settings hides some calls unless it is 0.
 const LIMITS: [&str; 2] = ["max_graph_depth", "tracing_thresh"];
 
 /// Has function_graph trace `functions` and all that they call, or with none, everything. Gives the
@@ -40,7 +40,7 @@ pub fn borrow(journal: &Journal, functions: &[&str]) -> Result<BTreeSet<String>>
     for file in LIMITS {
         journal.borrow(&top.path.join(file), "0")?;
     }
-    // An empty list reads as a comment.
+    // The kernel shows an empty list as a comment that starts with `####`.
     let ours = functions.last().unwrap_or(&"####");
     for (file, old, sign) in [(EXCLUDED, excluded, "####"), (CHOICE, chosen, ours)] {
         let path = top.path.join(file);

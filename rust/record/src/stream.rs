@@ -17,7 +17,7 @@ use std::{
 
 /// The kernel's default buffer holds about 350 pages, or 17,000 records.
 const PERIOD: Duration = Duration::from_millis(50);
-/// The period shortens once a CPU fills this many pages in one.
+/// The period gets shorter once a CPU fills this many pages during one period.
 const BUSY_PAGES: usize = 16;
 
 pub struct Stream {
@@ -32,13 +32,10 @@ pub struct Stream {
 impl Stream {
     pub fn open(instance: &Instance) -> Result<Self> {
         let format = instance.format("pmuclock", "sync");
+        let pipes = instance.pipes()?.into_iter();
         Ok(Self {
             layout: SyncLayout::of(&format.context("the module has no sync records")?)?,
-            cpus: instance
-                .pipes()?
-                .into_iter()
-                .map(|pipe| (pipe, None))
-                .collect(),
+            cpus: pipes.map(|pipe| (pipe, None)).collect(),
             block: vec![0; BUSY_PAGES * instance.page_size()],
             lost: 0,
         })
@@ -55,7 +52,7 @@ impl Stream {
         }
     }
 
-    /// Gives the most blocks that any CPU had.
+    /// Copies the records that are waiting, and gives the most blocks of pages that any one CPU had.
     fn drain(&mut self, out: &mut Writer<impl Write>) -> Result<u32> {
         let (mut most, room) = (0, self.block.len());
         for (pipe, last) in &mut self.cpus {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whom a trace follows, and for how long.
+//! The subject of a trace: which tasks it follows, and for how long.
 
 use super::{
     child::{self, Running},
@@ -45,7 +45,7 @@ impl<'a> Subject<'a> {
             namespace.map_or(true, |namespace| namespace.ino() == FIRST_NAMESPACE),
             "ftrace knows tasks by the host's pids, and this is a PID namespace: record from the host"
         );
-        // Each CPU takes two files.
+        // The recorder opens two files for each CPU, which may be more than the soft limit allows.
         let files = getrlimit(RLIMIT_NOFILE)?;
         setrlimit(RLIMIT_NOFILE, files.1, files.1)?;
         let open = |&pid| process_of(pid).with_context(|| format!("there is no process {pid}"));

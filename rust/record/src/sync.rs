@@ -11,11 +11,9 @@ use std::fs;
 
 const REQUEST: &str = "/proc/pmuclock/sync";
 
-/// Fails before anything is made, with the message that `pmuclock perf` would give.
+/// Fails if the module is not loaded, or does not offer `clock`.
 pub fn check_ready(clock: Timebase) -> Result<()> {
-    let status = Status::read()?.context(
-        "recording needs the pmuclock module: load it (modprobe pmuclock), or see `pmuclock status`",
-    )?;
+    let status = Status::read()?.with_context(|| format!("recording {}", crate::module::NEEDED))?;
     match ClockId::named(clock.name().as_bytes()) {
         Some(device) if status.state(device) == "unavailable" => bail!(status.explain(device)),
         _ => Ok(()),

@@ -28,7 +28,8 @@ pub fn modules() -> Vec<String> {
     list.lines().map(module).collect()
 }
 
-/// At 2, `kptr_restrict` hides the addresses even from root. At 1 it still does from everyone else.
+/// Reads the kernel's symbols. If `kptr_restrict` is 2, it hides their addresses even from root, so
+/// it is lowered to 1 meanwhile. That still hides them from everyone else.
 fn kallsyms(journal: &Journal) -> Result<Vec<u8>> {
     const RESTRICT: &str = "/proc/sys/kernel/kptr_restrict";
     let hidden = sysroot::read(RESTRICT).is_ok_and(|level| level == "2");
@@ -51,10 +52,8 @@ impl Tables {
             modules: modules(),
             kallsyms: kallsyms(journal)?,
         };
-        let (page, event) = (
-            top.bytes("events/header_page")?,
-            top.bytes("events/header_event")?,
-        );
+        let page = top.bytes("events/header_page")?;
+        let event = top.bytes("events/header_event")?;
         let ftrace = entries(&top.path.join("events/ftrace"));
         let ftrace = Vec::from_iter(ftrace.filter_map(|event| fs::read(event.join("format")).ok()));
         let mut systems = BTreeMap::<_, Vec<_>>::new();
@@ -73,10 +72,8 @@ impl Tables {
         let about = ["ostype", "hostname", "osrelease"]
             .map(|key| sysroot::read(&format!("/proc/sys/kernel/{key}")).unwrap_or_default());
         let uname = format!("{} {}", about.join(" "), std::env::consts::ARCH);
-        disk.add(&Part::machine(
-            &uname,
-            top.cpus().last().map_or(0, |last| last + 1),
-        ))?;
+        let cpus = top.cpus().last().map_or(0, |last| last + 1);
+        disk.add(&Part::machine(&uname, cpus))?;
         tables.add_names(disk)?;
         Ok(tables)
     }
@@ -112,10 +109,8 @@ impl Tables {
 /// Adds the kernel's account of each CPU's buffer.
 pub fn add_statistics(disk: &mut Disk, instance: &Instance) -> Result<()> {
     if !instance.name.is_empty() {
-        disk.add(&Part::statistics(&format!(
-            "\nBuffer: {}\n\n",
-            instance.name
-        )))?;
+        let heading = format!("\nBuffer: {}\n\n", instance.name);
+        disk.add(&Part::statistics(&heading))?;
     }
     for cpu in instance.cpus() {
         let stats = instance.read(&format!("per_cpu/cpu{cpu}/stats"))?;

@@ -34,39 +34,31 @@ pub fn borrow(journal: &Journal, clock: &str, tracer: &str) -> Result<Instance> 
     let menu = top.read("trace_clock")?;
     journal.claim("has that buffer")?;
 
-    // In the order in which they are put back. Selecting the clock empties the buffer too.
+    let old_clock = chosen(&menu).context("it has no clock")?;
+    // These are in the order in which they are put back. Selecting a clock also empties the buffer.
     let mut settings = vec![
         ("tracing_on", "0".to_owned()),
         ("current_tracer", "nop".into()),
         ("buffer_size_kb", size.to_string()),
-        (
-            "trace_clock",
-            chosen(&menu).context("it has no clock")?.into(),
-        ),
+        ("trace_clock", old_clock.into()),
     ];
-    settings.extend(
-        LISTS
-            .into_iter()
-            .filter(|list| top.has(list))
-            .map(|list| (list, String::new())),
-    );
+    let lists = LISTS.into_iter().filter(|list| top.has(list));
+    settings.extend(lists.map(|list| (list, String::new())));
     for file in ["tracing_cpumask", "tracing_on"] {
         settings.push((file, top.read(file)?));
     }
     let signs = [
-        (top.path.join("trace_clock"), vec![format!("[{clock}]")]),
-        (
-            top.path.join("current_tracer"),
-            vec![tracer.into(), "nop".into()],
-        ),
+        ("trace_clock", vec![format!("[{clock}]")]),
+        ("current_tracer", vec![tracer.into(), "nop".into()]),
     ];
+    let signs = signs.map(|(file, words)| (top.path.join(file), words));
     for (file, old) in settings.into_iter().rev() {
         journal.will_restore(&top.path.join(file), &old, &signs)?;
     }
     Ok(top)
 }
 
-/// Recording would replace whatever this finds.
+/// Fails if the buffer has any setting or content that a recording would destroy.
 fn check_unused(top: &Instance) -> Result<()> {
     let tracer = top.read("current_tracer")?;
     ensure!(

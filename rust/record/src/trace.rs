@@ -6,7 +6,8 @@
 use super::{
     calibrate, child,
     copy::{Copier, Lane, EVENTS, SYNC},
-    disk::{Disk, Reserve, Scratch},
+    disk::Disk,
+    files::Files,
     fold::{Folder, Sample},
     handover::Untraced,
     instance::{Instance, Pipe},
@@ -19,8 +20,8 @@ use super::{
     watch::{self, Watch},
     Args,
 };
-use crate::{output::Output, say};
-use anyhow::{bail, ensure, Result};
+use crate::say;
+use anyhow::{ensure, Result};
 use pmuclock_analysis::overhead::Census;
 use pmuclock_formats::{
     tracedat::graph::Layout,
@@ -36,40 +37,31 @@ use std::{
 
 /// More threads than this would only wait for the disk.
 const MAX_COPIERS: usize = 32;
-/// The longest that the copiers pause, and the same where they take only sync records.
+/// The longest that a copier sleeps between two reads of a buffer.
 const PAUSE: Duration = Duration::from_millis(10);
+/// The same in a flight recording, where it copies only the sync records.
 const SYNC_PAUSE: Duration = Duration::from_millis(50);
 
 pub fn record(args: &Args) -> Result<ExitCode> {
     let path = args.output.as_deref().unwrap_or(Path::new("trace.dat"));
-    if path == Path::new("-") {
-        bail!("a trace.dat cannot go to a pipe, since it is not written in order: name a file");
-    }
-    sync::check_ready(args.clock)?;
     let mut subject = Subject::new(args)?;
-    child::catch_signals()?;
-    let output = Output::create_private(path)?;
-    let (scratch, file) = (Scratch::new(path, "spool")?, output.open()?);
-    let reserve = Reserve::new(path, Instance::top().cpus().len())?;
-    let journal = Journal::open(Some([&scratch.file, &file]))?;
-    journal.knows_of(reserve.0.path(), scratch.path())?;
-    let disk = Mutex::new(Disk::new(scratch.file.try_clone()?, reserve)?);
+    let files = Files::create(args, path, true)?;
+    let disk = Mutex::new(Disk::new(
+        files.spool.as_file().try_clone()?,
+        files.reserve,
+    )?);
+    let (journal, file) = (files.journal, files.output.open()?);
 
-    let (note, lost) = session(args, &journal, &disk, &mut subject)?;
-    let spool = disk
-        .into_inner()
-        .unwrap_or_else(PoisonError::into_inner)
-        .into_spool();
+    let (note, [lost, lost_syncs]) = session(args, &journal, &disk, &mut subject)?;
+    let disk = disk.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let spool = disk.into_spool();
     if !journal.close() {
-        ensure!(
-            file.metadata()?.len() == 0,
-            "cannot finish {}",
-            path.display()
-        );
+        let is_untouched = file.metadata()?.len() == 0;
+        ensure!(is_untouched, "cannot finish {}", path.display());
         journal::finish(spool, &file)?;
     }
-    drop(scratch);
-    output.commit()?;
+    drop(files.spool);
+    files.output.commit()?;
 
     say!("wrote {}", path.display());
     if !note.lists.folded.is_empty() {
@@ -79,20 +71,15 @@ pub fn record(args: &Args) -> Result<ExitCode> {
             note.lists.folded.len()
         );
     }
-    if lost[0] > 0 && !args.flight_recorder {
+    if lost > 0 && !args.flight_recorder {
         let remedy = "use a larger --buffer-kb, or trace less with --graph";
-        say!("warning: {} events were lost: {remedy}", lost[0]);
+        say!("warning: {lost} events were lost: {remedy}");
     }
-    if lost[1] > 0 {
-        say!(
-            "warning: {} sync records were lost: use a larger --sync-buffer-kb",
-            lost[1]
-        );
+    if lost_syncs > 0 {
+        say!("warning: {lost_syncs} sync records were lost: use a larger --sync-buffer-kb");
     }
-    Ok(super::exit_code(
-        subject.finish()?,
-        note.ended_early.is_some(),
-    ))
+    let ended_early = note.ended_early.is_some();
+    Ok(super::exit_code(subject.finish()?, ended_early))
 }
 
 /// What the parts of a recording share.
@@ -101,7 +88,9 @@ struct Session<'a> {
     buffers: &'a Buffers,
     disk: &'a Mutex<Disk>,
     sample: &'a Sample,
-    /// It is there if the tracer's cost can be measured.
+    layout: &'a Layout,
+    symbols: &'a Symbols,
+    /// This is `None` if no functions are traced, or the tracer's cost cannot be measured.
     folder: Option<Folder<'a>>,
     note: Note,
 }
@@ -130,19 +119,10 @@ fn session(
     lock(disk).add(&Part::clock(args.clock.name()))?;
     // trace-cmd wants a top-level buffer in every file.
     let top = (!events.name.is_empty()).then(Instance::top);
-    for (number, instance) in [
-        (0, top.as_ref()),
-        (EVENTS, Some(events)),
-        (SYNC, Some(syncs)),
-    ] {
-        if let Some(it) = instance {
-            lock(disk).add(&Part::buffer(
-                number,
-                &it.name,
-                args.clock.name(),
-                it.page_size(),
-            ))?;
-        }
+    let top = top.iter().map(|top| (0, top));
+    for (number, instance) in top.chain([(EVENTS, events), (SYNC, syncs)]) {
+        let (clock, page_size) = (args.clock.name(), instance.page_size());
+        lock(disk).add(&Part::buffer(number, &instance.name, clock, page_size))?;
     }
 
     let symbols = match calibrates {
@@ -157,6 +137,8 @@ fn session(
         buffers: &buffers,
         disk,
         sample: &sample,
+        layout: &layout,
+        symbols: &symbols,
         folder: folder.transpose()?,
         note: Note {
             origin: sync::origin()?,
@@ -172,12 +154,12 @@ fn session(
     if let Some(folder) = session.folder.as_mut().filter(|_| args.folds()) {
         folder.add_pending(calibrate::watch_switches(events, &pipes[0], &layout)?);
     }
-    session.calibrate(0, &pipes[0], &layout, &symbols)?;
+    session.calibrate(0, &pipes[0])?;
     session.note.lists.scheduler = handovers.and_then(|(traced, untraced)| {
         let call = session.note.lists.overhead.get(&(untraced.cpu, 0))?;
         traced.beyond(&untraced.handovers, call)
     });
-    let mut lanes = session.lanes(&pipes, &layout);
+    let mut lanes = session.lanes(&pipes);
     // However soon the recorder is killed, the file must say that it is not complete.
     session.write_note()?;
     let mut copier = Copier::new(disk, &sample);
@@ -197,17 +179,14 @@ fn session(
         session.attempt(tables::add_statistics(&mut lock(disk), instance));
     }
     session.attempt(tables.finish(journal, &mut lock(disk)));
-    let failure = lock(disk).failure.clone();
-    session.attempt(failure.map_or(Ok(()), |why| bail!(why)));
+    session.attempt(lock(disk).check());
     if session.note.ended_early.is_none() {
-        let measured = session.calibrate(1, &pipes[0], &layout, &symbols);
+        let measured = session.calibrate(1, &pipes[0]);
         session.attempt(measured);
     }
     session.note.complete = true;
-    let noted = session
-        .write_note()
-        .and_then(|()| syncs.write("tracing_on", "0"));
-    session.attempt(noted);
+    let noted = session.write_note();
+    session.attempt(noted.and_then(|()| syncs.write("tracing_on", "0")));
     for lane in of_syncs {
         session.attempt(copier.drain(lane));
     }
@@ -220,16 +199,13 @@ fn layout() -> Result<Layout> {
         ("ftrace", "funcgraph_exit"),
         ("sched", "sched_switch"),
     ];
-    let formats = Vec::from_iter(
-        names
-            .into_iter()
-            .filter_map(|(system, name)| Instance::top().format(system, name)),
-    );
+    let format = |&(system, name)| Instance::top().format(system, name);
+    let formats = Vec::from_iter(names.iter().filter_map(format));
     Layout::of(|_, name| formats.iter().find(|format| format.name == name))
 }
 
-impl Session<'_> {
-    /// Takes a failure for the reason why the recording ends, unless it has one.
+impl<'a> Session<'a> {
+    /// Notes a failure as the reason why the recording ends early. Only the first reason is kept.
     fn attempt(&mut self, result: Result<()>) {
         if let (Err(error), None) = (result, &self.note.ended_early) {
             say!("the recording ends here, because {error:#}");
@@ -245,34 +221,29 @@ impl Session<'_> {
         self.buffers.syncs.mark(self.note.markers())
     }
 
-    fn calibrate(
-        &mut self,
-        turn: u32,
-        pipes: &[Pipe],
-        layout: &Layout,
-        symbols: &Symbols,
-    ) -> Result<()> {
+    /// Measures the tracer's cost. `turn` is 0 before the subject runs, and 1 afterwards.
+    fn calibrate(&mut self, turn: u32, pipes: &[Pipe]) -> Result<()> {
+        let events = &self.buffers.events;
         if self.folder.is_some() {
-            for (cpu, cost) in calibrate::run(&self.buffers.events, pipes, layout, symbols)? {
+            for (cpu, cost) in calibrate::run(events, pipes, self.layout, self.symbols)? {
                 self.note.lists.overhead.insert((cpu, turn), cost);
             }
         }
         Ok(())
     }
 
-    fn folds(&self) -> bool {
-        self.folder.is_some() && self.args.folds()
-    }
-
-    /// Those of the events come first.
-    fn lanes<'b>(&self, pipes: &'b [Vec<Pipe>; 2], layout: &'b Layout) -> Vec<Lane<'b>> {
+    /// Makes a lane for each CPU of each buffer. The lanes of the events come first.
+    fn lanes<'b>(&self, pipes: &'b [Vec<Pipe>; 2]) -> Vec<Lane<'b>>
+    where
+        'a: 'b,
+    {
         let sizes = [&self.buffers.events, &self.buffers.syncs].map(|it| it.size_kb().unwrap_or(0));
         let overhead = &self.note.lists.overhead;
-        let typical = Measurement::pool(overhead.values()).filter(|_| self.folds());
+        let typical = Measurement::pool(overhead.values()).filter(|_| self.args.folds());
         let of_events = pipes[0].iter().map(|pipe| {
             let mut lane = Lane::new(EVENTS, pipe, sizes[0]);
             let own = |typical| overhead.get(&(pipe.cpu, 0)).copied().unwrap_or(typical);
-            lane.census = typical.map(|typical| Census::new(layout, own(typical)));
+            lane.census = typical.map(|typical| Census::new(self.layout, own(typical)));
             lane
         });
         let of_syncs = pipes[1].iter().map(|pipe| Lane::new(SYNC, pipe, sizes[1]));
@@ -285,10 +256,10 @@ impl Session<'_> {
             true => (lanes.len() / 2, SYNC_PAUSE),
             false => (0, PAUSE),
         };
-        let count = thread::available_parallelism().map_or(1, usize::from);
-        let mut shares = Vec::from_iter((0..count.min(MAX_COPIERS)).map(|_| Vec::new()));
+        let count = thread::available_parallelism().map_or(1, |n| n.get().min(MAX_COPIERS));
+        let mut shares = Vec::from_iter((0..count).map(|_| Vec::new()));
         for (index, lane) in lanes.iter_mut().skip(skipped).enumerate() {
-            shares[index % count.min(MAX_COPIERS)].push(lane);
+            shares[index % count].push(lane);
         }
         let (disk, sample, events) = (self.disk, self.sample, &self.buffers.events);
         thread::scope(|scope| {
@@ -308,9 +279,8 @@ impl Session<'_> {
                 events.write(filter, &list)?;
             }
             let mut lists = Lists::default();
-            lists
-                .recorder
-                .extend(copiers.into_iter().chain([process::id()]));
+            copiers.push(process::id());
+            lists.recorder.extend(copiers);
             self.buffers.syncs.mark(lists.markers())?;
             self.note.lists.recorder = lists.recorder;
             sync::request()?;
@@ -334,18 +304,13 @@ impl Session<'_> {
         loop {
             let ended = subject.wait(pause)?;
             if ended || watch.checked.elapsed() >= watch::PERIOD {
-                watch
-                    .check(&mut self.note)
-                    .map_or(Ok(()), |why| bail!(why))?;
+                watch.check(&mut self.note)?;
             }
-            lock(self.disk)
-                .failure
-                .clone()
-                .map_or(Ok(()), |why| bail!(why))?;
+            lock(self.disk).check()?;
             if ended {
                 return Ok(());
             }
-            // A program that has settled is looked at less often.
+            // While there is nothing new to fold, look less and less often.
             pause = match self.fold()? {
                 true => PAUSE,
                 false => (pause + pause / 4).min(watch::PERIOD),
@@ -353,7 +318,7 @@ impl Session<'_> {
         }
     }
 
-    /// Tells whether it found anything to leave out.
+    /// Stops tracing the functions that have turned out small, and tells whether there were any.
     fn fold(&mut self) -> Result<bool> {
         let Some(folder) = self.folder.as_mut().filter(|_| self.args.folds()) else {
             return Ok(false);

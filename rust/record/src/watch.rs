@@ -3,11 +3,12 @@
 //! Notices when something else changes the tracing under a recording.
 
 use super::{instance::Instance, shared};
+use anyhow::{bail, Result};
 use pmuclock_formats::tracedat::{chosen, Note};
 use std::time::{Duration, Instant};
 
 pub const PERIOD: Duration = Duration::from_millis(250);
-/// More than two CPUs' readings of a clock differ by.
+/// No two CPUs' readings of one clock differ by as much as this.
 const SKEW_NS: u64 = 50_000_000;
 /// The files of the buffer itself that decide what it records.
 const OWN: [&str; 3] = ["tracing_on", "tracing_cpumask", "options/stacktrace"];
@@ -40,8 +41,9 @@ impl<'a> Watch<'a> {
         own.into_iter().chain(shared.unwrap_or_default()).collect()
     }
 
-    /// Says what has changed, if anything has. A switch of the clock goes into `note` too.
-    pub fn check(&mut self, note: &mut Note) -> Option<String> {
+    /// Fails if a setting has changed. If that is the clock, it also writes to `note` where the
+    /// new clock's stamps lie, so that a reader can leave them out.
+    pub fn check(&mut self, note: &mut Note) -> Result<()> {
         let looked = Instant::now();
         let menu = self.events.read("trace_clock").unwrap_or_default();
         if let Some(chosen) = chosen(&menu).filter(|&chosen| chosen != note.clock) {
@@ -51,21 +53,21 @@ impl<'a> Watch<'a> {
             let reach = self.checked.elapsed().as_nanos() as u64 + SKEW_NS;
             note.switched_to = Some(chosen.into());
             note.switched_stamps = now.map(|now| now.saturating_sub(reach)..now + SKEW_NS);
-            return Some(format!(
+            bail!(
                 "something switched the clock from {} to {chosen}",
                 note.clock
-            ));
+            );
         }
         self.checked = looked;
         let mut changes = self.state.iter().zip(self.read());
-        let (_, (file, _)) = changes.find(|(old, new)| *old != new)?;
-        Some(format!(
-            "something changed {file}, which may have spoilt its last calls"
-        ))
+        if let Some((_, (file, _))) = changes.find(|(old, new)| *old != new) {
+            bail!("something changed {file}, which may have spoilt its last calls");
+        }
+        Ok(())
     }
 }
 
-/// Only a clock of nanoseconds is printed with a decimal point.
+/// Parses a stamp from `stats`. ftrace prints a decimal point only if the clock counts nanoseconds.
 fn nanoseconds(stamp: &str) -> Option<u64> {
     let (seconds, micros) = stamp.split_once('.')?;
     Some(seconds.parse::<u64>().ok()? * 1_000_000_000 + micros.parse::<u64>().ok()? * 1000)

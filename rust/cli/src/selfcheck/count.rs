@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Shared among the CPUs. With few of them, each is busy for long enough to overflow 31 bits.
+/// This time is divided among the CPUs. If they are few, each runs long enough to overflow 31 bits.
 const DURATION: Duration = Duration::from_secs(2);
 /// Perf pauses the two counters a few cycles apart at every interrupt.
 const TOLERANCE: f64 = 0.001;
@@ -32,16 +32,9 @@ pub fn open_counter(
     };
     attr.set_pinned(1);
     adjust(&mut attr);
+    let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: The attributes are valid and state their size.
-    match unsafe {
-        perf_event_open(
-            &mut attr,
-            pid,
-            cpu,
-            -1,
-            bindings::PERF_FLAG_FD_CLOEXEC.into(),
-        )
-    } {
+    match unsafe { perf_event_open(&mut attr, pid, cpu, -1, flags) } {
         // SAFETY: The descriptor is new, and nothing else owns it.
         descriptor @ 0.. => Ok(unsafe { File::from_raw_fd(descriptor) }),
         _ => Err(io::Error::last_os_error()),
@@ -60,14 +53,11 @@ fn bracket(counter: &File, clock: &pmuclock::Clock) -> Result<[u64; 3]> {
     Ok([read(counter)?, clock.read()?, read(counter)?])
 }
 
-/// How far `counted` lies outside what perf's counts allow, as a fraction.
+/// How far the clock's count between two brackets lies outside what perf's allow, as a fraction.
 fn error(first: [u64; 3], last: [u64; 3]) -> f64 {
     let since = |to: u64, from: u64| to as f64 - from as f64;
-    let (least, counted, most) = (
-        since(last[0], first[2]),
-        since(last[1], first[1]),
-        since(last[2], first[0]),
-    );
+    let (least, most) = (since(last[0], first[2]), since(last[2], first[0]));
+    let counted = since(last[1], first[1]);
     (least - counted).max(counted - most).max(0.0) / most.max(1.0)
 }
 
@@ -100,10 +90,8 @@ pub fn check(clock: &pmuclock::Clock, cpus: &[usize], exclude_guest: bool) -> Re
         100.0 * worst.0,
         worst.1
     );
-    Ok(Outcome::judge(
-        worst.0 <= TOLERANCE && rates[0] > 0.0,
-        detail,
-    ))
+    let passed = worst.0 <= TOLERANCE && rates[0] > 0.0;
+    Ok(Outcome::judge(passed, detail))
 }
 
 #[cfg(test)]

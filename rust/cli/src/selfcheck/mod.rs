@@ -11,8 +11,7 @@ mod report;
 
 use anyhow::{Context, Result};
 use pmuclock_core::clocks::ClockId;
-use pmuclock_record::device;
-use pmuclock_record::{cpus, module::Status, sysroot};
+use pmuclock_record::{cpus, device, module::Status, sysroot};
 use std::process::ExitCode;
 
 enum Outcome {
@@ -53,14 +52,11 @@ impl Tally {
 
 fn describe_machine(status: &Status) {
     let read = |path: &str| sysroot::read(path).unwrap_or_default();
-    println!(
-        "pmuclock {} on {}",
-        env!("CARGO_PKG_VERSION"),
-        std::env::consts::ARCH
-    );
+    let own_version = env!("CARGO_PKG_VERSION");
+    println!("pmuclock {own_version} on {}", std::env::consts::ARCH);
     let [release, version] =
         ["osrelease", "version"].map(|f| read(&format!("/proc/sys/kernel/{f}")));
-    println!("Linux {} {}", release.trim(), version.trim());
+    println!("Linux {release} {version}");
 
     // A hybrid machine has several kinds of CPU.
     let keys = [
@@ -83,23 +79,21 @@ fn describe_machine(status: &Status) {
     let clocksource = read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
     println!(
         "CPUs online: {}, hypervisor flag: {}, clocksource: {}, nmi_watchdog: {}, guest cycles: {}",
-        read("/sys/devices/system/cpu/online").trim(),
+        read("/sys/devices/system/cpu/online"),
         cpuinfo.contains(" hypervisor"),
-        clocksource.trim(),
-        read("/proc/sys/kernel/nmi_watchdog").trim(),
+        clocksource,
+        read("/proc/sys/kernel/nmi_watchdog"),
         status.get("guest_cycles").unwrap_or_default(),
     );
-    ClockId::ALL
-        .iter()
-        .for_each(|&clock| println!("{}", status.explain(clock)));
+    for clock in ClockId::ALL {
+        println!("{}", status.explain(clock));
+    }
     println!();
 }
 
 fn no_leaps(status: &Status) -> Outcome {
     let counts = status.0.iter().filter(|(key, _)| key.ends_with(".leaps"));
-    let leaps: u64 = counts
-        .filter_map(|(_, value)| value.parse::<u64>().ok())
-        .sum();
+    let leaps: u64 = counts.flat_map(|(_, count)| count.parse::<u64>()).sum();
     Outcome::judge(leaps == 0, format!("{leaps} since the module was loaded"))
 }
 
@@ -119,27 +113,19 @@ pub fn run() -> Result<ExitCode> {
             .with_context(|| format!("cannot open {}", device::path(clock)))?;
         if clock == ClockId::CyclesRaw {
             let exclude_guest = status.get("guest_cycles") != Some("included");
-            tally.add(
-                "pmu_cycles_raw against perf's count",
-                count::check(&open, &cpus, exclude_guest),
-            );
+            let outcome = count::check(&open, &cpus, exclude_guest);
+            tally.add("pmu_cycles_raw against perf's count", outcome);
             tally.add("leaps", Ok(no_leaps(&Status::read()?.context(not_loaded)?)));
         } else {
-            tally.add(
-                &format!("{} across migrations", clock.name()),
-                order::check(&open, &cpus),
-            );
+            let outcome = order::check(&open, &cpus);
+            tally.add(&format!("{} across migrations", clock.name()), outcome);
         }
         println!("     {} read cost: {}", clock.name(), cost::measure(&open)?);
     }
     if status.state(ClockId::Cycles) != "unavailable" {
         tally.add("the report against perf's count", report::check(cpus[0]));
     }
-    println!(
-        "\n{} passed, {} failed, {} skipped",
-        tally.passed, tally.failed, tally.skipped
-    );
-    Ok(ExitCode::from(u8::from(
-        tally.failed != 0 || tally.passed == 0,
-    )))
+    let (passed, failed, skipped) = (tally.passed, tally.failed, tally.skipped);
+    println!("\n{passed} passed, {failed} failed, {skipped} skipped");
+    Ok(ExitCode::from(u8::from(failed != 0 || passed == 0)))
 }

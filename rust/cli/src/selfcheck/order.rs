@@ -8,7 +8,7 @@ use pmuclock_record::cpus;
 use std::time::{Duration, Instant};
 
 const DURATION: Duration = Duration::from_secs(1);
-/// Spent on every other CPU, so that the counts drift apart.
+/// The thread spins this long on every second CPU, so that the CPUs' counts drift apart.
 const WORK: Duration = Duration::from_micros(100);
 
 pub fn check(clock: &pmuclock::Clock, cpus: &[usize]) -> Result<Outcome> {

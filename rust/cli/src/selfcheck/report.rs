@@ -23,7 +23,8 @@ fn work() {
     (0..CALLS).for_each(|_| drop(fs::metadata(PATH)));
 }
 
-/// As many system calls, of which nothing runs but the entry code that ftrace cannot see.
+/// Makes as many system calls as [`work`], but invalid ones. They run only the kernel's entry code,
+/// which ftrace cannot see, so their cycles are subtracted from perf's count.
 fn enter_and_leave() {
     for _ in 0..CALLS {
         // SAFETY: There is no such system call.
@@ -46,7 +47,7 @@ fn kernel_cycles(action: fn()) -> Result<[f64; 3]> {
     Ok(counts)
 }
 
-/// Gives what the recorder said if it would not start.
+/// Records [`work`]. The inner error is what the recorder said if it refused to start.
 fn record(file: &Path) -> Result<Result<(), String>> {
     let mut command = Command::new(env::current_exe()?);
     command.args(["record", "--pid", &process::id().to_string(), "-o"]);

@@ -4,13 +4,8 @@
 
 use super::report::Check;
 use pmuclock_core::clocks::ClockId;
-use pmuclock_record::device;
-use pmuclock_record::{module::Status, perf::locate, sysroot};
-use std::{
-    fs::{self, File},
-    io::{BufRead, BufReader},
-    process::{Command, Stdio},
-};
+use pmuclock_record::{device, module::Status, perf::locate, sysroot};
+use std::{fs, process::Command};
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
@@ -37,11 +32,7 @@ pub fn checks(status: Option<&Status>) -> Vec<Check> {
         ],
     };
     verdicts.extend(status.into_iter().flat_map(lacks));
-    verdicts.extend(
-        status
-            .and_then(host_page)
-            .map(|verdict| ("host-page", verdict)),
-    );
+    verdicts.extend(status.and_then(host_page).map(|it| ("host-page", it)));
     verdicts.extend(status.and_then(guests).map(|verdict| ("guests", verdict)));
     verdicts.extend([
         ("tracefs", tracefs()),
@@ -100,21 +91,13 @@ fn configured(release: &str, option: &str) -> Option<bool> {
         format!("/lib/modules/{release}/build/.config"),
     ];
     let config = places.iter().find_map(|path| sysroot::read(path).ok())?;
-    Some(
-        config
-            .lines()
-            .any(|line| line.strip_prefix(option) == Some("=y")),
-    )
+    let enabled = format!("{option}=y");
+    Some(config.lines().any(|line| line == enabled))
 }
 
 fn has_symbol(symbol: &str) -> Option<bool> {
-    let symbols = BufReader::new(File::open(sysroot::path("/proc/kallsyms")).ok()?);
-    Some(
-        symbols
-            .lines()
-            .map_while(Result::ok)
-            .any(|line| line.ends_with(symbol)),
-    )
+    let symbols = sysroot::read("/proc/kallsyms").ok()?;
+    Some(symbols.lines().any(|line| line.ends_with(symbol)))
 }
 
 /// A CPU's PMU is called `cpu`, or lists the CPUs that it serves.
@@ -136,11 +119,10 @@ fn pmu() -> Verdict {
 }
 
 fn probes(status: &Status) -> Verdict {
+    if let (Some("armed"), Some(why)) = (status.get("probes"), status.get("probes.untried")) {
+        return Unknown(format!("armed, but ftrace's were not tried: {why}"));
+    }
     match (status.get("probes"), status.get("probes.missed")) {
-        (Some("armed"), _) if status.get("probes.untried").is_some() => Unknown(format!(
-            "armed, but ftrace's were not tried: {}",
-            status.get("probes.untried").unwrap_or_default()
-        )),
         (Some("armed"), None | Some("0")) => Good("armed".into()),
         (Some("armed"), Some(missed)) => Good(format!("armed; {missed} calls missed since load")),
         (Some("disarmed"), _) => Bad(
@@ -153,41 +135,27 @@ fn probes(status: &Status) -> Verdict {
 
 /// The features that this kernel does not allow, and what becomes of their users.
 fn lacks(status: &Status) -> impl Iterator<Item = (&'static str, Verdict)> + '_ {
-    const OTHER_KERNEL: &str = "boot another build of the kernel, and please report this one";
-    [
-        (
-            "ftrace",
-            "ftrace-clocks",
-            "ftrace cannot select the clocks",
-            OTHER_KERNEL,
-        ),
-        (
-            "ftrace_names",
-            "ftrace-names",
-            "trace_clock takes the clocks' names but shows others",
-            OTHER_KERNEL,
-        ),
-        (
-            "perf",
-            "perf-clocks",
-            "perf cannot use the clocks",
-            OTHER_KERNEL,
-        ),
-        (
-            "direct_reads",
-            "direct-reads",
-            "the library reads cycles with a system call",
-            "none is needed, unless a read is too slow: the values are the same",
-        ),
-    ]
-    .into_iter()
-    .filter_map(|(feature, name, effect, remedy)| {
+    let lack = |name, feature, effect| {
         let why = status.get(&format!("lacks.{feature}"))?;
+        let remedy = match feature {
+            "direct_reads" => "none is needed, unless a read is too slow: the values are the same",
+            _ => "boot another build of the kernel, and please report this one",
+        };
         Some((name, Bad(format!("{effect}: {why}"), remedy)))
-    })
+    };
+    let names = "trace_clock takes the clocks' names but shows others";
+    let reads = "the library reads cycles with a system call";
+    let all = [
+        lack("ftrace-clocks", "ftrace", "ftrace cannot select the clocks"),
+        lack("ftrace-names", "ftrace_names", names),
+        lack("perf-clocks", "perf", "perf cannot use the clocks"),
+        lack("direct-reads", "direct_reads", reads),
+    ];
+    all.into_iter().flatten()
 }
 
-/// How `pmuclock record` makes do on this kernel, if it must and the caller may see that.
+/// Says so if `pmuclock record` must borrow the top-level buffer here. Only a user who may read
+/// tracefs can find that out.
 fn recording() -> Option<Verdict> {
     let options = sysroot::path("/sys/kernel/tracing/options");
     (options.join("markers").exists() && !options.join("copy_trace_marker").exists()).then(|| {
@@ -201,12 +169,9 @@ fn recording() -> Option<Verdict> {
 fn devices(status: &Status) -> Verdict {
     let mut offered = ClockId::ALL.to_vec();
     offered.retain(|&clock| status.state(clock) != "unavailable");
-    for &clock in &offered {
-        if let Err(error) = sysroot::readable(&device::path(clock)) {
-            return Bad(
-                format!("{}: {error}", device::path(clock)),
-                device::open_remedy(&error),
-            );
+    for path in offered.iter().map(|&clock| device::path(clock)) {
+        if let Err(error) = sysroot::readable(&path) {
+            return Bad(format!("{path}: {error}"), device::open_remedy(&error));
         }
     }
     if offered.is_empty() {
@@ -270,30 +235,23 @@ fn tracefs() -> Verdict {
 }
 
 fn perf() -> Verdict {
-    match locate::real_perf() {
-        Some(path) => match Command::new(&path)
-            .arg("--version")
-            .stdin(Stdio::null())
-            .output()
-        {
-            Ok(output) if output.status.success() && output.stdout.starts_with(b"perf version") => {
-                Good(path.display().to_string())
-            }
-            Ok(output) => {
-                let said = [output.stderr, output.stdout].join(&b' ');
-                let said = String::from_utf8_lossy(&said).replace(char::is_control, " ");
-                let said = Vec::from_iter(said.split_whitespace()).join(" ");
-                Bad(
-                    format!("{} does not run perf, and says: {said}", path.display()),
-                    "install the perf that it asks for",
-                )
-            }
-            Err(error) => Bad(format!("{}: {error}", path.display()), "install perf again"),
-        },
-        None => Bad(
-            "not in PATH".into(),
-            "install it (on Debian, the package linux-perf)",
-        ),
+    let Some(path) = locate::real_perf() else {
+        let remedy = "install it (on Debian, the package linux-perf)";
+        return Bad("not in PATH".into(), remedy);
+    };
+    let name = path.display();
+    match Command::new(&path).arg("--version").output() {
+        Ok(output) if output.status.success() && output.stdout.starts_with(b"perf version") => {
+            Good(name.to_string())
+        }
+        Ok(output) => {
+            let said = [output.stderr, output.stdout].join(&b' ');
+            let said = String::from_utf8_lossy(&said).replace(char::is_control, " ");
+            let said = Vec::from_iter(said.split_whitespace()).join(" ");
+            let detail = format!("{name} does not run perf, and says: {said}");
+            Bad(detail, "install the perf that it asks for")
+        }
+        Err(error) => Bad(format!("{name}: {error}"), "install perf again"),
     }
 }
 

@@ -2,7 +2,6 @@
 
 //! `pmuclock status`: what works on this machine, what does not, and what to do about it.
 
-mod clocks;
 mod machine;
 mod report;
 
@@ -16,7 +15,7 @@ use std::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print JSON, as Documentation/perf.md specifies
+    /// Print JSON, as Documentation/status.md specifies
     #[arg(long)]
     json: bool,
 }
@@ -28,7 +27,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let report = Report {
         version: report::VERSION,
         loaded: status.is_some(),
-        clocks: status.as_ref().map(clocks::describe).unwrap_or_default(),
+        clocks: status.as_ref().map(report::clocks).unwrap_or_default(),
         checks: machine::checks(status.as_ref()),
         module: status.map(|status| status.0).unwrap_or_default(),
     };

@@ -2,6 +2,8 @@
 
 //! The report. These types are the JSON's schema, and `Display` is the text.
 
+use pmuclock_core::clocks::ClockId;
+use pmuclock_record::module::Status;
 use serde::Serialize;
 use std::{collections::BTreeMap, fmt};
 
@@ -36,6 +38,25 @@ pub struct Check {
     pub ok: Option<bool>,
     pub detail: String,
     pub remedy: Option<&'static str>,
+}
+
+/// Describes each clock that the loaded module reports.
+pub fn clocks(status: &Status) -> Vec<ClockReport> {
+    let describe = |clock: ClockId| {
+        let text = |key| status.of(clock, key).map(str::to_owned);
+        let count = |key| text(key).and_then(|n| n.parse().ok()).unwrap_or(0);
+        Some(ClockReport {
+            name: clock.name(),
+            state: text("state")?,
+            reason: text("reason"),
+            remedy: text("remedy"),
+            cpus: status.cpus(clock),
+            trace_buffers: count("trace_buffers"),
+            perf_events: count("perf_events"),
+            open_devices: count("open_devices"),
+        })
+    };
+    ClockId::ALL.into_iter().filter_map(describe).collect()
 }
 
 /// Writes ascending CPU numbers as the kernel does: `0-2,5`.

@@ -58,6 +58,11 @@ impl Page {
         Self::open(page, 0..page.len(), size_of::<usize>())
     }
 
+    /// How many bytes of events are left.
+    pub fn unread(&self) -> usize {
+        self.rest.len()
+    }
+
     /// Where in `block` the next event is. It is at least as long as the common fields.
     #[inline(always)]
     pub fn next(&mut self, block: &[u8]) -> Result<Option<Range<usize>>, Damaged> {

@@ -6,33 +6,27 @@
 //! The device then goes ten higher, and the last digit still names the clock.
 
 use anyhow::{Context, Result};
+use nix::fcntl::{fcntl, FcntlArg, FdFlag};
 use pmuclock_core::clocks::ClockId;
 use std::{
     fs::{self, File},
     io,
-    os::{
-        fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd},
-        unix::fs::MetadataExt,
-    },
+    os::fd::{AsRawFd, IntoRawFd, RawFd},
+    os::unix::fs::MetadataExt,
 };
 
 const STRIDE: RawFd = 10;
 
 /// Leaves `device` open across `exec`, and returns its descriptor.
 pub fn hand_over(device: File, clock: ClockId) -> Result<RawFd> {
-    let descriptor = place(device, clock.descriptor()).with_context(|| {
-        format!(
-            "no descriptor is free for {}: close descriptor {}, or raise `ulimit -n`",
-            clock.name(),
-            clock.descriptor()
-        )
+    let (name, usual) = (clock.name(), clock.descriptor());
+    let descriptor = place(device, usual).with_context(|| {
+        format!("no descriptor is free for {name}: close descriptor {usual}, or raise `ulimit -n`")
     })?;
-    if descriptor != clock.descriptor() {
+    if descriptor != usual {
+        let id = ClockId::posix_id(descriptor);
         crate::say!(
-            "descriptor {} is in use, so {} takes descriptor {descriptor} (clockid {})",
-            clock.descriptor(),
-            clock.name(),
-            ClockId::posix_id(descriptor)
+            "descriptor {usual} is in use, so {name} takes descriptor {descriptor} (clockid {id})"
         );
     }
     Ok(descriptor)
@@ -41,17 +35,15 @@ pub fn hand_over(device: File, clock: ClockId) -> Result<RawFd> {
 fn place(device: File, mut wanted: RawFd) -> io::Result<RawFd> {
     loop {
         if device.as_raw_fd() == wanted {
-            // SAFETY: F_SETFD takes no pointer, and changes only a descriptor that we own.
-            check(unsafe { libc::fcntl(wanted, libc::F_SETFD, 0) })?;
+            fcntl(&device, FcntlArg::F_SETFD(FdFlag::empty()))?;
             return Ok(device.into_raw_fd());
         }
-        // SAFETY: F_DUPFD takes no pointer, and replaces no open descriptor.
-        let copy = check(unsafe { libc::fcntl(device.as_raw_fd(), libc::F_DUPFD, wanted) })?;
-        // SAFETY: `copy` was just opened, and has no other owner.
-        let copy = unsafe { OwnedFd::from_raw_fd(copy) };
-        if copy.as_raw_fd() == wanted {
-            return Ok(copy.into_raw_fd());
+        // This takes the lowest free descriptor from `wanted` on, and never replaces one.
+        let copy = fcntl(&device, FcntlArg::F_DUPFD(wanted))?;
+        if copy == wanted {
+            return Ok(copy);
         }
+        nix::unistd::close(copy)?;
         if holds(wanted, &device) {
             return Ok(wanted);
         }
@@ -63,11 +55,4 @@ fn place(device: File, mut wanted: RawFd) -> io::Result<RawFd> {
 fn holds(descriptor: RawFd, device: &File) -> bool {
     let theirs = fs::metadata(format!("/proc/self/fd/{descriptor}"));
     matches!((theirs, device.metadata()), (Ok(a), Ok(b)) if (a.dev(), a.ino()) == (b.dev(), b.ino()))
-}
-
-fn check(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    Ok(result)
 }

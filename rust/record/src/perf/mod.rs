@@ -8,7 +8,7 @@ pub mod options;
 
 use crate::device;
 use crate::module::Status;
-use anyhow::{anyhow, Context, Result};
+use anyhow::{bail, Context, Result};
 use pmuclock_core::clocks::ClockId;
 use std::{
     ffi::OsString,
@@ -26,16 +26,11 @@ pub fn run(mut args: Vec<OsString>) -> Result<ExitCode> {
         let (option, name) = args[value.index].as_bytes().split_at(value.offset);
         // perf itself would take the `=` of `-k=NAME` for a part of the name.
         let name = name.strip_prefix(b"=").unwrap_or(name);
+        let lower = name.to_ascii_lowercase();
         let id = match device::named(name) {
             Some(clock) => ClockId::posix_id(descriptor::hand_over(open(clock)?, clock)?),
-            // ftrace's name for the host's side of `kvm_host`, which perf does not know.
-            None if matches!(
-                &name.to_ascii_lowercase()[..],
-                b"mono_raw" | b"clock_mono_raw"
-            ) =>
-            {
-                libc::CLOCK_MONOTONIC_RAW
-            }
+            // This is ftrace's name for the host's side of `kvm_host`, which perf does not know.
+            None if lower == b"mono_raw" || lower == b"clock_mono_raw" => libc::CLOCK_MONOTONIC_RAW,
             None => continue,
         };
         args[value.index] = format!("{}{id}", String::from_utf8_lossy(option)).into();
@@ -46,33 +41,21 @@ pub fn run(mut args: Vec<OsString>) -> Result<ExitCode> {
 
 /// Opens the clock's device, and warns if its stamps will not be all that they should.
 fn open(clock: ClockId) -> Result<File> {
-    let status = Status::read();
+    let (status, name) = (Status::read(), clock.name());
     if let Ok(Some(status)) = &status {
         if let Some(why) = status.get("lacks.perf") {
-            let name = clock.name();
-            return Err(anyhow!(
-                "perf cannot use {name} on this kernel, though ftrace may: {why}"
-            ));
+            bail!("perf cannot use {name} on this kernel, though ftrace may: {why}");
         }
     }
-    let device = device::open(clock);
-    let device = match (device, &status) {
+    let device = match (device::open(clock), &status) {
         (Ok(device), _) => device,
-        (Err(_), Ok(None)) => {
-            return Err(anyhow!(
-            "{} needs the pmuclock module: load it (modprobe pmuclock), or see `pmuclock status`",
-            clock.name()
-        ))
-        }
+        (Err(_), Ok(None)) => bail!("{name} {}", crate::module::NEEDED),
         (Err(_), Ok(Some(status))) if status.state(clock) == "unavailable" => {
-            return Err(anyhow!(status.explain(clock)))
+            bail!(status.explain(clock))
         }
         (Err(error), _) => {
             let remedy = device::open_remedy(&error);
-            return Err(anyhow!(
-                "cannot open {}: {error}: {remedy}",
-                device::path(clock)
-            ));
+            bail!("cannot open {}: {error}: {remedy}", device::path(clock));
         }
     };
     match status {
@@ -82,9 +65,8 @@ fn open(clock: ClockId) -> Result<File> {
             }
             if status.get("probes") == Some("disarmed") {
                 crate::say!(
-                    "warning: kprobes are disarmed, so perf will be refused {} \
-                     (echo 1 > /sys/kernel/debug/kprobes/enabled)",
-                    clock.name()
+                    "warning: kprobes are disarmed, so perf will be refused {name} \
+                     (echo 1 > /sys/kernel/debug/kprobes/enabled)"
                 );
             }
         }

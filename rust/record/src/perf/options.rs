@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finds the values of `perf record -k` in a perf command line.
+//! Finds the options of `perf record` in a perf command line, and the values of `-k` among them.
 //!
 //! This follows `handle_options` in tools/perf/perf.c and tools/lib/subcmd/parse-options.c. It
 //! needs to know only which options consume the next argument. The value of one that it does not
 //! know looks like the start of the workload, so the rest is left alone.
 
-use std::{ffi::OsString, os::unix::ffi::OsStrExt};
+use std::{ffi::OsString, iter::Peekable, os::unix::ffi::OsStrExt};
 
 /// perf's own options that take the next argument. They cannot be abbreviated.
 const GLOBAL_VALUED: &str = "--buildid-dir --debug --debug-file --debugfs-dir";
@@ -36,35 +36,16 @@ pub struct Value {
     pub offset: usize,
 }
 
-/// An option that has a value.
-struct Valued {
-    is_clock: bool,
-    /// Where the value starts, if it is in the same argument.
-    attached: Option<usize>,
-}
-
-/// `args` leaves out the program's name.
+/// Finds the values of `-k` and `--clockid`. `args` leaves out the program's name.
 pub fn clock_values(args: &[OsString]) -> Vec<Value> {
-    let mut args = args.iter().map(|arg| arg.as_bytes()).enumerate();
-    let mut values = Vec::new();
+    let mut args = args.iter().map(|arg| arg.as_bytes()).enumerate().peekable();
     if !records(&mut args.by_ref().map(|(_, arg)| arg)) {
-        return values;
+        return Vec::new();
     }
-    while let Some((index, arg)) = args.next() {
-        let option = match arg {
-            b"--" => break,
-            [b'-', b'-', ..] => long(arg),
-            [b'-', _, ..] => short(arg),
-            _ => break,
-        };
-        let Some(option) = option else { continue };
-        let value = match option.attached {
-            Some(offset) => Some(Value { index, offset }),
-            None => args.next().map(|(index, _)| Value { index, offset: 0 }),
-        };
-        values.extend(value.filter(|_| option.is_clock));
-    }
-    values
+    // `--c` would abbreviate other options too.
+    let is_clock = |name: Name| name.is("k", "clockid") && !matches!(name, Name::Long([] | [_]));
+    let options = parse(&mut args).into_iter();
+    Vec::from_iter(options.filter_map(|(name, value)| value.filter(|_| is_clock(name))))
 }
 
 /// One option of `perf record`.
@@ -74,44 +55,51 @@ pub enum Name<'a> {
 }
 
 impl Name<'_> {
-    pub fn is(&self, short: Option<u8>, long: &str) -> bool {
+    pub fn is(&self, letter: &str, long: &str) -> bool {
         match *self {
-            Self::Short(letter) => Some(letter) == short,
+            Self::Short(short) => letter.as_bytes() == [short],
             // `--timestamp` is an option in its own right.
             Self::Long(name) => name != b"timestamp" && long.as_bytes().starts_with(name),
         }
     }
 }
 
-/// The options among `perf record`'s arguments. An error is a word that would start the workload.
-pub fn list(args: &[OsString]) -> Vec<Result<Name<'_>, &OsString>> {
-    let (mut args, mut names) = (args.iter(), Vec::new());
-    while let Some(word) = args.next() {
-        let valued = match word.as_bytes() {
-            arg @ [b'-', b'-', _, ..] => {
-                let name = arg[2..].split(|&byte| byte == b'=').next();
-                names.extend(name.map(|name| Ok(Name::Long(name))));
-                long(arg)
-            }
-            arg @ [b'-', first, ..] if *first != b'-' => {
-                let end = arg.iter().position(takes_rest).unwrap_or(arg.len() - 1);
-                names.extend(arg[1..=end].iter().map(|&letter| Ok(Name::Short(letter))));
-                short(arg)
-            }
-            _ => {
-                names.push(Err(word));
-                break;
-            }
+/// Gives each option of `perf record`, with the place of its value if it takes one. `args` are
+/// numbered, and are consumed up to `--` or the start of the workload.
+pub fn parse<'a>(
+    args: &mut Peekable<impl Iterator<Item = (usize, &'a [u8])>>,
+) -> Vec<(Name<'a>, Option<Value>)> {
+    let mut options = Vec::new();
+    let is_option = |(_, arg): &(usize, &[u8])| matches!(arg, [b'-', _, ..]) && *arg != b"--";
+    while let Some((index, arg)) = args.next_if(is_option) {
+        // `offset` is where a value within the same argument would start.
+        let (name, is_valued, offset) = if let Some(rest) = arg.strip_prefix(b"--") {
+            let equals = rest.iter().position(|&byte| byte == b'=');
+            let name = &rest[..equals.unwrap_or(rest.len())];
+            // perf takes any unambiguous prefix of a name, and rejects the others anyway.
+            let is_valued = words(LONG_VALUED).any(|word| word.starts_with(name))
+                && words(LONG_NOT_VALUED).all(|word| word != name);
+            (Name::Long(name), is_valued, equals.map(|at| at + 3))
+        } else {
+            // In a cluster of letters, the first that can have a value takes all that follows.
+            let takes_rest = |c| SHORT_VALUED.contains(c) || SHORT_OPTIONAL.contains(c);
+            let at = arg.iter().position(takes_rest).unwrap_or(arg.len() - 1);
+            options.extend(arg[1..at].iter().map(|&letter| (Name::Short(letter), None)));
+            let offset = Some(at + 1).filter(|&offset| offset < arg.len());
+            (
+                Name::Short(arg[at]),
+                SHORT_VALUED.contains(&arg[at]),
+                offset,
+            )
         };
-        if valued.is_some_and(|option| option.attached.is_none()) {
-            args.next();
-        }
+        let value = match offset {
+            _ if !is_valued => None,
+            Some(offset) => Some(Value { index, offset }),
+            None => args.next().map(|(index, _)| Value { index, offset: 0 }),
+        };
+        options.push((name, value));
     }
-    names
-}
-
-fn takes_rest(letter: &u8) -> bool {
-    SHORT_VALUED.contains(letter) || SHORT_OPTIONAL.contains(letter)
+    options
 }
 
 fn words(list: &str) -> impl Iterator<Item = &[u8]> {
@@ -141,29 +129,6 @@ fn command<'a>(args: &mut impl Iterator<Item = &'a [u8]>) -> Option<&'a [u8]> {
             args.next();
         }
     }
-}
-
-/// perf takes any unambiguous prefix of a name. It rejects the others, however they are read here.
-fn long(arg: &[u8]) -> Option<Valued> {
-    let equals = arg.iter().position(|&byte| byte == b'=');
-    let name = &arg[2..equals.unwrap_or(arg.len())];
-    if words(LONG_NOT_VALUED).any(|word| word == name) {
-        return None;
-    }
-    let valued = words(LONG_VALUED).any(|word| word.starts_with(name));
-    valued.then(|| Valued {
-        is_clock: name.len() > 1 && b"clockid".starts_with(name),
-        attached: equals.map(|at| at + 1),
-    })
-}
-
-/// In a cluster, the first option that can have a value takes all that follows.
-fn short(arg: &[u8]) -> Option<Valued> {
-    let at = arg.iter().position(takes_rest)?;
-    SHORT_VALUED.contains(&arg[at]).then(|| Valued {
-        is_clock: arg[at] == b'k',
-        attached: (at + 1 < arg.len()).then_some(at + 1),
-    })
 }
 
 #[cfg(test)]
