@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# A small x86-64 kernel with every check on, from upstream's source with none of Debian's patches.
-# It is laid out as the stock kernels are.
+# Small kernels with KUnit and lockdep, from upstream's source with none of Debian's patches. The
+# x86-64 one has KASAN, kmemleak and fault injection too. They are laid out as the stock kernels are.
 
 build_upstream_source() {
 	fetch_source_package "$@" --tar-only
@@ -11,32 +11,35 @@ build_upstream_source() {
 }
 
 build_debug_kernel() {
-	local dir=$1 source=$2 fragment=/src/scripts/lab.d/debug.config variables
+	local dir=$1 source=$2 arch=$3 fragment=$1/fragment image=x86/boot/bzImage variables
 	need_packages "${KERNEL_TOOLS[@]}" clang
+	need_compilers trixie "$arch"
 	mkdir "$dir/build"
+	printf '%s\n' "$4" >"$fragment"
+	variables=("ARCH=${arch/amd64/x86_64}" "CROSS_COMPILE=$(gnu_arch "$arch")-linux-gnu-")
 	# Kconfig allows KASAN with Rust under clang only.
-	variables=(ARCH=x86_64 CROSS_COMPILE=x86_64-linux-gnu- CC=clang)
+	if [[ $arch == amd64 ]]; then variables+=(CC=clang); else image=arm64/boot/Image; fi
 	# VMAP_PFN has no prompt, and only graphics drivers select it.
 	printf 'config VMAP_PFN\n\tdef_bool y\n' | cat "$source/Kconfig" - >"$dir/Kconfig"
 	kbuild() { make -C "$source" O="$dir/build" KBUILD_KCONFIG="$dir/Kconfig" -j"$(nproc)" "${variables[@]}" "$@"; }
 
 	kbuild KCONFIG_ALLCONFIG="$fragment" allnoconfig
-	if grep ^CONFIG_ "$fragment" | grep -vxFf "$dir/build/.config"; then
-		die "Kconfig dropped the options above: add what they depend on to $fragment"
+	if grep -vxFf "$dir/build/.config" "$fragment"; then
+		die "Kconfig dropped the options above: add what they depend on to scripts/lab.d/debug*.config"
 	fi
-	kbuild bzImage modules
+	kbuild "${image##*/}" modules
 	kbuild INSTALL_MOD_PATH="$dir" modules_install
 	cp "$dir/build/include/config/kernel.release" "$dir/release"
-	cp "$dir/build/arch/x86/boot/bzImage" "$dir/vmlinuz"
+	cp "$dir/build/arch/$image" "$dir/vmlinuz"
 	echo trixie-backports >"$dir/debian"
 	printf '%s\n' "${variables[@]}" >"$dir/variables"
 }
 
-# debug_kernel SERIES
+# debug_kernel SERIES ARCH
 debug_kernel() {
 	local version source
 	version=$(package_version "$1")
 	source=$(cached "upstream-$1" "unpacking upstream Linux $1" build_upstream_source "$1" "$version")
-	cached "kernel-$1-debug" "building the debug kernel from upstream Linux $1" build_debug_kernel \
-		"$source" "$(rustc --version)" "$(digest <(grep ^CONFIG_ /src/scripts/lab.d/debug.config))"
+	cached "kernel-$1-debug-$2" "building the debug kernel for $2 from upstream Linux $1" build_debug_kernel \
+		"$source" "$2" "$(grep -h ^CONFIG_ /src/scripts/lab.d/debug{,-"$2"}.config)" "$(rustc --version)"
 }

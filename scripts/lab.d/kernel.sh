@@ -121,7 +121,8 @@ newest_rustc_kernel() {
 # kernel SERIES FLAVOUR [stand-in|real|newest]
 kernel() {
 	case $2:${3-} in
-	debug:*) debug_kernel "$1" ;;
+	debug:*) debug_kernel "$1" amd64 ;;
+	debug-arm64:*) debug_kernel "$1" arm64 ;;
 	*:real) rust_kernel "$1" "$2" ;;
 	*:newest) newest_rustc_kernel "$1" "$2" ;;
 	*) stock_kernel "$1" "$2" ;;

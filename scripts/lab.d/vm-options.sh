@@ -81,12 +81,12 @@ check_vm_options() {
 	read -ra flavours < <(flavours_of "${vm[kernel]}")
 	one_of flavour "${flavours[@]}"
 	[[ -z ${vm[guest]} ]] || one_of guest "${known[@]}"
-	if [[ ${vm[flavour]} == debug ]]; then
+	if [[ ${vm[flavour]} == debug* ]]; then
 		[[ -z ${vm[crate]} ]] || one_of crate real
 	else
 		[[ -z ${vm[crate]} ]] || one_of crate stand-in real newest
 	fi
-	if [[ ${vm[flavour]} == arm64 ]]; then
+	if [[ ${vm[flavour]} == *arm64 ]]; then
 		vm[arch]=arm64
 		one_of pmu auto none
 		[[ -z ${vm[pmu-rate]} ]] || die "QEMU's arm64 PMU always counts at 1 GHz: drop --pmu-rate"
