@@ -13,8 +13,19 @@ pub enum Source {
     Host,
 }
 
+/// What a clock counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// The cycles in which the CPU was not halted.
+    Cycles,
+    /// The instructions that the CPU retired.
+    Instructions,
+    /// Time.
+    Nanoseconds,
+}
+
 macro_rules! table {
-    ($($(#[$doc:meta])* $id:ident: $name:literal, $source:ident, steps: $steps:literal, descriptor: $fd:literal;)+) => {
+    ($($(#[$doc:meta])* $id:ident: $name:literal, $unit:ident, steps: $steps:literal, descriptor: $fd:literal;)+) => {
         /// One of the clocks. The discriminant is the minor number of its device.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum ClockId {
@@ -32,9 +43,9 @@ macro_rules! table {
                 match self { $(Self::$id => $name,)+ }
             }
 
-            /// Where its value comes from.
-            pub const fn source(self) -> Source {
-                match self { $(Self::$id => Source::$source,)+ }
+            /// What it counts.
+            pub const fn unit(self) -> Unit {
+                match self { $(Self::$id => Unit::$unit,)+ }
             }
 
             /// Whether the scheduler's hooks step it, to keep its stamps in order across CPUs.
@@ -42,7 +53,8 @@ macro_rules! table {
                 match self { $(Self::$id => $steps,)+ }
             }
 
-            /// The descriptor on which perf gets its device, which decides the id in a perf.data.
+            /// The file descriptor on which perf is given its device. A perf.data's clock id follows
+            /// from this number.
             pub const fn descriptor(self) -> i32 {
                 match self { $(Self::$id => $fd,)+ }
             }
@@ -50,14 +62,14 @@ macro_rules! table {
     };
 }
 
-// A new row goes at the end, and the others never change.
+// Device numbers and stored files depend on the order, so a new row goes at the end.
 table! {
     /// Cycles, in order across CPUs.
-    Cycles: c"pmu_cycles", Pmu, steps: true, descriptor: 9;
+    Cycles: c"pmu_cycles", Cycles, steps: true, descriptor: 9;
     /// Each CPU's own cycles.
-    CyclesRaw: c"pmu_cycles_raw", Pmu, steps: false, descriptor: 8;
+    CyclesRaw: c"pmu_cycles_raw", Cycles, steps: false, descriptor: 8;
     /// In a KVM guest, the host's `CLOCK_MONOTONIC_RAW`.
-    KvmHost: c"kvm_host", Host, steps: false, descriptor: 7;
+    KvmHost: c"kvm_host", Nanoseconds, steps: false, descriptor: 7;
 }
 
 impl ClockId {
@@ -66,6 +78,14 @@ impl ClockId {
         match self.c_name().to_str() {
             Ok(name) => name,
             Err(_) => "",
+        }
+    }
+
+    /// Where its value comes from.
+    pub const fn source(self) -> Source {
+        match self.unit() {
+            Unit::Cycles | Unit::Instructions => Source::Pmu,
+            Unit::Nanoseconds => Source::Host,
         }
     }
 

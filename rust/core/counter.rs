@@ -16,7 +16,8 @@
 //! A read never waits for perf. It *stands still* at the latest value that this CPU returned
 //! whenever it cannot tell the true one.
 
-/// The furthest that a read may advance without a closer look: less than the shortest period.
+/// The furthest that the count may advance between two reads before the second checks it carefully.
+/// It is less than the shortest period that perf gives a counter.
 pub const SMALL_ADVANCE: u64 = 1 << 30;
 
 /// One CPU's counter. Every method may be interrupted by perf or by another read.
@@ -72,7 +73,8 @@ pub trait Counter {
 pub struct Pace {
     /// The most cycles that one tick can hold.
     pub slope: u64,
-    /// The line's height at tick zero. One word, so that nested reads cannot tear it.
+    /// The line's height at tick zero. It is a single word, so a read that interrupts its update
+    /// still finds a whole line.
     pub origin: u64,
 }
 
@@ -178,8 +180,9 @@ fn sum(counter: &impl Counter, latest: u64) -> Option<(u64, bool)> {
         return Some((count, false));
     };
 
-    // Halfway through a reload, perf's words look just as they do a period later, when the next
-    // overflow awaits its interrupt. Only a read in that period shows that it has passed.
+    // Halfway through a reload, `prev` is new and the hardware still holds its overflowed value.
+    // Things look just the same a whole period later, when the next overflow awaits its interrupt.
+    // The two can be told apart only if some read in between has raised the latest value.
     let mask = counter.mask();
     let overflowed = |value: u64| value & mask <= mask >> 1;
     let in_doubt = overflowed(hardware) && latest <= count.wrapping_add(hardware & mask);
@@ -190,8 +193,8 @@ fn sum(counter: &impl Counter, latest: u64) -> Option<(u64, bool)> {
     Some((count.wrapping_add(hardware.wrapping_sub(prev) & mask), true))
 }
 
-/// The count by perf's words alone, for a caller that has not interrupted perf. It neither checks
-/// nor becomes the latest value.
+/// The count by the formula alone, for a caller that has not interrupted perf. The result is not
+/// compared with the latest value, and does not replace it.
 pub fn peek(counter: &impl Counter) -> u64 {
     loop {
         if let Some((count, _)) = sum(counter, u64::MAX) {

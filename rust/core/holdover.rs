@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// What every CPU of a guest shares.
 #[derive(Default)]
 pub struct Holdover {
-    /// No earlier than any stamp that has been taken.
+    /// A time that is at least as late as every stamp taken so far.
     floor: AtomicU64,
     /// The clock minus the guest's own.
     lead: AtomicU64,

@@ -22,10 +22,10 @@ pub(crate) fn entry(clock: ClockId) -> &'static Entry {
     &ENTRIES[clock as usize]
 }
 
-/// Reads a clock for a caller that can take an error.
+/// Reads a clock on behalf of a system call, which can report that the CPU has no counter.
 pub(crate) fn read(clock: ClockId) -> Result<u64> {
     match PreemptOff::with(|here| entry(clock).read(here)) {
-        // Starting a counter takes cycles, so this CPU has never had one.
+        // A counter that has ever run is past zero, since starting it takes cycles.
         0 if clock == ClockId::CyclesRaw => Err(Error::from_errno(-(kernel::uapi::ENODATA as i32))),
         value => Ok(value),
     }
@@ -39,7 +39,7 @@ pub(crate) fn is_offered(clock: ClockId) -> bool {
     }
 }
 
-/// It may sleep.
+/// Tells how well a clock works. It may sleep.
 pub(crate) fn health(clock: ClockId) -> Health {
     match clock.source() {
         Source::Pmu => pmu::counters::health(),
@@ -81,7 +81,8 @@ pub(crate) enum User {
 
 struct Users {
     by_kind: [AtomicU32; User::Mapping as usize + 1],
-    /// This is one word, so that a handover from one kind of user to another shows no gap.
+    /// The sum of the others. Adding them up instead could give zero while a write to `trace_clock`
+    /// hands the clock over to its buffers.
     total: AtomicU32,
 }
 
@@ -93,7 +94,7 @@ static USERS: [Users; ClockId::COUNT] = [const {
 }; ClockId::COUNT];
 
 impl User {
-    /// Counts a user. The poller hears of the first.
+    /// Counts a user. The first one wakes the poller, which sets up what the clock needs.
     pub(crate) fn add(self, clock: ClockId) {
         let users = &USERS[clock as usize];
         users.by_kind[self as usize].fetch_add(1, SeqCst);
@@ -107,7 +108,7 @@ impl User {
         PreemptOff::with(|_| is_offered(clock).then(|| self.add(clock)).is_some())
     }
 
-    /// Undoes [`Self::add`]. The poller hears of the last.
+    /// Undoes [`Self::add`]. The last user wakes the poller, which takes that down again.
     pub(crate) fn remove(self, clock: ClockId) {
         let users = &USERS[clock as usize];
         users.by_kind[self as usize].fetch_sub(1, SeqCst);

@@ -3,8 +3,9 @@
 //! The one set of scheduler hooks, and the order in which the features run in them.
 //!
 //! The hooks are attached only while something needs them, so an idle module costs the scheduler
-//! nothing. The user page comes first in each, since the ordering goes by the kernel's latest read
-//! of the counter. The sync record comes last, since it gives the step.
+//! nothing. In each hook the user page runs first, because it reads the counter on behalf of a
+//! program that has read it directly, and the ordering relies on that read. The sync record is made
+//! last, because it says how far the ordering stepped.
 
 use crate::clocks::{self, Hooks};
 use crate::pmu::order;
@@ -14,21 +15,32 @@ use crate::sys::cpu::{CpuId, PreemptOff};
 use crate::sys::mutex::Mutex;
 use crate::sys::sched::{self, Task};
 use crate::user_page;
+use core::mem;
 use kernel::prelude::*;
 
-static HOOKS: Mutex<Option<sched::Hooks>> = Mutex::new(c"pmuclock_scheduler", None);
+/// Which form of the hooks is attached.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Detached,
+    /// They keep `pmu_cycles` in order and make sync records.
+    Plain,
+    /// They serve the user page as well.
+    Full,
+}
+
+static HOOKS: Mutex<Option<(sched::Hooks, Form)>> = Mutex::new(c"pmuclock_scheduler", None);
 
 /// Owns the hooks.
 pub(crate) struct Scheduler(());
 
 impl Scheduler {
     pub(crate) fn new() -> Self {
-        *HOOKS.lock() = Some(sched::Hooks::new());
+        *HOOKS.lock() = Some((sched::Hooks::new(), Form::Detached));
         Self(())
     }
 
     pub(crate) fn is_hooked() -> bool {
-        HOOKS.lock().as_ref().is_some_and(sched::Hooks::attached)
+        matches!(*HOOKS.lock(), Some((_, Form::Plain | Form::Full)))
     }
 }
 
@@ -40,26 +52,34 @@ impl Drop for Scheduler {
 
 impl Hooks for Scheduler {
     fn update() -> Result {
-        let mut hooks = HOOKS.lock();
-        let hooks = hooks.as_mut().ok_or(ENODEV)?;
+        let mut guard = HOOKS.lock();
+        let (hooks, form) = guard.as_mut().ok_or(ENODEV)?;
         let is_ordered = |clock: ClockId| clock.has_steps() && clocks::is_in_use(clock);
-        let wanted = ClockId::ALL.into_iter().any(is_ordered)
-            || sync::is_enabled()
-            || user_page::has_counter_readers();
-        match (wanted, hooks.attached()) {
-            (true, false) => {
-                hooks.attach::<Self>()?;
-                order::level();
-                user_page::refresh_all();
-            }
-            (false, true) => hooks.detach(),
-            _ => {}
+        let wanted = if user_page::has_counter_readers() {
+            Form::Full
+        } else if ClockId::ALL.into_iter().any(is_ordered) || sync::is_enabled() {
+            Form::Plain
+        } else {
+            Form::Detached
+        };
+        match wanted {
+            _ if wanted == *form => return Ok(()),
+            Form::Detached => hooks.detach(),
+            Form::Plain => hooks.attach::<Features<false>>()?,
+            Form::Full => hooks.attach::<Features<true>>()?,
+        }
+        if mem::replace(form, wanted) == Form::Detached {
+            order::level();
+            user_page::refresh_all();
         }
         Ok(())
     }
 }
 
-impl sched::Events for Scheduler {
+/// The hooks are compiled twice, so that the usual form need not test for the rarer features.
+struct Features<const FULL: bool>;
+
+impl<const FULL: bool> sched::Events for Features<FULL> {
     #[inline(always)]
     fn switch(here: &PreemptOff) {
         #[inline(never)]
@@ -67,8 +87,11 @@ impl sched::Events for Scheduler {
             sync::record(here, Reason::Switch, order::step(here));
         }
 
-        user_page::catch_up(here);
-        // With a record at both ends of each stay, conversion keeps a migrating task's order.
+        if FULL {
+            user_page::catch_up(here);
+        }
+        // Every switch gets a sync record, even without a step. A task's stamps then convert to times
+        // that are still in order after it has migrated.
         if order::is_behind(here) || sync::is_enabled() {
             step_and_record(here);
         }
@@ -83,7 +106,8 @@ impl sched::Events for Scheduler {
     #[inline(always)]
     fn idle_ends(here: &PreemptOff) {
         if sync::is_enabled() {
-            // Linux 6.1 has interrupts on here, and no other record may come between these two.
+            // Linux 6.1 has interrupts on here, and a tick's record must not come between the step
+            // and the record that tells of it.
             PreemptOff::with_irqs_off(|here| {
                 sync::record(here, Reason::IdleEnds, order::step(here))
             });
@@ -94,7 +118,9 @@ impl sched::Events for Scheduler {
 
     #[inline(always)]
     fn wake(here: &PreemptOff, task: &Task) {
-        user_page::catch_up(here);
+        if FULL {
+            user_page::catch_up(here);
+        }
         order::wake(here, task);
     }
 
@@ -105,7 +131,9 @@ impl sched::Events for Scheduler {
 
     #[inline(always)]
     fn timer(here: &PreemptOff) {
-        user_page::tick(here);
+        if FULL {
+            user_page::tick(here);
+        }
         if order::publish(here) {
             sync::record(here, Reason::Tick, 0);
         }

@@ -3,7 +3,7 @@
 //! Offering the clocks to ftrace, perf and `clock_gettime`.
 //!
 //! Linux has no call to register a trace clock or a perf clock, so [`Attachment`] does it with
-//! kprobes. It is the seam at which such a call would replace them. It fails closed: a missed probe
+//! kprobes, and is all that such a call would replace. It fails safely: a probe that is missed
 //! may cost an `EINVAL`, a pinned module or the wrong name in `trace_clock`, but a function of ours
 //! is only ever handed out together with a module reference.
 
@@ -13,14 +13,14 @@ mod raw;
 
 pub(crate) use devices::Devices;
 
-use crate::sys::kprobe::Useless;
+use crate::sys::kprobe::{Probe, Useless};
 use kernel::prelude::*;
 use raw::ftrace::{ArmedCheck, Names, Probes, SHOW};
 use raw::{perf, selection, trial};
 
 type Hooks = trial::WithTrial<selection::Hooks>;
 
-/// The probes, in groups that work without each other. A group that is of no use is left out.
+/// The probes, in groups. A group that does not work on this kernel is left out, with the reason.
 pub(crate) struct Attachment {
     names: Result<Names, Useless>,
     ftrace: Result<Probes, Useless>,
@@ -30,7 +30,7 @@ pub(crate) struct Attachment {
     untried: Option<Error>,
 }
 
-/// Makes a group that needs another.
+/// Makes a group that depends on `first`, or passes on the reason why that one is missing.
 fn after<A, B>(
     first: &Result<A, Useless>,
     make: impl FnOnce(&A) -> Result<B, Useless>,
@@ -106,19 +106,20 @@ impl Attachment {
         self.untried
     }
 
-    /// Whether kprobes fire. Without its probe, there is no sign that they do not.
+    /// Whether kprobes fire. If the probe that tests this is missing, they are taken to.
     pub(crate) fn armed(&self) -> bool {
         self.armed.as_ref().map_or(true, ArmedCheck::armed)
     }
 
+    /// How often the kernel had to skip a probe's handler.
     pub(crate) fn missed(&self) -> usize {
-        [
-            self.names.as_ref().map_or(0, Names::missed),
-            self.ftrace.as_ref().map_or(0, Probes::missed),
-            self.armed.as_ref().map_or(0, ArmedCheck::missed),
-            self.perf.as_ref().map_or(0, perf::Probes::missed),
-        ]
-        .into_iter()
-        .fold(0, usize::saturating_add)
+        let groups: [&[Probe]; 4] = [
+            self.names.as_ref().map_or(&[], |group| group.probes()),
+            self.ftrace.as_ref().map_or(&[], |group| group.probes()),
+            self.armed.as_ref().map_or(&[], |group| group.probes()),
+            self.perf.as_ref().map_or(&[], |group| group.probes()),
+        ];
+        let missed = groups.into_iter().flatten().map(Probe::missed);
+        missed.fold(0, usize::saturating_add)
     }
 }

@@ -15,7 +15,7 @@ static ENABLED: AtomicBool = AtomicBool::new(false);
 /// Unloading would empty every trace buffer, and ftrace takes no reference for an enabled event.
 static HOLD: ModuleSlot = ModuleSlot::new();
 
-/// Whether anything records the event. The poller hears of each change.
+/// Whether anything records the event. Each change wakes the poller, which updates the hooks.
 #[inline(always)]
 pub(crate) fn is_enabled() -> bool {
     ENABLED.load(Relaxed)

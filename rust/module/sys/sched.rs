@@ -40,7 +40,7 @@ pub(crate) trait Events {
     fn idle_begins(here: &PreemptOff);
     /// It has left idle, and has not yet recorded that.
     fn idle_ends(here: &PreemptOff);
-    /// It has recorded that it wakes or forks `task`.
+    /// It is waking or forking `task`, and ftrace and perf have already recorded that.
     fn wake(here: &PreemptOff, task: &Task);
     /// It moves `task`, which still belongs to its old CPU.
     fn migrate(task: &Task, to: CpuId);
@@ -96,28 +96,27 @@ unsafe extern "C" fn timer<S: Events>(
 
 const PWR_EVENT_EXIT: c_uint = c_uint::MAX;
 
+const HOOK_COUNT: usize = 7;
+
 /// The hooks, which cost the scheduler nothing while they are detached.
 pub(crate) struct Hooks {
-    probes: KVec<Probe>,
+    probes: [Option<(usize, Probe)>; HOOK_COUNT],
     _wait: Synchronize,
 }
 
 impl Hooks {
     pub(crate) fn new() -> Self {
         Self {
-            probes: KVec::new(),
+            probes: Default::default(),
             _wait: Synchronize,
         }
     }
 
-    pub(crate) fn attached(&self) -> bool {
-        !self.probes.is_empty()
-    }
-
-    /// Attaches all of them, or none.
+    /// Attaches all the hooks of `S`, and then removes those that were attached before. Both may
+    /// run for a moment, but no event is missed. After an error, nothing has changed.
     pub(crate) fn attach<S: Events>(&mut self) -> Result {
         #[rustfmt::skip]
-        let hooks: [(&CStr, *mut c_void, c_int); 7] = [
+        let hooks: [(&CStr, *mut c_void, c_int); HOOK_COUNT] = [
             (c"sched_switch", switch::<S> as *mut c_void, BEFORE_RECORDERS),
             (c"sched_waking", wake::<S> as *mut c_void, AFTER_RECORDERS),
             (c"sched_wakeup_new", wake::<S> as *mut c_void, AFTER_RECORDERS),
@@ -126,20 +125,26 @@ impl Hooks {
             (c"cpu_idle", idle_ends::<S> as *mut c_void, BEFORE_RECORDERS),
             (c"hrtimer_expire_entry", timer::<S> as *mut c_void, AFTER_RECORDERS),
         ];
-        let mut probes = KVec::with_capacity(hooks.len(), GFP_KERNEL)?;
-        for (name, function, priority) in hooks {
-            let tracepoint = tracepoint::find(name).ok_or(ENOENT)?;
-            // SAFETY: The tracepoint is the kernel's own and the function has its signature. The
-            // function uses statics only, and `_wait` is dropped after `probes`.
-            let probe = unsafe { Probe::new(tracepoint, function, priority) }?;
-            probes.push(probe, GFP_KERNEL)?;
+        let mut added: [Option<(usize, Probe)>; HOOK_COUNT] = Default::default();
+        let places = self.probes.iter().zip(&mut added);
+        for ((name, function, priority), (old, new)) in hooks.into_iter().zip(places) {
+            // The compiler merges identical functions, and a tracepoint takes each only once.
+            if old.as_ref().is_none_or(|old| old.0 != function.addr()) {
+                let tracepoint = tracepoint::find(name).ok_or(ENOENT)?;
+                // SAFETY: The tracepoint is the kernel's own and the function has its signature.
+                // The function uses statics only, and `_wait` is dropped after `probes`.
+                let probe = unsafe { Probe::new(tracepoint, function, priority) }?;
+                *new = Some((function.addr(), probe));
+            }
         }
-        self.probes = probes;
+        for (old, new) in self.probes.iter_mut().zip(added) {
+            *old = new.or(old.take());
+        }
         Ok(())
     }
 
-    /// Hooks that have begun may still be running afterwards.
+    /// Removes the hooks. Calls of them that have begun may still be running afterwards.
     pub(crate) fn detach(&mut self) {
-        self.probes.clear();
+        self.probes = Default::default();
     }
 }

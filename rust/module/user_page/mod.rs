@@ -106,7 +106,7 @@ pub(crate) fn has_counter_readers() -> bool {
     has_readers(Source::Pmu)
 }
 
-/// Takes away what nothing may map.
+/// Frees each page, with its hooks, once no open file may map it.
 pub(crate) fn poll() {
     let mut pages = PAGES.lock();
     if !has_readers(Source::Pmu) {
@@ -127,7 +127,7 @@ pub(crate) fn obstacle() -> Option<&'static str> {
     raw::obstacle().or(REFUSED.load(Relaxed).then_some(refused))
 }
 
-/// Tells the page of offsets that were raised from another CPU.
+/// Refreshes every CPU's slot, after another CPU has raised their offsets.
 pub(crate) fn refresh_all() {
     fence(SeqCst);
     for cpu in CpuId::all().filter(|_| pmu::USER_SLOTS.exists()) {
@@ -190,7 +190,7 @@ impl Changes for UserPage {
     }
 }
 
-/// Makes this CPU's slot as usable as it can be, and tells what is left in the way.
+/// Brings this CPU's slot up to date, and tells what would still keep the task from using it.
 fn prepare(clock: ClockId, here: &PreemptOff) -> Option<Obstacle> {
     if clock.source() == Source::Host {
         return match guest::USER_SLOTS.exists() {
@@ -210,7 +210,7 @@ fn prepare(clock: ClockId, here: &PreemptOff) -> Option<Obstacle> {
     })
 }
 
-/// Reads a clock for a program that could not use its slot, and gives it the best chance next time.
+/// Reads a clock for a program that could not use its slot, and prepares the slot for its next try.
 pub(crate) fn read(clock: ClockId) -> Result<Reading> {
     PreemptOff::with_irqs_off(|here| {
         Ok(Reading {

@@ -12,7 +12,7 @@ use self::{host::Host, mapping::Mapping, permit::Permits, rseq::Area};
 use crate::device::Device;
 use crate::error::{checked, Error};
 use crate::{Reading, Reason};
-use pmuclock_core::clocks::ClockId;
+use pmuclock_core::clocks::{self, ClockId};
 use pmuclock_core::user::{CounterSlot, Header, Obstacle, IOCTL_GRANT, SLOT_BYTES};
 use std::{fs::File, mem::offset_of, os::fd::AsRawFd};
 
@@ -89,14 +89,13 @@ impl Direct {
     /// `device` must be that of `clock`, which decides what the slots are.
     pub(crate) fn new(clock: ClockId, device: &Device) -> Result<Self, Reason> {
         let (slots, file) = Slots::map(device)?;
-        let source = match clock {
-            ClockId::Cycles => {
-                Source::Cycles(Base(offset_of!(CounterSlot, ordered)), Permits::new()?)
-            }
-            ClockId::CyclesRaw => {
-                Source::Cycles(Base(offset_of!(CounterSlot, raw)), Permits::new()?)
-            }
-            ClockId::KvmHost => Source::Host(Host::map(&file, slots.count)?),
+        let base = match clock.has_steps() {
+            true => offset_of!(CounterSlot, ordered),
+            false => offset_of!(CounterSlot, raw),
+        };
+        let source = match clock.source() {
+            clocks::Source::Pmu => Source::Cycles(Base(base), Permits::new()?),
+            clocks::Source::Host => Source::Host(Host::map(&file, slots.count)?),
         };
         Ok(Self { slots, source })
     }

@@ -2,7 +2,8 @@
 
 //! Typed hooks on the functions through which ftrace selects, shows and drops a clock.
 //!
-//! `kernel/trace/`'s structures are private, so instances and buffers are mere identities here.
+//! `kernel/trace/`'s structures are private, so instances and buffers are known here only by their
+//! addresses, which are compared and never followed.
 
 use crate::sys::bindings;
 use crate::sys::kprobe::{Around, Detour, OnEntry, Probe, Regs, Useless};
@@ -47,8 +48,8 @@ pub(crate) unsafe trait Ftrace {
     fn set_clock(buffer: usize) -> Option<&'static Entry>;
     /// `buffer` is being freed.
     fn free(buffer: usize);
-    /// `buffer` is being emptied. `true` makes it hide none of the events to come, where it would
-    /// hide those stamped before this CPU's present.
+    /// `buffer` is being emptied. ftrace notes this CPU's stamp now, and will hide any event with an
+    /// earlier one. `true` has it note zero instead, so that it hides nothing.
     fn shows_all(buffer: usize) -> bool;
 
     /// `buffer` is about to record again. `true` has `prepare` run first. Answer so only once
@@ -189,7 +190,7 @@ impl<F: Ftrace> Around for Show<F> {
     }
 }
 
-/// The hook that tells whether kprobes fire, which is also `shows_all`.
+/// The probe behind `set_clock` and `shows_all`, which also serves to test whether kprobes fire.
 pub(crate) struct ArmedCheck(Probe);
 
 impl ArmedCheck {
@@ -205,8 +206,8 @@ impl ArmedCheck {
         stamp == 0
     }
 
-    pub(crate) fn missed(&self) -> usize {
-        self.0.missed()
+    pub(crate) fn probes(&self) -> &[Probe] {
+        slice::from_ref(&self.0)
     }
 }
 
@@ -226,15 +227,12 @@ impl Probes {
         ]))
     }
 
-    pub(crate) fn missed(&self) -> usize {
-        self.0
-            .iter()
-            .map(Probe::missed)
-            .fold(0, usize::saturating_add)
+    pub(crate) fn probes(&self) -> &[Probe] {
+        &self.0
     }
 }
 
-/// The hook `show`.
+/// The probe that adds our clocks' names to `trace_clock`.
 pub(crate) struct Names(Probe);
 
 impl Names {
@@ -242,7 +240,7 @@ impl Names {
         Probe::around::<Show<F>>().map(Self)
     }
 
-    pub(crate) fn missed(&self) -> usize {
-        self.0.missed()
+    pub(crate) fn probes(&self) -> &[Probe] {
+        slice::from_ref(&self.0)
     }
 }

@@ -2,9 +2,10 @@
 
 //! Hooks that let `perf_event_open` take the id of one of our POSIX clocks.
 //!
-//! An event that a user opened holds the module for itself and for the events that inherit its
-//! clock, since those hold a reference to it. Only this file puts our functions in an event, so an
-//! event with one of them and no parent is exactly an event that holds the module.
+//! An event that a user opened with our clock holds a reference to the module. The events that
+//! inherit the clock need none, because each holds a reference to that parent. Only this file puts
+//! our functions in an event, so the events that hold the module are exactly those that have one of
+//! our functions and no parent.
 
 use crate::clocks::{self, User};
 use crate::pmuclock_core::clocks::ClockId;
@@ -61,7 +62,8 @@ impl Around for Alloc {
             };
             if User::PerfEvent.admit(clock) {
                 mem::forget(module);
-                // The caller would now reject the id. The event has its own copy of the flag.
+                // The caller goes on to reject clock ids that it does not know, so its flag is
+                // cleared. The event keeps its own copy.
                 // SAFETY: As above; and with no parent, `attr` is the caller's private copy.
                 unsafe {
                     (*event).clock = Some(clocks::entry(clock).for_perf());
@@ -104,7 +106,7 @@ impl Probes {
         ]))
     }
 
-    /// Makes and frees an event of its own, and tells of a hook that did not see that.
+    /// Makes and frees an event, and names a hook that failed to fire for it, if there is one.
     pub(crate) fn check(&self) -> Result<Option<Useless>> {
         let attr = bindings::perf_event_attr {
             type_: bindings::PERF_TYPE_SOFTWARE,
@@ -121,10 +123,7 @@ impl Probes {
         Ok(silent.map(|(_, function)| Useless::Silent(function)))
     }
 
-    pub(crate) fn missed(&self) -> usize {
-        self.0
-            .iter()
-            .map(Probe::missed)
-            .fold(0, usize::saturating_add)
+    pub(crate) fn probes(&self) -> &[Probe] {
+        &self.0
     }
 }

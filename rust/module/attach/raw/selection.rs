@@ -30,8 +30,8 @@ fn carrier(clock: ClockId) -> &'static CStr {
 
 /// One write of our name to one instance, from its start until its buffers have let go.
 ///
-/// Probes cannot lock, but little needs it: `trace_types_lock` orders what happens to any one
-/// buffer, and only the writing task touches `task`.
+/// Probes cannot take locks, so the fields are atomics. That is enough, because the kernel's
+/// `trace_types_lock` orders what happens to any one buffer, and only the writer changes `task`.
 pub(crate) struct Selection {
     taken: AtomicBool,
     /// One for the write and one for each buffer. The last to leave frees the slot.
@@ -142,8 +142,8 @@ unsafe impl Ftrace for Hooks {
             return false;
         };
         let skips = !selection.has(buffer);
-        // A snapshot that swaps the two buffers meanwhile leaves one without the clock. It then
-        // stays here, and the write fails.
+        // If a snapshot swaps the two buffers meanwhile, one of them never gets the clock. Its
+        // address then stays in `skipped`, which makes the write fail.
         if skips {
             replace(&selection.skipped, 0, buffer);
         }
@@ -200,7 +200,8 @@ unsafe impl Ftrace for Hooks {
         let Some(mut menu) = Menu::new(text, length, room) else {
             return length;
         };
-        // If a switch was missed, the kernel no longer shows the carrier, and it is right.
+        // If our probes missed a change to another clock, the kernel no longer shows the carrier
+        // as selected. The kernel is right then, and our name gets no brackets.
         let selected = SELECTIONS
             .iter()
             .find(|s| s.in_force() && s.instance.load(SeqCst) == instance)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Hooks on what bears on a program's reading of the counter, besides the scheduler's.
+//! Hooks on the kernel functions that change the counter, or a program's right to read it.
 
 #![allow(unsafe_code)]
 
