@@ -7,23 +7,19 @@
 mod machine;
 
 use machine::{open, Machine, CPUS};
-use pmuclock_analysis::{calls::Method, summary::Summary};
+use pmuclock_analysis::calls::Method;
+use pmuclock_analysis::summary::{Figure, Summary};
 use pmuclock_formats::tracedat::{Context, Measurement, Note, Scheduler};
 use std::collections::BTreeMap;
 
 const TRACER: [u64; 2] = [800, 852];
 
-/// The recorder's measurement is `off` too high, and it admits as much.
-fn recorded(seed: u64, noise: u64, off: f64, folded: &[&str]) -> (Machine, Summary) {
-    recorded_with(seed, noise, off, folded, |_, _| ())
-}
-
-/// `first` runs before the usual work.
-fn recorded_with(
+/// The note gives a cost that is `off` too high, with that as its error. `first` runs before the
+/// usual work.
+fn recorded(
     seed: u64,
     noise: u64,
     off: f64,
-    folded: &[&str],
     first: impl FnOnce(&mut Machine, &mut Note),
 ) -> (Machine, Summary) {
     let mut machine = Machine::new(seed);
@@ -33,9 +29,6 @@ fn recorded_with(
         complete: true,
         ..Note::default()
     };
-    note.lists
-        .folded
-        .extend(folded.iter().map(|&name| name.into()));
     for cpu in 0..CPUS as u32 {
         let [inside, outside] = TRACER.map(|cost| cost as f64 * f64::from(cpu + 1));
         let cost = Measurement {
@@ -61,66 +54,57 @@ fn recorded_with(
     (machine, summary)
 }
 
-/// Each function's total and its error.
-fn totals(summary: &Summary) -> BTreeMap<(String, Context), (u64, u64)> {
+/// Each function's total.
+fn totals(summary: &Summary) -> impl Iterator<Item = ((String, Context), Figure)> + '_ {
     let functions = summary.paths.functions.iter().zip(&summary.functions);
     let called = functions.filter(|(_, totals)| totals.calls > 0);
-    let total = |totals| summary.figures(totals)[1];
-    called
-        .map(|(f, t)| {
-            (
-                (f.name.clone(), f.context),
-                (total(t).net, total(t).error.cycles()),
-            )
-        })
-        .collect()
+    called.map(|(f, totals)| ((f.name.clone(), f.context), summary.figures(totals)[1]))
+}
+
+fn net_totals(summary: &Summary) -> BTreeMap<(String, Context), u64> {
+    BTreeMap::from_iter(totals(summary).map(|(key, total)| (key, total.net)))
+}
+
+fn expect_inside_the_error(machine: &Machine, summary: &Summary) {
+    for (key, total) in totals(summary) {
+        let off = total.net.abs_diff(machine.totals[&key]);
+        assert!(off <= total.error.cycles(), "{key:?}");
+    }
 }
 
 #[test]
 fn a_known_cost_is_taken_out_exactly() {
     for seed in 0..5 {
-        let (machine, summary) = recorded(seed, 0, 0.0, &[]);
-        let net = totals(&summary)
-            .into_iter()
-            .map(|(key, total)| (key, total.0));
-        assert_eq!(BTreeMap::from_iter(net), machine.totals);
-        let all = machine.calls.values().flatten().map(|call| call.own);
-        assert_eq!(summary.grand_total().net, all.sum());
+        let (machine, summary) = recorded(seed, 0, 0.0, |_, _| ());
+        assert_eq!(net_totals(&summary), machine.totals);
+        assert_eq!(summary.grand_total().net, machine.grand_total());
     }
 }
 
 #[test]
 fn a_folded_function_has_no_row_and_changes_no_other_total() {
+    let folded = ["f1", "f2", "f3"].map(String::from);
     for seed in 0..5 {
-        let (mut machine, summary) = recorded(seed, 0, 0.0, &["f1", "f2", "f3"]);
-        machine
-            .totals
-            .retain(|key, _| !["f1", "f2", "f3"].contains(&key.0.as_str()));
-        let net = totals(&summary)
-            .into_iter()
-            .map(|(key, total)| (key, total.0));
-        assert_eq!(BTreeMap::from_iter(net), machine.totals);
+        let fold = |_: &mut _, note: &mut Note| note.lists.folded.extend(folded.clone());
+        let (mut machine, summary) = recorded(seed, 0, 0.0, fold);
+        machine.totals.retain(|key, _| !folded.contains(&key.0));
+        assert_eq!(net_totals(&summary), machine.totals);
     }
 }
 
 #[test]
 fn the_truth_is_inside_the_error() {
     for seed in 0..5 {
-        let (machine, summary) = recorded(seed, 700, 40.0, &[]);
-        let totals = totals(&summary);
-        let is_inside =
-            |(key, (net, error)): &(&_, &(u64, u64))| net.abs_diff(machine.totals[*key]) <= *error;
-        assert_eq!(totals.iter().filter(is_inside).count(), totals.len());
-        assert!(totals
-            .iter()
-            .all(|(key, total)| total.0 != machine.totals[key]));
+        let (machine, summary) = recorded(seed, 700, 40.0, |_, _| ());
+        expect_inside_the_error(&machine, &summary);
+        assert!(totals(&summary).all(|(key, total)| total.net != machine.totals[&key]));
     }
 }
 
 #[test]
 fn unrecorded_hooks_during_a_fold_are_inside_the_error() {
     for seed in 0..5 {
-        let (machine, summary) = recorded_with(seed, 0, 0.0, &[], |machine, note| {
+        let (machine, summary) = recorded(seed, 0, 0.0, |machine, note| {
             machine.run(1000).sync_all();
             let start = machine.now;
             machine.unrecorded = 3;
@@ -128,13 +112,11 @@ fn unrecorded_hooks_during_a_fold_are_inside_the_error() {
             machine.unrecorded = 0;
             note.lists.unhooking.insert((start, machine.now));
         });
-        for (key, (net, error)) in totals(&summary) {
-            assert!(net.abs_diff(machine.totals[&key]) <= error, "{key:?}");
-        }
-        // Only that time is unsure: it has four times its cycles, of which half are the error.
+        expect_inside_the_error(&machine, &summary);
+        // The fold recorded four times its true cycles. Half of those are charged, and are the error.
         let unsure: u64 = summary.functions.iter().map(|f| f.own.unsure).sum();
-        let truth: u64 = machine.calls.values().flatten().map(|call| call.own).sum();
-        // Each CPU's first stretch after it is halved too.
+        let truth = machine.grand_total();
+        // Each CPU's first stretch after the fold is halved too.
         let off = summary.grand_total().net.abs_diff(truth + unsure / 2);
         assert!(off <= 3 * 1500, "{off} of {unsure}");
     }
@@ -146,8 +128,7 @@ fn an_unmeasured_cost_is_estimated_with_a_wider_error() {
     machine.tracer = TRACER.map(|cost| 20 * cost);
     let trace = open(&machine.run(20_000).finish().bytes()).unwrap();
     let summary = Summary::of(&trace, 0, &Method::default(), |_| ()).unwrap();
-    let truth: u64 = machine.calls.values().flatten().map(|call| call.own).sum();
-    let total = summary.grand_total();
+    let (truth, total) = (machine.grand_total(), summary.grand_total());
     assert!(!summary.overhead.measured && total.net.abs_diff(truth) <= total.error.cycles());
     assert!(
         total.error.cycles() < (total.gross - truth) / 10,

@@ -20,12 +20,11 @@ struct Outcome {
     findings: Findings,
 }
 
-/// Holds every call that is given without doubt to the truth, less `slack` cycles a switch.
+/// Compares every call that has no doubt with the truth. It may lack `slack` cycles for each switch.
 fn check(machine: &Machine, slack: u64) -> Outcome {
     let trace = open(&machine.bytes()).unwrap();
-    let mut events = trace
-        .events_of(&[0, trace.buffers.len() - 1][..trace.buffers.len()])
-        .unwrap();
+    let all = Vec::from_iter(0..trace.buffers.len());
+    let mut events = trace.events_of(&all).unwrap();
     let mut calls = Calls::new(&trace, 0, &gross()).unwrap();
     let (mut trusted, mut doubts) = (0, BTreeMap::new());
     while let Some(item) = events.next().unwrap() {
@@ -61,7 +60,7 @@ fn check(machine: &Machine, slack: u64) -> Outcome {
     }
 }
 
-/// Checks a few machines, of which `spoil` makes each one's recording.
+/// Checks several machines. `spoil` makes each one's recording, and `expect` judges the outcome.
 fn each(slack: u64, spoil: impl Fn(&mut Machine), expect: impl Fn(&Machine, Outcome)) {
     for seed in 0..10 {
         let mut machine = Machine::new(seed);
@@ -72,26 +71,23 @@ fn each(slack: u64, spoil: impl Fn(&mut Machine), expect: impl Fn(&Machine, Outc
 
 #[test]
 fn every_call_is_charged_exactly() {
-    each(
-        0,
-        |machine| _ = machine.run(5000).finish(),
-        |machine, outcome| {
-            assert_eq!(outcome.trusted, machine.calls.len());
-            assert_eq!(outcome.findings.unpaired, 0);
-            assert!(machine.calls.values().any(|call| call[0].migrations > 1));
-        },
-    );
+    expect_exact(false);
 }
 
 #[test]
 fn an_interrupt_in_an_old_kernels_return_loses_no_call() {
+    expect_exact(true);
+}
+
+fn expect_exact(interrupts_returns: bool) {
     let spoil = |machine: &mut Machine| {
-        machine.interrupts_returns = true;
+        machine.interrupts_returns = interrupts_returns;
         machine.run(5000).finish();
     };
     each(0, spoil, |machine, outcome| {
         assert_eq!(outcome.trusted, machine.calls.len());
         assert_eq!(outcome.findings.unpaired, 0);
+        assert!(machine.calls.values().any(|call| call[0].migrations > 1));
     });
 }
 
@@ -237,13 +233,8 @@ fn expect_same_reading(path: &Path) -> Listing {
         let (task, rest) = line.split_once(" [")?;
         let (cpu, rest) = rest.split_once(']')?;
         let mut words = rest.split(':').map(str::trim);
-        let stamp = words
-            .next()?
-            .rsplit(' ')
-            .next()?
-            .replace('.', "")
-            .parse()
-            .ok()?;
+        let stamp = words.next()?.rsplit(' ').next()?;
+        let stamp = stamp.replace('.', "").parse().ok()?;
         let pid = task.trim().rsplit('-').next()?.parse().ok()?;
         Some((cpu.parse().ok()?, stamp, pid, words.next()?.into()))
     };
@@ -253,12 +244,7 @@ fn expect_same_reading(path: &Path) -> Listing {
     assert!(ours.len() > 500 && ours.is_sorted_by_key(|event| event.1));
     ours.sort();
     theirs.sort();
-    assert_eq!(
-        ours.len(),
-        theirs.len(),
-        "{}",
-        &text[..text.len().min(2000)]
-    );
+    assert_eq!(ours.len(), theirs.len(), "{text:.2000}");
     assert!(ours == theirs, "{path:?} differs");
     ours
 }
@@ -279,10 +265,8 @@ fn every_form_reads_as_trace_cmd_reads_it() {
     let bytes = Machine::new(2).run(6000).finish().bytes();
     for path in forms(&bytes, dir.path()) {
         expect_same_reading(&path);
-        assert_eq!(
-            TraceDat::open(&path).unwrap().buffers[0].clock,
-            "pmu_cycles"
-        );
+        let trace = TraceDat::open(&path).unwrap();
+        assert_eq!(trace.buffers[0].clock, "pmu_cycles");
     }
 }
 
@@ -306,10 +290,8 @@ fn an_old_files_clock_is_read_or_said_to_be_unknown() {
         let mut machine = Machine::new(3);
         (machine.clock, machine.tells_clock, machine.stats) = ("x86-tsc", tells_clock, stats);
         let buffer = &open(&machine.run(100).bytes()).unwrap().buffers[0];
-        assert_eq!(
-            (&*buffer.clock, buffer.counts_nanoseconds()),
-            (clock, in_nanoseconds)
-        );
+        assert_eq!(buffer.clock, clock);
+        assert_eq!(buffer.counts_nanoseconds(), in_nanoseconds);
     }
 }
 

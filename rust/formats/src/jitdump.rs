@@ -17,9 +17,9 @@ const HEADER: usize = 40;
 const PREFIX: usize = 16;
 const ARCH_TIMESTAMP: u64 = 1;
 const CLOCK_FLAGS: [(u64, Timebase); 3] = [
-    (1 << 32, Timebase::Cycles),
-    (1 << 33, Timebase::Raw),
-    (1 << 34, Timebase::KvmHost),
+    (1 << 32, Timebase::CYCLES),
+    (1 << 33, Timebase::RAW),
+    (1 << 34, Timebase::KVM_HOST),
 ];
 
 /// Whether `perf inject --jit` would read a mapped file of this name.

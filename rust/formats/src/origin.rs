@@ -5,7 +5,7 @@
 use anyhow::{bail, Result};
 use std::fmt;
 
-/// It is kept in a recording as the lines of `key: value` that [`fmt::Display`] writes.
+/// A recording keeps its origin as the lines of `key: value` that [`fmt::Display`] writes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Origin {
     pub hostname: String,
@@ -17,7 +17,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// Skips the keys that it does not know.
+    /// Unknown keys are skipped, so that a later release may add some.
     pub fn parse(text: &str) -> Result<Self> {
         let get = |key: &str| {
             let value = |line: &str| Some(line.strip_prefix(key)?.strip_prefix(": ")?.to_owned());

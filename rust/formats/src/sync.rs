@@ -2,24 +2,37 @@
 
 //! The trace event `pmuclock:sync`, as Documentation/sync-records.md specifies it.
 
-use pmuclock_core::clocks::ClockId;
+use pmuclock_core::clocks::{ClockId, Source};
 use std::fmt;
 
-/// One CPU's count, paired with the kernel's clocks.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Record {
-    pub reason: u8,
-    pub flags: u16,
-    pub seq: u32,
-    pub raw: u64,
-    pub offset: u64,
-    pub step: u64,
-    pub mono: u64,
-    pub span: u64,
-    pub mono_raw: u64,
-    pub kvm_host: u64,
-    pub counter: u64,
+macro_rules! record {
+    ($($word:ident),+) => {
+        /// One CPU's count, paired with the kernel's clocks.
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
+        pub struct Record {
+            pub reason: u8,
+            pub flags: u16,
+            pub seq: u32,
+            $(pub $word: u64,)+
+        }
+
+        impl Record {
+            /// The names of the 64-bit fields, in the order in which a profile stores them.
+            pub const WORDS: &[&str] = &[$(stringify!($word)),+];
+
+            /// Makes a record from its fields. `words` are in the order of [`Self::WORDS`].
+            pub fn new(reason: u8, flags: u16, seq: u32, mut words: impl Iterator<Item = u64>) -> Self {
+                Self { reason, flags, seq, $($word: words.next().unwrap_or(0)),+ }
+            }
+
+            pub fn words(&self) -> [u64; Self::WORDS.len()] {
+                [$(self.$word),+]
+            }
+        }
+    };
 }
+
+record!(raw, offset, step, mono, span, mono_raw, kvm_host, counter);
 
 /// The values of [`Record::reason`]. Later modules may add more.
 pub mod reason {
@@ -48,49 +61,47 @@ impl Record {
 /// The clocks that a sync record pairs: the module's, and two of the kernel's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timebase {
-    Cycles,
-    Raw,
+    Module(ClockId),
     Mono,
     MonoRaw,
-    KvmHost,
 }
 
 impl Timebase {
-    pub const ALL: [Self; 5] = [
-        Self::Cycles,
-        Self::Raw,
-        Self::Mono,
-        Self::MonoRaw,
-        Self::KvmHost,
-    ];
+    pub const CYCLES: Self = Self::Module(ClockId::Cycles);
+    pub const RAW: Self = Self::Module(ClockId::CyclesRaw);
+    pub const KVM_HOST: Self = Self::Module(ClockId::KvmHost);
 
-    /// Its name in `trace_clock`.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let own = ClockId::ALL.into_iter().map(Self::Module);
+        own.chain([Self::Mono, Self::MonoRaw])
+    }
+
+    /// The clock's name in `trace_clock`.
     pub fn name(self) -> &'static str {
         match self {
-            Self::Cycles => ClockId::Cycles.name(),
-            Self::Raw => ClockId::CyclesRaw.name(),
+            Self::Module(clock) => clock.name(),
             Self::Mono => "mono",
             Self::MonoRaw => "mono_raw",
-            Self::KvmHost => ClockId::KvmHost.name(),
         }
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|clock| clock.name() == name)
+        Self::all().find(|clock| clock.name() == name)
     }
 
-    pub fn counts_cycles(self) -> bool {
-        matches!(self, Self::Cycles | Self::Raw)
+    /// Whether the clock is a hardware counter. The others count nanoseconds.
+    pub fn is_pmu(self) -> bool {
+        matches!(self, Self::Module(clock) if clock.source() == Source::Pmu)
     }
 
-    /// Its value in `record`, after any step.
+    /// The clock's value in `record`, after any step.
     pub fn at(self, record: &Record) -> u64 {
         match self {
-            Self::Cycles => record.raw.wrapping_add(record.offset),
-            Self::Raw => record.raw,
+            Self::Module(clock) if clock.has_steps() => record.raw.wrapping_add(record.offset),
+            Self::Module(_) if self.is_pmu() => record.raw,
+            Self::Module(_) => record.kvm_host,
             Self::Mono => record.mono,
             Self::MonoRaw => record.mono_raw,
-            Self::KvmHost => record.kvm_host,
         }
     }
 }

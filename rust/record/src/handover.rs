@@ -68,8 +68,8 @@ fn measure(
     prepare: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Handovers> {
     super::in_thread(|| {
-        let open = || pmuclock::Clock::open_system_call(Timebase::Raw.name());
-        let cycles = clock.counts_cycles().then(open).transpose()?;
+        let open = || pmuclock::Clock::open_system_call(Timebase::RAW.name());
+        let cycles = clock.is_pmu().then(open).transpose()?;
         let start = Instant::now();
         let now = || match &cycles {
             Some(cycles) => Ok(cycles.read()?),

@@ -88,7 +88,7 @@ pub struct Args {
     output: Option<PathBuf>,
     /// The clock of the stamps
     #[arg(long, default_value = "pmu_cycles",
-          value_parser = PossibleValuesParser::new(Timebase::ALL.map(Timebase::name))
+          value_parser = PossibleValuesParser::new(Timebase::all().map(Timebase::name))
               .try_map(|name| Timebase::named(&name).ok_or("no such clock")))]
     clock: Timebase,
     /// The size of each CPU's buffer of sync records [default: the kernel's]

@@ -42,7 +42,7 @@ fn run() -> Result<()> {
     for cpu in trace.buffers[buffer].cpus() {
         let mut records = trace.sync_records(buffer, cpu)?;
         let records = std::iter::from_fn(move || records.next().ok()?);
-        let (from, to) = (Timebase::Cycles, Timebase::Mono);
+        let (from, to) = (Timebase::CYCLES, Timebase::Mono);
         converters.insert(cpu, Converter::new(records, from, to));
     }
     let mut events = trace.events_of(&[buffer])?;

@@ -11,9 +11,9 @@ pub struct Cycles {
     pub gross: u64,
     /// Without the tracer's. It may be below zero, by about its error.
     pub net: i64,
-    /// How many entries' and exits' cost was taken out, which [`Overhead::error`] turns into an error.
+    /// For how many entries and exits the tracer's cost was taken out: see [`Overhead::error`].
     pub records: u64,
-    /// The error of all else that was taken out.
+    /// The error of the other costs that were taken out, such as those of context switches.
     pub unsure: u64,
 }
 
@@ -34,8 +34,8 @@ impl Cycles {
         self.unsure = self.unsure.wrapping_add(other.unsure);
     }
 
-    /// Allows for any number of calls that the tracer hooked and did not record. The truth then lies
-    /// between nothing and all of `net`.
+    /// During a fold, calls may pay for the tracer's hook and leave no record. The truth then lies
+    /// anywhere between nothing and all of `net`, so this gives half of it, give or take half.
     #[inline(always)]
     pub(super) fn halved(self) -> Self {
         let half = self.net.max(0) / 2;
@@ -89,19 +89,21 @@ impl Cost {
 ///
 /// A call adds one stretch that ends at its exit, and one of its caller's that ends at its entry.
 /// So the former is charged the tracer's cost inside a call, and the latter its cost outside.
+#[derive(Default)]
 pub(super) struct Deduction {
-    /// In 256ths of a cycle.
+    /// The costs are in 256ths of a cycle.
     inside: u64,
     outside: u64,
-    /// The same for other events, each with its error in whole cycles.
+    /// Each other event has a cost, and an error in whole cycles.
     switch: (u64, u64),
     waking: (u64, u64),
     other: (u64, u64),
     /// The fraction of a cycle that the previous stretch left over.
     carry: u64,
-    /// Whether `switch` was measured, and so includes the probes that are traced calls too.
+    /// Whether `switch` was measured. If so it includes the tracepoint's probes, which may also
+    /// show up as traced calls.
     has_probes: bool,
-    /// What such a probe took untraced, if the previous event was its return.
+    /// If the previous event was the return of such a probe, what it took without the tracer.
     probe: u64,
 }
 
@@ -121,9 +123,8 @@ impl Deduction {
             waking: event(scheduler.waking, scheduler.waking_error),
             // It is not measured, but taken to cost as much as one of a call's two records.
             other: event(0.5, 0.25),
-            carry: 0,
             has_probes: overhead.scheduler.is_some(),
-            probe: 0,
+            ..Self::default()
         }
     }
 
@@ -135,7 +136,7 @@ impl Deduction {
         }
     }
 
-    /// A stretch of `gross` cycles that ends at an event of `kind`.
+    /// Takes the tracer's cost out of a stretch of `gross` cycles that ends at an event of `kind`.
     #[inline(always)]
     pub fn apply(&mut self, gross: u64, kind: Kind) -> Cycles {
         let probe = std::mem::take(&mut self.probe);
@@ -165,7 +166,7 @@ mod tests {
 
     #[test]
     fn a_traced_probe_is_taken_out_once() {
-        let mut deduction = Deduction::new(&Overhead::default(), 0);
+        let mut deduction = Deduction::default();
         (deduction.inside, deduction.switch.0) = (700 * 256, 2500 * 256);
         deduction.has_probes = true;
         let switch = Kind::Switch {

@@ -2,10 +2,11 @@
 
 //! Pairs function_graph's entries and exits into calls, and charges each the cycles that it ran.
 //!
-//! The stretch between two events of one CPU, less any step in it, goes to the innermost open call
-//! of the task that ran it, net of what the tracer took. A task that is off its CPU has no such stretches, so it is charged
-//! nothing, and its open calls go with it when it migrates. A call that cannot be charged exactly
-//! is still given, with a [`Doubt`], unless events were lost while it was open.
+//! A *stretch* is the span between two consecutive events of one CPU. Its cycles, less any step of
+//! the clock and less the tracer's cost, go to the innermost open call of the task that ran it. A
+//! task that is off its CPU has no stretches, so it is charged nothing, and its open calls go with
+//! it when it migrates. A call that cannot be charged exactly is still given, with a [`Doubt`],
+//! unless events were lost while it was open.
 //!
 //! On a clock of nanoseconds, every count of cycles here is one of nanoseconds.
 
@@ -29,9 +30,10 @@ use stack::{Frame, Key, Stack};
 use std::{collections::BTreeSet, ops::Range};
 use steps::{Steps, Stretch};
 
-/// The kernel's own shadow stack holds fewer.
+/// The kernel traces no stack this deep, so only a damaged file has one.
 const MAX_FRAMES: usize = 1024;
-/// An exit whose stamp is within this of its own `rettime` is on `local`, or on a clock near it.
+/// An exit's `rettime` is always on the clock `local`. If its stamp is this close to that, then the
+/// trace clock has been switched to one of nanoseconds.
 const SAME_CLOCK_NS: u64 = 50_000_000;
 
 /// Why a call's cycles must not be used.
@@ -55,6 +57,12 @@ pub struct Moment {
     pub stamp: u64,
 }
 
+impl Moment {
+    fn of(&Event { cpu, stamp, .. }: &Event) -> Self {
+        Self { cpu, stamp }
+    }
+}
+
 /// How calls are charged.
 #[derive(Clone, Default)]
 pub struct Method {
@@ -70,7 +78,7 @@ pub struct Call {
     pub function: FunctionId,
     pub path: PathId,
     pub context: Context,
-    /// Unless it is shown, its caller's figures include its own.
+    /// If the call is not shown, then its caller's figures include it.
     pub role: Role,
     pub pid: u32,
     pub entry: Moment,
@@ -81,7 +89,8 @@ pub struct Call {
     /// function's calls without doubt, it counts nothing twice.
     pub total_once: Cost,
     pub doubt: Option<Doubt>,
-    /// Whether so much of it ran while functions were being unhooked that its total is only a guess.
+    /// Whether its total is only a guess, because much of it ran during a fold: see
+    /// `Cycles::halved`.
     pub rough: bool,
 }
 
@@ -109,6 +118,7 @@ pub struct Findings {
     pub switch_located: bool,
 }
 
+#[derive(Default)]
 struct Cpu<'a> {
     steps: Option<Steps<'a>>,
     deduction: Deduction,
@@ -118,9 +128,9 @@ struct Cpu<'a> {
     next: Option<u32>,
     /// Whether that task has yet to call `finish_task_switch`.
     arriving: bool,
-    /// Whether the previous task will never run again.
+    /// Whether the task that the last `sched_switch` took off the CPU has exited.
     died: bool,
-    /// The stack of the previous event's task.
+    /// The index in [`Calls::stacks`] of the previous event's task.
     stack: usize,
     switched_clock: bool,
     /// The end of the last stretch in which functions were being unhooked.
@@ -138,7 +148,7 @@ pub struct Calls<'a> {
     trace: &'a TraceDat,
     buffer: usize,
     layout: Layout,
-    counts_cycles: bool,
+    is_pmu: bool,
     /// Whether the stamps of different CPUs say nothing of their order.
     unordered: bool,
     /// Whether the file says that its clock was switched at some point.
@@ -146,15 +156,16 @@ pub struct Calls<'a> {
     /// Where the stamps after that switch lie, if the recorder could tell.
     switched_stamps: Option<Range<u64>>,
     /// By CPU number.
-    cpus: Vec<Option<Cpu<'a>>>,
+    cpus: Vec<Cpu<'a>>,
     stacks: Vec<Stack>,
     by_task: FxHashMap<Key, usize>,
+    /// The stacks that no task has at present.
     spare: Vec<usize>,
-    /// A task last seen by this stamp may have run where events were lost.
+    /// The end of the latest loss. A task that has not been seen since may have run during it.
     lost_until: Option<u64>,
     /// The tasks that did the recording, unless their work is to be shown.
     recorder: FxHashSet<u32>,
-    /// When and where RCU works for them.
+    /// The CPUs and stamps at which RCU's callbacks are the recorder's work.
     freeing: &'a [(u32, Range<u64>)],
     pub overhead: Overhead,
     pub paths: Paths,
@@ -172,42 +183,26 @@ impl<'a> Calls<'a> {
         let folded = folded.chain(&method.folded).cloned().collect();
         let own = &trace.buffers[buffer];
         let switched_stamps = trace.note.as_ref().and_then(|n| n.switched_stamps.clone());
-        let mut findings = Findings {
-            switch_located: switched_stamps.is_some(),
-            ..Findings::default()
-        };
+        let mut findings = Findings::default();
         let net = trace.note.as_ref().filter(|_| !method.gross);
         let mut cpus = Vec::new();
         for cpu in own.cpus() {
-            let steps = || {
-                Steps::new(
-                    trace.sync_records(buffer, cpu)?,
-                    own.clock == Timebase::Cycles.name(),
-                    net,
-                )
-            };
-            let steps = own.counts_cycles().then(steps).transpose()?;
-            findings.has_sync |= steps.as_ref().is_some_and(|steps| steps.any);
-            cpus.resize_with(cpus.len().max(cpu as usize + 1), || None);
-            cpus[cpu as usize] = Some(Cpu {
-                steps,
-                deduction: Deduction::new(&overhead, cpu),
-                last: None,
-                next: None,
-                arriving: false,
-                died: false,
-                stack: 0,
-                switched_clock: false,
-                unhooked: 0,
-            });
+            cpus.resize_with(cpus.len().max(cpu as usize + 1), Cpu::default);
+            let state = &mut cpus[cpu as usize];
+            state.deduction = Deduction::new(&overhead, cpu);
+            if own.is_pmu() {
+                let ordered = own.clock == Timebase::CYCLES.name();
+                let steps = Steps::new(trace.sync_records(buffer, cpu)?, ordered, net)?;
+                findings.has_sync |= state.steps.insert(steps).any;
+            }
         }
         Ok(Self {
             trace,
             buffer,
             layout: Layout::of(|system, name| trace.format_named(system, name))?,
-            counts_cycles: own.counts_cycles(),
-            unordered: own.clock == Timebase::Raw.name() && own.cpus().count() > 1,
-            watch_clock: own.counts_cycles() && trace.clock_was_switched(buffer),
+            is_pmu: own.is_pmu(),
+            unordered: own.clock == Timebase::RAW.name() && own.cpus().count() > 1,
+            watch_clock: own.is_pmu() && trace.clock_was_switched(buffer),
             switched_stamps,
             cpus,
             stacks: vec![Stack::default()],
@@ -234,7 +229,7 @@ impl<'a> Calls<'a> {
                 let lost = &mut self.findings.lost_events;
                 *lost = lost.saturating_add(loss.count.unwrap_or(0));
                 self.lost_until = self.lost_until.max(Some(loss.until.max(loss.from)));
-                let cpu = on(&mut self.cpus, loss.cpu);
+                let cpu = &mut self.cpus[loss.cpu as usize];
                 (cpu.last, cpu.next, cpu.died) = (None, None, false);
                 Ok(None)
             }
@@ -243,8 +238,8 @@ impl<'a> Calls<'a> {
     }
 
     /// The role of the call that an entry on `cpu` has just begun.
-    pub fn role_on(&mut self, cpu: u32) -> Option<Role> {
-        let top = self.stacks[on(&mut self.cpus, cpu).stack].frames.last();
+    pub fn role_on(&self, cpu: u32) -> Option<Role> {
+        let top = self.stacks[self.cpus[cpu as usize].stack].frames.last();
         Some(top?.role)
     }
 
@@ -253,6 +248,7 @@ impl<'a> Calls<'a> {
         let mut findings = self.findings.clone();
         let open: usize = self.stacks.iter().map(|stack| stack.frames.len()).sum();
         findings.unpaired += open as u64;
+        findings.switch_located |= self.switched_stamps.is_some();
         findings
     }
 
@@ -261,7 +257,7 @@ impl<'a> Calls<'a> {
         self.findings.events += 1;
         let kind = self.layout.decode(event.data)?;
         self.charge(event, kind)?;
-        let cpu = on(&mut self.cpus, event.cpu);
+        let cpu = &mut self.cpus[event.cpu as usize];
         cpu.last = Some(Last {
             stamp: event.stamp,
             pid: event.pid(),
@@ -297,7 +293,7 @@ impl<'a> Calls<'a> {
     /// Charges the stretch that ends at `event`.
     #[inline(always)]
     fn charge(&mut self, event: &Event, kind: Kind) -> Result<()> {
-        let cpu = on(&mut self.cpus, event.cpu);
+        let cpu = &mut self.cpus[event.cpu as usize];
         let (last, stack) = (cpu.last, &self.stacks[cpu.stack]);
         let stays = last.is_some_and(|last| last.pid == event.pid())
             && stack.cpu == event.cpu
@@ -305,7 +301,7 @@ impl<'a> Calls<'a> {
         if !stays {
             self.change_task(event);
         }
-        let cpu = on(&mut self.cpus, event.cpu);
+        let cpu = &mut self.cpus[event.cpu as usize];
         let stack = &mut self.stacks[cpu.stack];
         stack.stamp = event.stamp;
 
@@ -318,7 +314,7 @@ impl<'a> Calls<'a> {
                 }
                 (None, _) => false,
             };
-        if cpu.switched_clock || in_nanoseconds || (goes_back && self.counts_cycles) {
+        if cpu.switched_clock || in_nanoseconds || (goes_back && self.is_pmu) {
             cpu.switched_clock = true;
             self.findings.switched_cpus.insert(event.cpu);
             self.findings.switch_located |= in_nanoseconds;
@@ -339,14 +335,14 @@ impl<'a> Calls<'a> {
             return Ok(());
         }
         let elapsed = event.stamp.saturating_sub(last.stamp);
-        let mut cycles = cpu
-            .deduction
-            .apply(elapsed.saturating_sub(stretch.stepped), kind);
+        let gross = elapsed.saturating_sub(stretch.stepped);
+        let mut cycles = cpu.deduction.apply(gross, kind);
         if stretch.unhooking {
             cycles = cycles.halved();
             cpu.unhooked = event.stamp;
         }
-        // Between two of an interrupt's outermost calls, the top frame is the interrupted one.
+        // Between two outermost calls of one interrupt, the top frame is the call that was
+        // interrupted. That stretch is the interrupt's all the same.
         let context = last.context.min(event.context());
         let Some(top) = top else {
             if stays && event.pid() != 0 && !stack.is_recorder {
@@ -373,9 +369,9 @@ impl<'a> Calls<'a> {
         Ok(())
     }
 
-    /// Makes the stack of `event`'s task its CPU's.
+    /// Switches `event`'s CPU to the stack of `event`'s task, and frees the old stack if it can.
     fn change_task(&mut self, event: &Event) {
-        let cpu = on(&mut self.cpus, event.cpu);
+        let cpu = &mut self.cpus[event.cpu as usize];
         let old = &mut self.stacks[cpu.stack];
         let left_here = old.cpu == event.cpu && cpu.last.is_some();
         if left_here && (cpu.died || old.frames.is_empty()) {
@@ -400,7 +396,7 @@ impl<'a> Calls<'a> {
             top.cost.switches += 1;
             top.cost.migrations += u64::from(stack.cpu != event.cpu);
             if self.lost_until >= Some(stack.stamp) {
-                // They may have returned meanwhile, so they cannot even serve as callers.
+                // Its open calls may have returned among the lost events, so drop them.
                 self.findings.unpaired += stack.unwind(0);
             } else if cpu.next != Some(pid) {
                 stack.doubt(Doubt::UnseenSwitch);
@@ -415,23 +411,20 @@ impl<'a> Calls<'a> {
     #[inline(always)]
     fn enter(&mut self, event: &Event, address: u64, depth: u64) {
         self.findings.entries += 1;
-        let cpu = on(&mut self.cpus, event.cpu);
+        let cpu = &mut self.cpus[event.cpu as usize];
         let stack = &mut self.stacks[cpu.stack];
         let symbols = &self.trace.symbols;
-        let mut lost_from = depth;
+        let (context, mut lost_from) = (event.context(), depth);
         if let Some(top) = stack.frames.last_mut().filter(|top| top.depth == depth) {
-            let (_, path) = self
-                .paths
-                .enter(symbols, Some(top.id), address, event.context());
+            let (_, path) = self.paths.enter(symbols, Some(top.id), address, context);
             top.returning |= path.context > top.path.context;
             lost_from = depth.saturating_add(top.returning.into());
         }
         let full = stack.frames.len() >= MAX_FRAMES;
         self.findings.unpaired += stack.unwind(if full { 0 } else { lost_from });
         let top = stack.frames.last();
-        let (id, path) = self
-            .paths
-            .enter(symbols, top.map(|top| top.id), address, event.context());
+        let below = top.map(|top| top.id);
+        let (id, path) = self.paths.enter(symbols, below, address, context);
         let inherits = path.nested && top.is_some_and(|top| top.role == Role::Recording);
         let is_now =
             |(cpu, span): &(u32, Range<u64>)| *cpu == event.cpu && span.contains(&event.stamp);
@@ -450,8 +443,7 @@ impl<'a> Calls<'a> {
             address,
             depth,
             returning: false,
-            cpu: event.cpu,
-            stamp: event.stamp,
+            entry: Moment::of(event),
             own: Cycles::default(),
             cost: Cost::default(),
             reported: None,
@@ -461,7 +453,7 @@ impl<'a> Calls<'a> {
 
     #[inline(always)]
     fn exit(&mut self, event: &Event, address: u64, depth: u64, wall_ns: u64) -> Option<Call> {
-        let cpu = on(&mut self.cpus, event.cpu);
+        let cpu = &mut self.cpus[event.cpu as usize];
         let stack = &mut self.stacks[cpu.stack];
         self.findings.unpaired += stack.unwind(depth.saturating_add(1));
         let top = stack.frames.last();
@@ -476,9 +468,9 @@ impl<'a> Calls<'a> {
             ..frame.cost
         };
         total.cycles.add(frame.own);
-        // The tracer alone takes cycles. Where sync records vouch for the counter, this is one of
-        // the brief pauses in which perf serves it.
-        if self.counts_cycles && total.cycles.gross == 0 && frame.doubt.is_none() {
+        // Even an empty call takes the tracer's cycles, so none at all means that the counter stood
+        // still. If the sync records say that it was ours, perf only paused it to reprogram it.
+        if self.is_pmu && total.cycles.gross == 0 && frame.doubt.is_none() {
             let steps = cpu.steps.as_ref();
             if steps.is_some_and(|steps| steps.vouches_for(event.stamp)) {
                 frame.role = Role::Recording;
@@ -498,14 +490,8 @@ impl<'a> Calls<'a> {
             context: frame.path.context,
             role: frame.role,
             pid: event.pid(),
-            entry: Moment {
-                cpu: frame.cpu,
-                stamp: frame.stamp,
-            },
-            exit: Moment {
-                cpu: event.cpu,
-                stamp: event.stamp,
-            },
+            entry: frame.entry,
+            exit: Moment::of(event),
             own: frame.own,
             total,
             total_once: match &frame.reported {
@@ -513,13 +499,8 @@ impl<'a> Calls<'a> {
                 _ => total,
             },
             doubt: frame.doubt,
-            rough: frame.stamp < cpu.unhooked && total.cycles.unsure as i64 > total.cycles.net / 4,
+            rough: frame.entry.stamp < cpu.unhooked
+                && total.cycles.unsure as i64 > total.cycles.net / 4,
         })
     }
-}
-
-#[inline(always)]
-fn on<'a, 'b>(cpus: &'a mut [Option<Cpu<'b>>], cpu: u32) -> &'a mut Cpu<'b> {
-    let cpu = cpus[cpu as usize].as_mut();
-    cpu.expect("a buffer's events come from its own CPUs")
 }

@@ -29,7 +29,7 @@ pub enum Role {
     Recording,
 }
 
-/// What some functions tell of what is going on.
+/// What a call to a well-known function tells the analysis.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cue {
     None,
@@ -43,8 +43,8 @@ pub(super) enum Cue {
     Frees,
 }
 
-/// Whether a recording should always trace this function: the analysis goes by it, or it is a
-/// system call, by which a reader finds the way.
+/// Whether a function must never be folded, either because the analysis relies on seeing it, or
+/// because it is a system call, which a reader of the report will look for.
 pub fn is_landmark(name: &str) -> bool {
     let calls = ["__x64_sys_", "__ia32_sys_", "__arm64_sys_", "__do_sys_"];
     calls.iter().any(|prefix| name.starts_with(prefix))
@@ -53,16 +53,19 @@ pub fn is_landmark(name: &str) -> bool {
         || matches!(cue(name), Cue::Wakes | Cue::Frees)
 }
 
+/// The name without a compiler's suffix, such as `.isra.0`.
 fn stem(name: &str) -> &str {
     name.split('.').next().unwrap_or_default()
 }
 
-/// A tracepoint's iterator runs only while something is attached to it.
+/// Whether a function runs only because of the recording. A tracepoint's `__traceiter_` function
+/// does, since it is called only while a probe is attached.
 fn is_recording(name: &str) -> bool {
     name.starts_with("__traceiter_") || name.starts_with("pmuclock_")
 }
 
-/// An event's flags come from the preempt count, which these functions change half-way through.
+/// The context of the functions that begin an interrupt. Their events' flags do not show it, since
+/// those come from the preempt count, which these functions change half-way through.
 fn context_by(name: &str) -> Option<Context> {
     match stem(name) {
         "irq_enter_rcu" | "irq_enter" => Some(Context::Hardirq),
@@ -84,12 +87,12 @@ fn cue(name: &str) -> Cue {
 /// A function and its callers. An interrupt starts a path of its own.
 #[derive(Clone, Copy, Debug)]
 pub struct Path {
-    /// The nearest that is shown.
+    /// The nearest caller that is shown.
     pub caller: Option<PathId>,
     pub function: FunctionId,
     pub context: Context,
     pub role: Role,
-    /// Whether the timer's interrupt runs it, and so the more often the longer a program takes.
+    /// Whether the timer's interrupt runs it. Such a path runs more often when tracing slows a program.
     pub periodic: bool,
     /// Whether the frame below it called it, and was not interrupted by it.
     pub(super) nested: bool,
@@ -152,7 +155,7 @@ impl Paths {
             _ => flags,
         });
         let parent = below.filter(|below| below.context == context);
-        // An interrupt has the same paths wherever it hits, or there would be no end to them.
+        // An interrupt's paths leave out what it interrupted, or their number would have no bound.
         if below.is_some() && parent.is_none() {
             return self.enter(symbols, None, address, context).0;
         }

@@ -3,36 +3,35 @@
 //! One task's open calls. They go with the task from CPU to CPU.
 
 use super::paths::{Cue, Path, PathId, Role};
-use super::{Cost, Cycles, Doubt};
+use super::{Cost, Cycles, Doubt, Moment};
 
 pub struct Frame {
     pub id: PathId,
     pub path: Path,
-    /// That of its path, unless this very call is the recording's own work.
+    /// This is the path's role, unless this one call turns out to be the recording's own work.
     pub role: Role,
     pub address: u64,
     pub depth: u64,
     /// Whether an interrupt hit it between its return and the record of that. Before Linux 6.10 it
     /// has given up its depth by then, so the interrupt's calls have the same one.
     pub returning: bool,
-    pub cpu: u32,
-    pub stamp: u64,
-    /// With the cycles of the callees that are not shown.
+    pub entry: Moment,
+    /// Its own cycles so far, including those of the callees that are not shown.
     pub own: Cycles,
     /// What its shown callees took, and all interrupts and switches.
     pub cost: Cost,
-    /// The part of its total that trusted inner calls of the same function have reported. Few calls
-    /// have any, and a small frame is much faster.
+    /// In a recursion, the part of its total that inner calls of the same function have already
+    /// reported. It is boxed because few calls recurse, and a small frame is much faster.
     pub reported: Option<Box<Cost>>,
     pub doubt: Option<Doubt>,
 }
 
-/// A task: its pid, and its CPU where the pid alone does not tell.
+/// A task's pid. The CPU is added for the idle tasks, which all have pid 0, and on the raw clock.
 pub type Key = (u32, Option<u32>);
 
 #[derive(Default)]
 pub struct Stack {
-    /// `None` while no task has it.
+    /// The task that owns this stack, or `None` while it is spare.
     pub key: Option<Key>,
     /// Where and when the task was last seen.
     pub cpu: u32,
@@ -64,20 +63,16 @@ impl Stack {
         dropped
     }
 
-    /// Takes the innermost open call that has `cue` for the recording's own work, with its callees.
-    /// Those that have already returned stay as they were given.
+    /// Marks the innermost open call that has `cue`, and its open callees, as the recording's own
+    /// work. Callees that have already returned were given to the caller, and cannot be changed.
     #[cold]
     pub fn disown(&mut self, cue: Cue) {
         let context = self.frames.last().map(|top| top.path.context);
         let frames = self.frames.iter().rev();
         let mut frames = frames.take_while(|frame| Some(frame.path.context) == context);
         let count = frames.position(|frame| frame.path.cue == cue);
-        for frame in self
-            .frames
-            .iter_mut()
-            .rev()
-            .take(count.map_or(0, |n| n + 1))
-        {
+        let first = self.frames.len() - count.map_or(0, |n| n + 1);
+        for frame in &mut self.frames[first..] {
             frame.role = Role::Recording;
             frame.own = Cycles::of_tracer(frame.own.gross);
         }

@@ -11,9 +11,9 @@ use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Default)]
 pub struct Stretch {
-    /// How much of it is steps, not cycles.
+    /// How far the clock was stepped in it. That much of its length is not cycles.
     pub stepped: u64,
-    /// Whether the counter was away for any of it.
+    /// Whether the module was without its counter for any of it.
     pub stopped: bool,
     /// Whether it may hold a step that no record gives.
     pub blind: bool,
@@ -29,8 +29,9 @@ pub struct Steps<'a> {
     next: Option<Record>,
     /// The greatest stamp that comes before `next`.
     boundary: u64,
-    /// What holds up to there.
+    /// What is known of the stamps between the previous record and `next`.
     present: Stretch,
+    /// Whether the CPU has any sync record.
     pub any: bool,
 }
 
@@ -67,9 +68,9 @@ impl<'a> Steps<'a> {
         Ok(stretch)
     }
 
-    /// Whether the records show that the counter was the clock's at `stamp`, which is where
-    /// [`Self::advance`] last stopped. One that stands at a record's value may have stopped just
-    /// after that record.
+    /// Whether the records prove that the module had its counter at `stamp`, which must be the last
+    /// one given to [`Self::advance`]. A stamp that equals a record's proves nothing, because the
+    /// counter may have stopped just after that record.
     pub fn vouches_for(&self, stamp: u64) -> bool {
         self.any && !self.present.stopped && stamp < self.boundary
     }
@@ -88,10 +89,9 @@ impl<'a> Steps<'a> {
         let known = known.is_some_and(|(last, next)| last.offset == offset_before(next));
         let from = last.map_or(0, |record| record.mono);
         let until = self.next.map_or(u64::MAX, |record| record.mono);
-        // The times do not overlap, so only the last that has begun can still last.
-        let latest = self
-            .unhooking
-            .and_then(|times| times.range(..(until, 0)).next_back());
+        // Folds do not overlap, so only the last one that has begun can still be going on.
+        let begun = self.unhooking.map(|times| times.range(..(until, 0)));
+        let latest = begun.and_then(|mut times| times.next_back());
         self.present = Stretch {
             stepped: 0,
             stopped: last.iter().chain(&self.next).any(|r| !r.is_counting()),

@@ -70,7 +70,7 @@ impl Jit<'_> {
         }
         let in_cycles = pending
             .iter()
-            .filter(|(_, dump)| dump.1 == Timebase::Cycles);
+            .filter(|(_, dump)| dump.1 == Timebase::CYCLES);
         let mut placements = in_cycles
             .flat_map(|(_, dump)| dump.2.iter().copied())
             .peekable();
@@ -79,7 +79,7 @@ impl Jit<'_> {
             None => None,
         };
         let convert = |(path, (dump, from, placements)): (PathBuf, (_, _, Vec<_>))| {
-            let threads = threads.as_ref().filter(|_| from == Timebase::Cycles);
+            let threads = threads.as_ref().filter(|_| from == Timebase::CYCLES);
             let times = self
                 .times(from, &placements, threads)
                 .with_context(|| about(&path))?;
@@ -132,12 +132,12 @@ impl Jit<'_> {
                 );
                 return Ok(None);
             }
-            Timebase::Cycles if from == clock => ensure!(
+            Timebase::CYCLES if from == clock => ensure!(
                 self.profile.attrs.iter().any(Attr::records_switches),
                 "it is on {clock}, and the profile has no context switches to tell the CPUs: \
                  record without --no-switch-events"
             ),
-            Timebase::KvmHost => {}
+            Timebase::KVM_HOST => {}
             _ => bail!(
                 "it is on {clock} and the profile is on {from}, so its stamps' CPUs are unknown: \
                  put both on pmu_cycles"

@@ -225,7 +225,7 @@ fn why_not(profile: &Profile, from: Timebase, to: Timebase) -> Result<anyhow::Er
         has_cpus &= record.stamp().is_none() || record.cpu().is_some();
         named.extend(jitdump_of(&record).map(|path| (path.into(), false)));
     }
-    if let Some((path, clock)) = jit::mismatch(&named, from).filter(|_| !from.counts_cycles()) {
+    if let Some((path, clock)) = jit::mismatch(&named, from).filter(|_| !from.is_pmu()) {
         bail!("it is on {from}, and its jitdump {path:?} is on {clock}: {HOW_TO_RECORD}");
     }
     ensure!(from != to, "it is on {to} already");

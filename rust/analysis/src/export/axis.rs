@@ -95,7 +95,7 @@ impl Axis {
         for facts in all {
             let clock = match &facts.origin {
                 Some(origin) if epoch.is_some() && origin.kvm_host_epoch.as_deref() == epoch => {
-                    Some(Timebase::KvmHost)
+                    Some(Timebase::KVM_HOST)
                 }
                 Some(_) => Some(Timebase::MonoRaw),
                 None => unknown_origin(facts, all.len() == 1, trust)?,
@@ -109,7 +109,7 @@ impl Axis {
                 .iter()
                 .position(|machine| machine.0 == key)
                 .unwrap_or_else(|| {
-                    let role = if clock == Some(Timebase::KvmHost) {
+                    let role = if clock == Some(Timebase::KVM_HOST) {
                         "guest"
                     } else {
                         "host"
@@ -140,7 +140,7 @@ impl Axis {
             [(_, None)] => format!("the trace clock {}", all[0].clock),
             _ if places
                 .iter()
-                .any(|place| place.1 == Some(Timebase::KvmHost)) =>
+                .any(|place| place.1 == Some(Timebase::KVM_HOST)) =>
             {
                 "the host's CLOCK_MONOTONIC_RAW".into()
             }
@@ -165,7 +165,7 @@ fn shared_epoch<'a>(known: &[(&Facts, &'a Origin)]) -> Result<Option<&'a str>> {
     if one_boot
         && known
             .iter()
-            .all(|(facts, _)| facts.clock != Timebase::KvmHost.name())
+            .all(|(facts, _)| facts.clock != Timebase::KVM_HOST.name())
     {
         return Ok(None);
     }
@@ -218,8 +218,8 @@ fn shared_epoch<'a>(known: &[(&Facts, &'a Origin)]) -> Result<Option<&'a str>> {
 fn unknown_origin(facts: &Facts, alone: bool, trust: bool) -> Result<Option<Timebase>> {
     let (path, clock) = (facts.path.display(), Timebase::named(&facts.clock));
     match clock {
-        Some(Timebase::Cycles | Timebase::Raw) if alone => Ok(Some(Timebase::MonoRaw)),
-        Some(Timebase::MonoRaw | Timebase::KvmHost) if alone || trust => Ok(clock),
+        Some(Timebase::CYCLES | Timebase::RAW) if alone => Ok(Some(Timebase::MonoRaw)),
+        Some(Timebase::MonoRaw | Timebase::KVM_HOST) if alone || trust => Ok(clock),
         _ if alone => {
             ensure!(
                 facts.counts_nanoseconds,
@@ -228,7 +228,7 @@ fn unknown_origin(facts: &Facts, alone: bool, trust: bool) -> Result<Option<Time
             );
             Ok(None)
         }
-        Some(Timebase::MonoRaw | Timebase::KvmHost) => bail!(
+        Some(Timebase::MonoRaw | Timebase::KVM_HOST) => bail!(
             "{path} does not say where it was recorded, so may share no timeline with the others: \
              {HOW_TO_RECORD}, or vouch for it with --trust-clocks"
         ),

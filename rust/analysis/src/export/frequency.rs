@@ -42,7 +42,7 @@ pub(super) fn export(
     let mut window = None::<(Record, Record)>;
     for record in records {
         ensure!(
-            clock != Timebase::KvmHost || record.is_synchronised(),
+            clock != Timebase::KVM_HOST || record.is_synchronised(),
             "kvm_host was unsynchronised while it was recorded, so it is not on the host's timeline: \
              see `pmuclock status` in the guest"
         );

@@ -157,7 +157,7 @@ impl Reader<'_, '_> {
         self.cpus
             .entry(event.cpu)
             .and_modify(|cpu| cpu.tid = event.pid());
-        let apart = event.pid() == 0 || self.from == Some(Timebase::Raw);
+        let apart = event.pid() == 0 || self.from == Some(Timebase::RAW);
         let key = (event.pid(), apart.then_some(event.cpu));
         let task = self.tasks.entry(key).or_default();
         // Two CPUs' estimates may cross where a task migrates. The earlier event's time is within
@@ -268,7 +268,7 @@ impl Reader<'_, '_> {
         let notes = call_notes(
             call,
             &self.overhead,
-            self.from.is_some_and(Timebase::counts_cycles),
+            self.from.is_some_and(Timebase::is_pmu),
         );
         self.on_task(
             key,

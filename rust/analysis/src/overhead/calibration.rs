@@ -15,10 +15,11 @@ pub const FUNCTIONS: [&str; 3] = [
 ];
 /// How many untraced calls lie between a round's second and third traced ones.
 const UNTRACED: f64 = 4.0;
-/// A round that took this many times the median met something that left no record.
+/// A round that took this many times the median was disturbed by something that left no record.
 const OUTLIER: f64 = 2.0;
-/// An error of chance that is below this share of the cost is small enough.
+/// No more rounds are needed once the random error is below this share of the cost.
 const SETTLED: f64 = 0.003;
+/// The fewest undisturbed rounds of each kind that make a measurement.
 const ENOUGH: usize = 16;
 
 /// The stamps of the entries and exits of a round's three traced calls.
@@ -92,17 +93,14 @@ impl<'a> Calibration<'a> {
             let sum: f64 = rounds.iter().map(|r| (r[from + 1] - r[from]) as f64).sum();
             sum / rounds.len() as f64
         };
-        // The means include the tracer's rare turn of a page, and the medians do not.
+        // The tracer now and then starts a new page. That belongs in its mean cost, but would swamp
+        // the few cycles of an untraced call, so those come from medians.
         let median = |from: usize| {
             let mut lengths = Vec::from_iter(all.iter().map(|r| r[from + 1] - r[from]));
             *lengths.select_nth_unstable(all.len() / 2).1 as f64
         };
         let untraced = ((median(3) - median(1)) / UNTRACED).max(0.0);
-        let inside = [0, 2, 4]
-            .map(|from| stretch(&all, from))
-            .iter()
-            .sum::<f64>()
-            / 3.0;
+        let inside = (stretch(&all, 0) + stretch(&all, 2) + stretch(&all, 4)) / 3.0;
         let outside = stretch(&all, 1);
 
         // One call and the gap after it, from the first two calls of each round.

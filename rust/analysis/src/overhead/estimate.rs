@@ -3,9 +3,9 @@
 //! Estimates the tracer's cost in a file whose recorder did not measure it.
 //!
 //! The kernel is full of functions that do next to nothing, and of calls that follow one another
-//! at once. What the cheapest of each typically take is therefore the tracer's. A lone figure may
-//! be lower still: an interrupt inside the tracer splits a gap, and a function that pauses the
-//! counter hides a part of its own.
+//! at once. What the cheapest calls and gaps typically take is therefore the tracer's cost. The very
+//! lowest figure cannot be used, because an interrupt inside the tracer splits a gap in two, and a
+//! function that pauses the counter hides some of its own cycles.
 
 use super::Measurement;
 use anyhow::Result;
@@ -23,9 +23,10 @@ const ENOUGH: usize = 5;
 const WITNESSES: usize = 3;
 const TOLERANCE: f64 = 1.0 / 32.0;
 
-/// By function, what the calls that called nothing took, or the gaps before the calls.
+/// By function, the lengths of either its calls without callees, or the gaps before its calls.
 type Samples = FxHashMap<u64, Vec<u64>>;
 
+/// The least that such a call or gap typically takes.
 #[derive(Clone, Copy)]
 struct Floor {
     cycles: f64,
@@ -62,10 +63,8 @@ pub(super) fn by_cpu(trace: &TraceDat, buffer: usize) -> Result<BTreeMap<u32, Me
     let own = |floors| measurement(floors).filter(|_| is_sound(floors) || !any_sound);
     let known = Vec::from_iter(floors.values().filter_map(own));
     let others = Measurement::pool(known.iter()).unwrap_or_default();
-    let all = floors
-        .iter()
-        .map(|(&cpu, f)| (cpu, own(f).unwrap_or(others)));
-    Ok(all.collect())
+    let or_others = |(&cpu, floors)| (cpu, own(floors).unwrap_or(others));
+    Ok(floors.iter().map(or_others).collect())
 }
 
 fn sample(trace: &TraceDat, buffer: usize, cpu: u32, layout: &Layout) -> Result<[Samples; 2]> {
@@ -99,8 +98,8 @@ fn sample(trace: &TraceDat, buffer: usize, cpu: u32, layout: &Layout) -> Result<
     Ok(samples)
 }
 
-/// The least of the medians that others bear out. If none is, all that is known is that the
-/// tracer's cost lies between nothing and the least of them.
+/// Finds the lowest median on which several functions agree. If none do, all that is known is that
+/// the tracer's cost lies between nothing and the lowest median.
 fn floor(samples: &Samples) -> Option<Floor> {
     let describe = |values: &Vec<u64>| {
         let mut values = values.clone();

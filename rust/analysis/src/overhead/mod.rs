@@ -18,8 +18,8 @@ use pmuclock_formats::tracedat::TraceDat;
 use pmuclock_formats::tracedat::{Measurement, Scheduler};
 use std::collections::BTreeMap;
 
-/// The tracer takes slightly other paths in other contexts, which no calibration sees. This is
-/// that error, as a share of its cost.
+/// The tracer runs slightly different code in interrupts and in other tasks, which the calibration
+/// does not see. This share of its cost is added to the error for that.
 const LEAST_ERROR: f64 = 0.005;
 /// Where the tracer looks each call up in a long filter, a function's place there changes the cost
 /// by up to this share.
@@ -31,7 +31,7 @@ pub struct Overhead {
     cpus: BTreeMap<u32, Measurement>,
     /// The mean of the CPUs that have events, with the greatest error and spread among them.
     pub typical: Measurement,
-    /// It is there if the recorder measured it.
+    /// The cost of the scheduler's events, if the recorder measured it.
     pub scheduler: Option<Scheduler>,
     /// How much more or less than the mean one function's calls may cost.
     pub uneven: f64,
@@ -72,9 +72,8 @@ impl Overhead {
         Self {
             cpus,
             typical,
-            scheduler: None,
-            uneven: 0.0,
             measured,
+            ..Self::default()
         }
     }
 
@@ -107,7 +106,7 @@ pub struct Error {
     pub all: f64,
     /// The part that may come out otherwise in another recording of the same work.
     pub by_chance: f64,
-    /// The part that comes out the same there, as long as the machine is not rebooted.
+    /// The part that is the same in every such recording, until the machine is rebooted.
     pub recurring: f64,
 }
 

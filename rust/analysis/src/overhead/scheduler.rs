@@ -7,7 +7,7 @@
 
 use pmuclock_formats::tracedat::{Measurement, Scheduler};
 
-/// Other tasks take other paths through the probes. This is that error, as a share of their cost.
+/// The probes run different code for other tasks, so this share of their cost is added to the error.
 const LEAST_ERROR: f64 = 0.05;
 
 /// What it took to hand a CPU from one thread to another, in each of several batches.
@@ -38,7 +38,8 @@ impl Handovers {
     }
 }
 
-/// The mean of the middle half, and half its width. An interrupt spoils some batches.
+/// The mean of the middle half of the batches, and half its range. The other batches are left out
+/// because interrupts spoil some.
 fn middle(batches: &[f64]) -> Option<(f64, f64)> {
     let mut sorted = batches.to_vec();
     sorted.sort_by(f64::total_cmp);

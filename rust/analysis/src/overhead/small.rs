@@ -13,15 +13,15 @@ use rustc_hash::FxHashMap;
 
 /// A function is hot from this many calls on.
 const HOT: u64 = 12;
-/// A call without a traced caller has none to be folded into. The cycles of such calls that are
-/// given up make at most this share of all.
+/// Folding a function loses the cycles of those of its calls that have no traced caller. At most
+/// this share of all cycles is given up in that way.
 pub const GIVEN_UP: f64 = 0.005;
-/// Such a call's figure is a small difference of large ones if it has traced callees. So that a
-/// wrong cost cannot make it seem to be nothing, it keeps this share of the tracer's for each.
+/// A call with many traced callees would seem to cost nothing if the tracer's cost were measured a
+/// little too high. So when giving it up, this share of that cost is added back for each callee.
 const DOUBT: f64 = 0.25;
 /// What a call that sleeps is taken to cost, in units of the tracer's cost for a call.
 const SLEEP: f64 = 50.0;
-/// Patching the kernel is worth it for this many calls, and for this share of all.
+/// A fold patches the kernel, so it must save this many calls, and one in so many of all calls.
 const WORTH_CALLS: u64 = 1000;
 const WORTH_SHARE: u64 = 16;
 
@@ -53,17 +53,15 @@ impl Sizes {
         self.0.keys().copied()
     }
 
-    /// The hot functions that cost less than tracing them does and that `may_go`, once
-    /// they make enough of the calls.
-    /// `spare` is what is left of [`GIVEN_UP`], and is less by their share afterwards.
+    /// The hot functions that cost less than tracing them does, as far as `may_go` allows. Gives none
+    /// until a fold is worth it. `spare` is what is left of [`GIVEN_UP`], and their share is taken
+    /// from it.
     pub fn small(&self, spare: &mut f64, may_go: impl Fn(u64) -> bool) -> Vec<u64> {
         let is_small = |size: &Size| size.calls >= HOT && size.cost < size.calls as f64;
         let mut small = Vec::from_iter(self.0.iter().filter(|f| is_small(f.1) && may_go(*f.0)));
         small.sort_by(|a, b| a.1.outermost.total_cmp(&b.1.outermost));
-        let (cycles, mut left) = (
-            self.0.values().map(|size| size.outermost).sum::<f64>(),
-            *spare,
-        );
+        let cycles: f64 = self.0.values().map(|size| size.outermost).sum();
+        let mut left = *spare;
         small.retain(|(_, size)| {
             let share = size.outermost.max(0.0) / cycles.max(1.0);
             (share <= left).then(|| left -= share).is_some()
@@ -128,7 +126,7 @@ impl<'a> Census<'a> {
 
     fn add(&mut self, event: &[u8], stamp: u64) -> Result<()> {
         if std::mem::replace(&mut self.pid, pid_of(event)) != self.pid {
-            // They sleep, and may go on elsewhere.
+            // The previous task's open calls are asleep, and may return on another CPU.
             for frame in std::mem::take(&mut self.frames) {
                 self.count(&frame, SLEEP);
             }

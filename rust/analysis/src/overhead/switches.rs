@@ -2,16 +2,16 @@
 
 //! The functions that run in the middle of a context switch.
 //!
-//! ftrace's filter of tasks moves on to the next task at `sched_switch`, while the previous one is
-//! still current. What that calls from then on pays for the tracer's hook and leaves no record, so
-//! the cost could not be taken out. It is better not hooked.
+//! ftrace's pid filter moves on to the next task at `sched_switch`, while the previous task is still
+//! running. The functions that it calls from then on pay for the tracer's hook but leave no record,
+//! so their cost cannot be taken out. The recorder therefore stops tracing them.
 
 use anyhow::Result;
 use pmuclock_formats::tracedat::graph::{Kind, Layout};
 use pmuclock_formats::tracedat::{context_of, pid_of, ring::Page, Context};
 use std::slice::Chunks;
 
-/// Their addresses, from one CPU's pages of a trace with no such filter.
+/// Finds those functions' addresses in one CPU's pages of a trace that has no pid filter.
 pub fn called_in_switches(layout: &Layout, pages: Chunks<u8>) -> Result<Vec<u64>> {
     let (mut found, mut leaving) = (Vec::new(), None);
     for bytes in pages {

@@ -6,13 +6,13 @@ use std::iter;
 
 /// Up to this many values are kept as they are.
 const EXACT: usize = 512;
-/// Beyond that, each power of two has this many bits' worth of buckets.
+/// Beyond that, values are counted in buckets, of which each power of two has `1 << BITS`.
 const BITS: u32 = 7;
 
 /// A percentile is exact for few values, and otherwise within 0.4%.
 #[derive(Clone, Debug, Default)]
 pub struct Distribution {
-    /// Those that are in no bucket yet. Counting many at once is much faster than one at a time.
+    /// The values not yet in a bucket. Counting many at once is much faster than one at a time.
     values: Vec<u64>,
     /// The counts of the buckets from that of `min` on.
     buckets: Vec<u64>,

@@ -19,7 +19,7 @@ pub struct Totals {
     pub own: Cycles,
     /// Where it recurses, nothing is counted twice.
     pub total: Cost,
-    /// Of each call's net total: first those that are not [`Call::rough`], and then those that are.
+    /// The net totals of single calls. The second distribution has those that are [`Call::rough`].
     each: [Distribution; 2],
     /// Calls in doubt, which nothing above includes.
     pub left_out: u64,
@@ -117,7 +117,7 @@ impl Summary {
         (ran.gross as f64 / ran.net.max(1) as f64).max(1.0)
     }
 
-    /// Of the timer's work, all but the untraced program's share may be due to the slowdown.
+    /// A program that tracing slows takes more timer ticks, so their share is added to the error.
     fn figure(&self, cycles: Cycles, periodic: i64, each: f64) -> Figure {
         let surplus = periodic as f64 * (1.0 - 1.0 / self.slowdown());
         Figure {
@@ -146,7 +146,7 @@ impl Summary {
             cycles.add(totals.own);
             periodic = periodic.wrapping_add(totals.periodic[0]);
         }
-        // What some functions cost more to trace, others cost less.
+        // Some functions cost more to trace than the mean and others less, which cancels in the sum.
         let mut total = self.figure(cycles, periodic, 0.0);
         if self.overhead.measured && !self.paths.folded.is_empty() {
             total.error = total.error.plus(GIVEN_UP * total.net as f64);

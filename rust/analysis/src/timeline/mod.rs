@@ -85,7 +85,7 @@ pub struct Converter<I> {
 impl<I: Iterator<Item = Record>> Converter<I> {
     /// `records` are one CPU's, in order. `to` is a clock that counts nanoseconds.
     pub fn new(records: I, from: Timebase, to: Timebase) -> Self {
-        debug_assert!(!to.counts_cycles());
+        debug_assert!(!to.is_pmu());
         Self {
             records,
             from,
@@ -173,7 +173,7 @@ impl<I: Iterator<Item = Record>> Converter<I> {
 
     fn measure(&mut self, point: &mut Point, last: &Record, record: &Record) {
         let counter = match self.from {
-            Timebase::Cycles => Timebase::Raw,
+            Timebase::CYCLES => Timebase::RAW,
             other => other,
         };
         let rise = |clock: Timebase| clock.at(record).checked_sub(clock.at(last));
@@ -193,7 +193,7 @@ impl<I: Iterator<Item = Record>> Converter<I> {
             let kept = MEMORY / (MEMORY + ns as f64);
             self.busy_ns = self.busy_ns * kept + ns as f64;
             self.busy_cycles = self.busy_cycles * kept + counted as f64;
-        } else if self.from.counts_cycles() && self.busy_cycles > 0.0 {
+        } else if self.from.is_pmu() && self.busy_cycles > 0.0 {
             point.pace = point.pace.min(self.busy_ns / self.busy_cycles);
         }
     }
@@ -214,7 +214,7 @@ mod tests {
             ..Record::default()
         };
         let records: Vec<_> = (0..).zip(rows).map(record).collect();
-        Converter::new(records.into_iter(), Timebase::Cycles, Timebase::Mono)
+        Converter::new(records.into_iter(), Timebase::CYCLES, Timebase::Mono)
     }
 
     fn time(ns: u64, bound: u64) -> Result<Time, Error> {
@@ -253,7 +253,7 @@ mod tests {
             mono: raw,
             ..Record::default()
         });
-        let mut cpu = Converter::new(records.into_iter(), Timebase::Raw, Timebase::Mono);
+        let mut cpu = Converter::new(records.into_iter(), Timebase::RAW, Timebase::Mono);
         assert_eq!(cpu.convert(5), Err(Error::BeforeFirst));
         assert_eq!(cpu.convert(25), Err(Error::Gap(3)));
         assert_eq!(cpu.convert(35), time(35, 5));
@@ -273,11 +273,11 @@ mod tests {
                 let ns = random.u64(0..1000);
                 now.mono += ns;
                 now.raw += ns * random.u64(0..4);
-                truth.push((Timebase::Cycles.at(&now), now.mono));
+                truth.push((Timebase::CYCLES.at(&now), now.mono));
             }
         }
-        let inside = Timebase::Cycles.at(&records[0]) + 1..Timebase::Cycles.at(&records[19_999]);
-        let mut cpu = Converter::new(records.into_iter(), Timebase::Cycles, Timebase::Mono);
+        let inside = Timebase::CYCLES.at(&records[0]) + 1..Timebase::CYCLES.at(&records[19_999]);
+        let mut cpu = Converter::new(records.into_iter(), Timebase::CYCLES, Timebase::Mono);
         let mut previous = 0;
         for (stamp, ns) in truth.into_iter().filter(|pair| inside.contains(&pair.0)) {
             let time = cpu.convert(stamp).unwrap();

@@ -2,6 +2,9 @@
 
 //! Writes ring-buffer pages as the kernel does, and a version 6 trace.dat around them.
 
+use super::Machine;
+use pmuclock_formats::tracedat::write::{blob32, blob64, formats, page_layout, systems};
+
 const PAGE: usize = 4096;
 
 pub const ENTRY: u16 = 11;
@@ -10,24 +13,8 @@ pub const SWITCH: u16 = 300;
 pub const SYNC: u16 = 301;
 pub const MARKER: u16 = 5;
 
-/// Each event's system, name, id and fields. Every field here takes 8 bytes.
-const EVENTS: [(&str, &str, u16, &str); 5] = [
-    ("ftrace", "funcgraph_entry", ENTRY, "func depth"),
-    (
-        "ftrace",
-        "funcgraph_exit",
-        EXIT,
-        "func depth calltime rettime",
-    ),
-    ("ftrace", "print", MARKER, "ip"),
-    ("sched", "sched_switch", SWITCH, "prev_state next_pid"),
-    (
-        "pmuclock",
-        "sync",
-        SYNC,
-        "format reason flags seq raw offset step mono span mono_raw kvm_host counter",
-    ),
-];
+const SYNC_FIELDS: &str =
+    "format reason flags seq raw offset step mono span mono_raw kvm_host counter";
 
 #[derive(Clone, Default)]
 pub struct Ring {
@@ -77,103 +64,79 @@ impl Ring {
     }
 }
 
-pub struct Contents<'a> {
-    /// Without one, the file does not tell it.
-    pub clock: Option<&'a str>,
-    /// The size of the kernel's `long`.
-    pub long: usize,
-    pub kallsyms: String,
-    /// The text of the events' `stats`.
-    pub stats: &'a str,
-    pub events: &'a [Ring],
-    pub sync: Option<&'a [Ring]>,
-}
-
-fn blob(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    let bytes = bytes.as_ref();
-    [&(bytes.len() as u64).to_le_bytes(), bytes].concat()
-}
-
-fn format(&(_, name, id, fields): &(&str, &str, u16, &str)) -> Vec<u8> {
-    let mut text = format!("name: {name}\nID: {id}\nformat:\n");
-    let mut field = |declaration: &str, offset, size| {
-        text += &format!("\tfield:{declaration};\toffset:{offset};\tsize:{size};\tsigned:0;\n");
+/// An event's `format` file. Each of `fields` takes 8 bytes.
+fn format(name: &str, id: u16, fields: &str) -> Vec<u8> {
+    let field = |declaration: &str, offset: usize, size: usize| {
+        format!("\tfield:{declaration};\toffset:{offset};\tsize:{size};\tsigned:0;\n")
     };
-    field("unsigned short common_type", 0, 2);
-    field("unsigned char common_flags", 2, 1);
-    field("unsigned char common_preempt_count", 3, 1);
-    field("int common_pid", 4, 4);
+    let mut text = format!("name: {name}\nID: {id}\nformat:\n");
+    text += &field("unsigned short common_type", 0, 2);
+    text += &field("unsigned char common_flags", 2, 1);
+    text += &field("unsigned char common_preempt_count", 3, 1);
+    text += &field("int common_pid", 4, 4);
     text += "\n";
     for (index, name) in (1..).zip(fields.split(' ')) {
-        text += &format!(
-            "\tfield:u64 {name};\toffset:{};\tsize:8;\tsigned:0;\n",
-            8 * index
-        );
+        text += &field(&format!("u64 {name}"), 8 * index, 8);
     }
     if id == MARKER {
-        text += "\tfield:char buf[];\toffset:16;\tsize:0;\tsigned:0;\n";
+        text += &field("char buf[]", 16, 0);
     }
-    blob(text + "\nprint fmt: \"event\"\n")
+    (text + "\nprint fmt: \"event\"\n").into()
 }
 
-impl Contents<'_> {
+impl Machine {
+    /// The recording so far, as a trace.dat.
     pub fn bytes(&self) -> Vec<u8> {
-        let word = |number: usize| (number as u32).to_le_bytes();
-        let mut file = b"\x17\x08\x44tracing6\0\0\x08\0\x10\0\0header_page\0".to_vec();
         let (long, data) = (self.long, 8 + self.long);
-        file.extend(blob(format!(
+        let header_page = format!(
             "\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n\
              \tfield: local_t commit;\toffset:8;\tsize:{long};\tsigned:1;\n\
              \tfield: int overwrite;\toffset:8;\tsize:1;\tsigned:1;\n\
              \tfield: char data;\toffset:{data};\tsize:{};\tsigned:0;\n",
             PAGE - data
-        )));
-        file.extend([&b"header_event\0"[..], &blob("#\n"), &word(3)].concat());
-        file.extend(EVENTS[..3].iter().flat_map(format));
-        file.extend(word(2));
-        for event in &EVENTS[3..] {
-            file.extend([event.0.as_bytes(), &[0], &word(1), &format(event)].concat());
-        }
-        file.extend(
-            [
-                &word(self.kallsyms.len()),
-                self.kallsyms.as_bytes(),
-                &word(0),
-            ]
-            .concat(),
         );
-        file.extend(
-            [
-                &blob("1 init\n")[..],
-                &word(self.events.len()),
-                b"options  \0",
-            ]
-            .concat(),
-        );
-        let clock = self.clock.map(|clock| format!("uptime [{clock}]\n"));
+        let switch = format("sched_switch", SWITCH, "prev_state next_pid");
+        let sync = format("sync", SYNC, SYNC_FIELDS);
+        let mut file = b"\x17\x08\x44tracing6\0\0\x08\0\x10\0\0".to_vec();
+        file.extend(page_layout(header_page.as_bytes(), b"#\n"));
+        file.extend(formats(&[
+            format("funcgraph_entry", ENTRY, "func depth"),
+            format("funcgraph_exit", EXIT, "func depth calltime rettime"),
+            format("print", MARKER, "ip"),
+        ]));
+        let others = [
+            ("sched".into(), vec![switch]),
+            ("pmuclock".into(), vec![sync]),
+        ];
+        file.extend(systems(&others.into()));
+        file.extend(blob32(self.kallsyms().as_bytes()));
+        file.extend([blob32(b""), blob64(b"1 init\n")].concat());
+        file.extend((self.events.len() as u32).to_le_bytes());
+        file.extend(b"options  \0");
+        let clock = self
+            .tells_clock
+            .then(|| format!("uptime [{}]\n", self.clock));
         let mut option = |id: u8, data: &[u8]| {
-            file.extend([&[id, 0][..], &word(data.len()), data].concat());
+            file.extend([&[id, 0][..], &blob32(data)].concat());
             file.len() - data.len()
         };
         // As old releases of trace-cmd do, this leaves the clock's name to each buffer.
-        self.clock.map(|_| option(4, b""));
+        self.tells_clock.then(|| option(4, b""));
         option(2, format!("{}\0", self.stats).as_bytes());
-        let link = self
-            .sync
-            .map(|_| option(3, b"\0\0\0\0\0\0\0\0pmuclock-1-sync\0"));
+        let link = (!self.sync.is_empty()).then(|| option(3, b"\0\0\0\0\0\0\0\0pmuclock-1-sync\0"));
         file.extend([0, 0]);
-        append(&mut file, self.events, &clock, long);
-        if let Some((link, sync)) = link.zip(self.sync) {
+        append(&mut file, &self.events, clock.as_deref(), long);
+        if let Some(link) = link {
             let offset = file.len() as u64;
             file[link..][..8].copy_from_slice(&offset.to_le_bytes());
-            append(&mut file, sync, &clock, long);
+            append(&mut file, &self.sync, clock.as_deref(), long);
         }
         file
     }
 }
 
-fn append(file: &mut Vec<u8>, rings: &[Ring], clock: &Option<String>, long: usize) {
-    let clock = clock.as_ref().map(blob).unwrap_or_default();
+fn append(file: &mut Vec<u8>, rings: &[Ring], clock: Option<&str>, long: usize) {
+    let clock = clock.map_or(Vec::new(), |text| blob64(text.as_bytes()));
     file.extend(b"flyrecord\0");
     let mut offset = (file.len() + 16 * rings.len() + clock.len()).next_multiple_of(PAGE);
     for size in rings.iter().map(|ring| ring.pages.len() * PAGE) {

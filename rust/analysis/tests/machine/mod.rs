@@ -6,7 +6,7 @@
 pub mod file;
 
 use fastrand::Rng;
-use file::{Contents, Ring, ENTRY, EXIT, MARKER, SWITCH, SYNC};
+use file::{Ring, ENTRY, EXIT, MARKER, SWITCH, SYNC};
 use pmuclock_analysis::calls::Method;
 use pmuclock_formats::tracedat::{Context, Note, TraceDat};
 use std::{collections::BTreeMap, io::Write};
@@ -51,13 +51,16 @@ struct Task {
     stamp: u64,
 }
 
+#[derive(Default)]
 pub struct Machine {
     random: Rng,
     pub cpus: Vec<Cpu>,
     tasks: Vec<Task>,
     pub now: u64,
     pub clock: &'static str,
+    /// Whether the file names its clock.
     pub tells_clock: bool,
+    /// The size of the kernel's `long`.
     pub long: usize,
     /// What the tracer takes on the first CPU inside a call and outside it. The others are slower.
     pub tracer: [u64; 2],
@@ -65,6 +68,7 @@ pub struct Machine {
     pub noise: u64,
     /// For each cycle of work, the tracer takes this many in hooks that leave no record.
     pub unrecorded: u64,
+    /// The text of the events' `stats`.
     pub stats: &'static str,
     pub records_switches: bool,
     /// Whether interrupts come after a returning call has given up its depth, as before Linux 6.10.
@@ -103,18 +107,11 @@ impl Machine {
             clock: "pmu_cycles",
             tells_clock: true,
             long: 8,
-            tracer: [0; 2],
-            noise: 0,
-            unrecorded: 0,
             stats: "now ts: 1\n",
             records_switches: true,
-            interrupts_returns: false,
-            returning: 0,
-            stamps_time: None,
             events: vec![Ring::default(); CPUS],
             sync: vec![Ring::default(); CPUS],
-            calls: BTreeMap::new(),
-            totals: BTreeMap::new(),
+            ..Self::default()
         };
         (0..CPUS).for_each(|cpu| machine.tasks[cpu].cpu = cpu);
         machine.sync_all();
@@ -205,21 +202,17 @@ impl Machine {
         let Some(top) = stack.last_mut() else { return };
         top.truth.own += cycles;
         let (context, mut seen) = (top.truth.context, Vec::new());
-        for Open {
-            truth, function, ..
-        } in stack
-        {
+        for open in stack {
+            let truth = &mut open.truth;
             if truth.context != context {
                 truth.interrupts += cycles;
                 continue;
             }
             truth.total += cycles;
-            if !seen.contains(function) {
-                seen.push(*function);
-                *self
-                    .totals
-                    .entry((truth.name.clone(), context))
-                    .or_default() += cycles;
+            if !seen.contains(&open.function) {
+                seen.push(open.function);
+                let key = (truth.name.clone(), context);
+                *self.totals.entry(key).or_default() += cycles;
             }
         }
     }
@@ -259,37 +252,24 @@ impl Machine {
 
     fn exit(&mut self, cpu: usize) {
         self.work(cpu);
-        let Open {
-            function,
-            called,
-            mut truth,
-        } = self.stack(cpu).pop().unwrap();
-        let fields = [
-            TEXT + 64 * function + 4,
-            self.stack(cpu).len() as u64 - self.returning,
-            called,
-            self.now,
-        ];
-        self.record(cpu, EXIT, truth.context, &fields);
-        truth.wall_ns = self.now - called;
+        let mut open = self.stack(cpu).pop().unwrap();
+        let depth = self.stack(cpu).len() as u64 - self.returning;
+        let fields = [TEXT + 64 * open.function + 4, depth, open.called, self.now];
+        self.record(cpu, EXIT, open.truth.context, &fields);
+        open.truth.wall_ns = self.now - open.called;
         let key = (cpu as u32, self.stamp(cpu));
-        self.calls.entry(key).or_default().push(truth);
+        self.calls.entry(key).or_default().push(open.truth);
     }
 
     fn interrupt(&mut self, cpu: usize) {
-        let contexts = [
-            Context::Softirq,
-            Context::Hardirq,
-            Context::Hardirq,
-            Context::Nmi,
-        ];
-        let contexts = &contexts[self.random.usize(..4)..];
+        use Context::{Hardirq, Nmi, Softirq};
+        let contexts = &[Softirq, Hardirq, Hardirq, Nmi][self.random.usize(..4)..];
         for &context in contexts {
             let function = self.random.u64(..FUNCTIONS);
             self.enter(cpu, function, context);
         }
         contexts.iter().for_each(|_| self.exit(cpu));
-        // Something must part this interrupt from the next.
+        // Without a call of the task's in between, this interrupt and the next would look like one.
         self.enter(cpu, 0, Context::Task);
         self.exit(cpu);
     }
@@ -335,17 +315,14 @@ impl Machine {
         self.exit(cpu);
     }
 
-    pub fn bytes(&self) -> Vec<u8> {
+    /// The cycles of all calls.
+    pub fn grand_total(&self) -> u64 {
+        self.calls.values().flatten().map(|call| call.own).sum()
+    }
+
+    fn kallsyms(&self) -> String {
         let symbol = |function| format!("{:x} T {}\n", TEXT + 64 * function, name(function));
-        let contents = Contents {
-            clock: self.tells_clock.then_some(self.clock),
-            long: self.long,
-            kallsyms: (0..=FUNCTIONS).map(symbol).collect(),
-            stats: self.stats,
-            events: &self.events,
-            sync: Some(self.sync.as_slice()).filter(|sync| !sync.is_empty()),
-        };
-        contents.bytes()
+        (0..=FUNCTIONS).map(symbol).collect()
     }
 }
 

@@ -145,7 +145,7 @@ fn choose(trace: &TraceDat, wanted: Option<&str>) -> Result<usize> {
 fn summarise(trace: &TraceDat, buffer: usize, method: &Method) -> Result<Summary> {
     let clock = &trace.buffers[buffer].clock;
     ensure!(
-        trace.buffers[buffer].counts_cycles(),
+        trace.buffers[buffer].is_pmu(),
         "its clock is {clock:?}, which does not count cycles: record on pmu_cycles"
     );
     let mut progress = Progress::new("reading");

@@ -67,7 +67,7 @@ impl<W: Write> Writer<W> {
 
     pub fn push(&mut self, cpu: u32, record: &Record) -> io::Result<()> {
         let pending = self.pending.entry(cpu).or_default();
-        pending.extend(encode(record).as_flattened());
+        pending.extend(encode(record));
         if pending.len() == CHUNK * RECORD {
             write_chunk(&mut self.out, cpu, pending)?;
         }
@@ -90,30 +90,21 @@ fn write_chunk(out: &mut impl Write, cpu: u32, records: &mut Vec<u8>) -> io::Res
     Ok(())
 }
 
-fn encode(r: &Record) -> [[u8; 8]; RECORD / 8] {
+fn encode(r: &Record) -> impl Iterator<Item = u8> {
     let first = u64::from(r.reason) | (u64::from(r.flags) << 16) | (u64::from(r.seq) << 32);
-    [
-        first, r.raw, r.offset, r.step, r.mono, r.span, r.mono_raw, r.kvm_host, r.counter,
-    ]
-    .map(u64::to_le_bytes)
+    let words = [first].into_iter().chain(r.words());
+    words.flat_map(u64::to_le_bytes)
 }
 
 fn decode(bytes: &[u8]) -> Record {
-    let [first, raw, offset, step, mono, span, mono_raw, kvm_host, counter] =
-        std::array::from_fn(|index| u64_at(bytes, 8 * index).unwrap_or(0));
-    Record {
-        reason: first as u8,
-        flags: (first >> 16) as u16,
-        seq: (first >> 32) as u32,
-        raw,
-        offset,
-        step,
-        mono,
-        span,
-        mono_raw,
-        kvm_host,
-        counter,
-    }
+    let mut words = (0..).map_while(|index| u64_at(bytes, 8 * index).ok());
+    let first = words.next().unwrap_or(0);
+    Record::new(
+        first as u8,
+        (first >> 16) as u16,
+        (first >> 32) as u32,
+        words,
+    )
 }
 
 /// Some of one CPU's records, which stay in the file until they are needed.

@@ -78,9 +78,8 @@ fn clock_of(id: i32) -> Option<Timebase> {
     match (id, id & 7, !(id >> 3) % 10) {
         (1, ..) => Some(Timebase::Mono),
         (4, ..) => Some(Timebase::MonoRaw),
-        (..=-1, 3, 9) => Some(Timebase::Cycles),
-        (..=-1, 3, 8) => Some(Timebase::Raw),
-        (..=-1, 3, 7) => Some(Timebase::KvmHost),
+        (..=-1, 3, descriptor) => Timebase::all()
+            .find(|clock| matches!(clock, Timebase::Module(own) if own.descriptor() == descriptor)),
         _ => None,
     }
 }

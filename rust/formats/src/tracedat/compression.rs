@@ -14,7 +14,7 @@ pub enum Compression {
 }
 
 thread_local! {
-    /// Its tables and window serve every stream in turn.
+    /// A decompressor is large, so all streams share one.
     static ZSTD: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
@@ -31,7 +31,7 @@ impl Compression {
         })
     }
 
-    /// Fills `plain`, which must be of just the right size.
+    /// Decompresses `packed` into `plain`, and fails unless that fills it exactly.
     pub fn expand(self, packed: &[u8], plain: &mut [u8]) -> Result<()> {
         use miniz_oxide::inflate::decompress_slice_iter_to_slice as inflate;
         let size = match self {

@@ -4,26 +4,41 @@
 
 use std::fmt;
 
-/// No figure of a sound recording comes near this.
+/// A figure this large comes only from a damaged file.
 const LIMIT: f64 = 1e12;
 
-/// The first `N` words of an entry in the note.
-fn parse_figures<const N: usize>(text: &str) -> Option<[f64; N]> {
-    let figure = |word: &str| word.parse().ok().filter(|n| (0.0..LIMIT).contains(n));
-    let figures: Option<Vec<f64>> = text.split(' ').take(N).map(figure).collect();
-    figures?.try_into().ok()
+/// Has the note keep a struct as its fields in a row, each with so many decimal places.
+macro_rules! figures {
+    ($name:ident, $places:literal: $($field:ident),+) => {
+        impl $name {
+            pub(crate) fn parse(text: &str) -> Option<Self> {
+                let mut words = text.split(' ');
+                let mut next = || words.next()?.parse().ok().filter(|n| (0.0..LIMIT).contains(n));
+                Some(Self { $($field: next()?),+ })
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(&[$(format!("{:.*}", $places, self.$field)),+].join(" "))
+            }
+        }
+    };
 }
+
+figures!(Measurement, 2: inside, outside, error, spread);
+figures!(Scheduler, 4: switch, waking, switch_error, waking_error);
 
 /// What tracing one call costs on one CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Measurement {
-    /// Between the call's own two stamps.
+    /// The part that lies between the call's own two stamps.
     pub inside: f64,
-    /// Before and after them, where its caller is running.
+    /// The part that lies before and after them, and so falls to the caller.
     pub outside: f64,
-    /// How far the true mean of their sum may be from it.
+    /// How far the sum of the two parts may be from the true mean cost.
     pub error: f64,
-    /// The standard deviation of their sum from call to call.
+    /// The standard deviation of that sum from call to call.
     pub spread: f64,
 }
 
@@ -32,17 +47,7 @@ impl Measurement {
         self.inside + self.outside
     }
 
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        let [inside, outside, error, spread] = parse_figures(text)?;
-        Some(Self {
-            inside,
-            outside,
-            error,
-            spread,
-        })
-    }
-
-    /// The mean of several, with an error that reaches each of them.
+    /// The mean of several measurements, with an error that is wide enough to cover each of them.
     pub fn pool<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Option<Self> {
         let count = all.clone().count() as f64;
         let mean = |of: fn(&Self) -> f64| all.clone().map(of).sum::<f64>() / count;
@@ -57,16 +62,8 @@ impl Measurement {
     }
 }
 
-impl fmt::Display for Measurement {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.2} {:.2} ", self.inside, self.outside)?;
-        write!(f, "{:.2} {:.2}", self.error, self.spread)
-    }
-}
-
-/// What the scheduler's two events cost.
-///
-/// In units of the cost of a traced call, by which CPUs of another kind are judged.
+/// What `sched_switch` and `sched_waking` cost. The unit is the cost of one traced call, so that a
+/// measurement on one CPU also serves CPUs of another speed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scheduler {
     pub switch: f64,
@@ -75,7 +72,8 @@ pub struct Scheduler {
     pub waking_error: f64,
 }
 
-/// For a file that has no measurement. The error reaches from a bare event to a recorder's.
+/// The guess for a file that has no measurement. Its error is wide enough for an event with no
+/// other probe attached, and for one with all that a recorder attaches.
 impl Default for Scheduler {
     fn default() -> Self {
         Self {
@@ -84,24 +82,5 @@ impl Default for Scheduler {
             switch_error: 0.5,
             waking_error: 0.5,
         }
-    }
-}
-
-impl Scheduler {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        let [switch, waking, switch_error, waking_error] = parse_figures(text)?;
-        Some(Self {
-            switch,
-            waking,
-            switch_error,
-            waking_error,
-        })
-    }
-}
-
-impl fmt::Display for Scheduler {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.4} {:.4} ", self.switch, self.waking)?;
-        write!(f, "{:.4} {:.4}", self.switch_error, self.waking_error)
     }
 }

@@ -6,12 +6,13 @@ use super::bytes::{Bytes, CUT_SHORT};
 use super::ring::Page;
 use super::{Buffer, Stream, TraceDat};
 use anyhow::{ensure, Context, Result};
-use std::{ops::Range, os::unix::fs::FileExt};
+use std::{mem, ops::Range, os::unix::fs::FileExt};
 
 /// How much of an uncompressed stream is read at once.
 const BLOCK: usize = 64 << 10;
 const MAX_CHUNK: usize = 128 << 20;
 
+/// What a cursor has come to.
 #[derive(Clone, Copy, Debug)]
 pub enum Head {
     Event,
@@ -53,8 +54,7 @@ impl<'a> Cursor<'a> {
             payload: 0..0,
         };
         if buffer.compressed {
-            cursor.chunks = Some(cursor.peek(4)?.as_slice().u32()?);
-            cursor.unread.start += 4;
+            cursor.chunks = Some(cursor.read(4, Vec::new())?.as_slice().u32()?);
         }
         Ok(cursor)
     }
@@ -89,7 +89,7 @@ impl<'a> Cursor<'a> {
         anyhow::anyhow!("CPU {cpu}'s events are damaged before byte {offset}: record them again")
     }
 
-    /// Opens the next page, and gives whatever comes before its first event.
+    /// Opens the next page. Gives the loss that comes before it, or the end of the stream.
     fn turn_page(&mut self) -> Result<Option<Head>> {
         self.page = Page::default();
         while self.next_page >= self.block.len() {
@@ -105,49 +105,37 @@ impl<'a> Cursor<'a> {
         Ok(self.page.missed.map(|count| Head::Loss { count, until }))
     }
 
-    fn peek(&self, size: usize) -> Result<Vec<u8>> {
-        ensure!(
-            size as u64 <= self.unread.end - self.unread.start,
-            CUT_SHORT
-        );
-        let mut bytes = vec![0; size];
-        let file = &self.trace.file;
-        file.read_exact_at(&mut bytes, self.unread.start)
-            .context(CUT_SHORT)?;
+    /// Reads the stream's next `size` bytes, and reuses the memory of `bytes` for them.
+    fn read(&mut self, size: usize, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+        let (file, Range { start, end }) = (&self.trace.file, &mut self.unread);
+        ensure!(size as u64 <= *end - *start, CUT_SHORT);
+        bytes.resize(size, 0);
+        file.read_exact_at(&mut bytes, *start).context(CUT_SHORT)?;
+        *start += size as u64;
         Ok(bytes)
     }
 
     fn read_block(&mut self) -> Result<bool> {
-        let size = match self.chunks {
+        match self.chunks {
             Some(0) => return Ok(false),
             None if self.unread.is_empty() => return Ok(false),
             None => {
                 let left = self.unread.end - self.unread.start;
                 let size = left.min(BLOCK.next_multiple_of(self.page_size) as u64) as usize;
-                self.block.resize(size, 0);
-                let read = self
-                    .trace
-                    .file
-                    .read_exact_at(&mut self.block, self.unread.start);
-                read.context(CUT_SHORT)?;
-                size
+                let old = mem::take(&mut self.block);
+                self.block = self.read(size, old)?;
             }
             Some(chunks) => {
-                let sizes = self.peek(8)?;
+                let sizes = self.read(8, Vec::new())?;
                 let packed = (&sizes[..4]).u32()? as usize;
                 let plain = (&sizes[4..]).u32()? as usize;
-                if packed.max(plain) > MAX_CHUNK {
-                    return Err(self.damage());
-                }
-                let chunk = self.peek(8 + packed)?;
+                ensure!(packed.max(plain) <= MAX_CHUNK, self.damage());
+                let chunk = self.read(packed, sizes)?;
                 self.block.resize(plain, 0);
-                let compression = self.trace.compression;
-                compression.expand(&chunk[8..], &mut self.block)?;
+                self.trace.compression.expand(&chunk, &mut self.block)?;
                 self.chunks = Some(chunks - 1);
-                chunk.len()
             }
-        };
-        self.unread.start += size as u64;
+        }
         self.next_page = 0;
         Ok(true)
     }

@@ -18,11 +18,11 @@ pub struct Event<'a> {
     pub buffer: usize,
     pub cpu: u32,
     pub stamp: u64,
-    /// What the fields' offsets count from.
+    /// The event's bytes, starting with the common fields.
     pub data: &'a [u8],
 }
 
-/// Events that the kernel overwrote. It comes straight after the last event before them.
+/// Events that the kernel overwrote. A loss is given straight after the CPU's last event before it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Loss {
     pub buffer: usize,
@@ -30,7 +30,7 @@ pub struct Loss {
     /// The stamp of the CPU's previous event, or 0.
     pub from: u64,
     pub until: u64,
-    /// The kernel stores it only where the page has room.
+    /// How many were lost. The kernel stores this only if the page has room for it.
     pub count: Option<u64>,
 }
 
@@ -92,7 +92,7 @@ impl<'a> Event<'a> {
         self.trace.format(self.id())
     }
 
-    /// Looks the field up on every call; keep a [`super::Field`] where that matters.
+    /// This looks the field up on every call. Where speed matters, use [`Format::numbers`].
     pub fn number(&self, field: &str) -> Option<u64> {
         self.format()?.field(field).ok()?.number(self.data)
     }

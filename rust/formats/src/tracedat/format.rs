@@ -2,7 +2,7 @@
 
 //! The layout of an event, from its `format` file.
 
-use super::bytes;
+use super::{bytes, id_of};
 use anyhow::{Context, Result};
 
 #[derive(Clone, Debug)]
@@ -10,7 +10,7 @@ pub struct Format {
     pub id: u16,
     pub system: String,
     pub name: String,
-    /// Its own fields, without the `common_` ones.
+    /// The `common_` fields, which every event starts with, are not listed.
     pub fields: Vec<Field>,
 }
 
@@ -21,7 +21,7 @@ pub struct Field {
     pub is_pointer: bool,
     is_array: bool,
     is_char: bool,
-    /// The size of an array's elements, unless it is that of a `long`.
+    /// The size of an array's elements, or `None` if they are as large as the kernel's `long`.
     element: Option<usize>,
     place: Place,
     pub offset: usize,
@@ -55,6 +55,33 @@ impl Format {
         let field = self.fields.iter().find(|field| field.name == name);
         field.with_context(|| format!("the event {} has no field `{name}`", self.name))
     }
+
+    /// Looks up `N` integer fields once, so that they can be read quickly from many events.
+    pub fn numbers<const N: usize>(&self, names: &[&str]) -> Result<Numbers<N>> {
+        let fields = names.iter().map(|name| self.field(name));
+        let fields: Vec<_> = fields.collect::<Result<_>>()?;
+        Ok(Numbers(self.id, std::array::from_fn(|i| fields[i].clone())))
+    }
+}
+
+/// The id of one kind of event, and some of its integer fields.
+#[derive(Clone, Debug)]
+pub struct Numbers<const N: usize>(u16, [Field; N]);
+
+impl<const N: usize> Numbers<N> {
+    /// The fields' values, or `None` if `event` is of another kind.
+    #[inline(always)]
+    pub fn read(&self, event: &[u8]) -> Result<Option<[u64; N]>> {
+        if id_of(event) != self.0 {
+            return Ok(None);
+        }
+        let mut values = [0; N];
+        for (value, field) in values.iter_mut().zip(&self.1) {
+            let number = field.number(event);
+            *value = number.context("an event is shorter than its format: the file is damaged")?;
+        }
+        Ok(Some(values))
+    }
 }
 
 impl Field {
@@ -76,10 +103,8 @@ impl Field {
             _ => Place::Inline,
         };
         let is_pointer = unsized_.contains('*');
-        let count = declaration[unsized_.len()..]
-            .trim_matches(['[', ']'])
-            .parse();
-        let stated = count.ok().and_then(|count| size.checked_div(count));
+        let count = declaration[unsized_.len()..].trim_matches(['[', ']']);
+        let stated = count.parse().ok().and_then(|n| size.checked_div(n));
         Some(Self {
             name: name.into(),
             is_pointer,
@@ -101,7 +126,7 @@ impl Field {
         self.offset + self.size
     }
 
-    /// Whether [`Self::text`] is the way to read it.
+    /// Whether the field holds a string, which [`Self::text`] reads.
     pub fn is_text(&self) -> bool {
         self.is_array && self.is_char
     }
@@ -125,17 +150,12 @@ impl Field {
         })
     }
 
-    /// Takes `array` for this field's, on a kernel whose `long` has that size.
+    /// Splits this field's bytes, `array`, into numbers. `long` is the size of the kernel's `long`.
     pub fn elements<'a>(&self, array: &'a [u8], long: usize) -> impl Iterator<Item = u64> + 'a {
         let (size, signed) = (self.element.unwrap_or(long), self.signed);
         let numbers = array.chunks_exact(size).map(bytes::number);
-        numbers.map(move |n| {
-            if signed {
-                bytes::extend_sign(n, size)
-            } else {
-                n
-            }
-        })
+        let width = if signed { size } else { 8 };
+        numbers.map(move |number| bytes::extend_sign(number, width))
     }
 
     pub fn bytes<'a>(&self, event: &'a [u8]) -> Option<&'a [u8]> {
@@ -155,7 +175,7 @@ impl Field {
     }
 }
 
-/// Gives `None` for a `long`. A type that is not known is taken a byte at a time.
+/// The size of a C type, or `None` for a `long`. An unknown type is read as bytes, so has size 1.
 fn size_of_type(kind: &str) -> Option<usize> {
     let has = |names: &[&str]| {
         let mut words = kind.split([' ', '[']);
@@ -200,11 +220,8 @@ mod tests {
         let event = b"\x04\0\x04\0\xff\xff\x02\0";
         let elements = |declaration, offset, size| {
             let field = field(declaration, offset, size);
-            Vec::from_iter(
-                field
-                    .elements(field.bytes(event).unwrap(), 4)
-                    .map(|n| n as i64),
-            )
+            let elements = field.elements(field.bytes(event).unwrap(), 4);
+            Vec::from_iter(elements.map(|n| n as i64))
         };
         assert_eq!(elements("mine_t a[2]", 4, 4), [-1, 2]);
         assert_eq!(elements("__s16 a[N]", 4, 4), [-1, 2]);

@@ -2,8 +2,8 @@
 
 //! The events of function_graph and of the scheduler, from which calls are found.
 
-use super::{id_of, Field, Format};
-use anyhow::{Context, Result};
+use super::{format::Numbers, Format};
+use anyhow::Result;
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -29,7 +29,8 @@ pub enum Kind {
     Other,
 }
 
-type Fields<const N: usize> = Option<(u16, [Field; N])>;
+/// This is `None` for an event that the kernel does not have.
+type Fields<const N: usize> = Option<Numbers<N>>;
 
 pub struct Layout {
     entry: Fields<2>,
@@ -40,7 +41,7 @@ pub struct Layout {
     waking: Fields<1>,
 }
 
-/// `X` and `Z` in `prev_state`.
+/// The bits of `prev_state` that say that a task has exited (`X` and `Z`).
 const DEAD: u64 = 0x30;
 /// The bits of `prev_state` that say why a task cannot go on running.
 const BLOCKED: u64 = 0xff;
@@ -86,26 +87,13 @@ impl Layout {
 }
 
 fn fields<const N: usize>(format: Option<&Format>, names: [&str; N]) -> Result<Fields<N>> {
-    let Some(format) = format else {
-        return Ok(None);
-    };
-    let fields = names.into_iter().map(|name| format.field(name));
-    let fields: Vec<_> = fields.collect::<Result<_>>()?;
-    Ok(Some((
-        format.id,
-        std::array::from_fn(|i| fields[i].clone()),
-    )))
+    format.map(|format| format.numbers(&names)).transpose()
 }
 
 #[inline(always)]
 fn read<const N: usize>(fields: &Fields<N>, event: &[u8]) -> Result<Option<[u64; N]>> {
-    let Some((_, fields)) = fields.as_ref().filter(|(id, _)| *id == id_of(event)) else {
-        return Ok(None);
-    };
-    let mut values = [0; N];
-    for (value, field) in values.iter_mut().zip(fields) {
-        let number = field.number(event);
-        *value = number.context("an event is shorter than its format: the file is damaged")?;
+    match fields {
+        Some(fields) => fields.read(event),
+        None => Ok(None),
     }
-    Ok(Some(values))
 }

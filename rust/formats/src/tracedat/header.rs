@@ -42,7 +42,7 @@ struct Parser {
     size: u64,
     trace: TraceDat,
     page_size: usize,
-    /// The text of the option that tells of the clock. In version 6 it is often empty, and says
+    /// The text of the option that names the clock. In version 6 it is often empty, and then means
     /// only that each buffer's list of CPUs is followed by a copy of `trace_clock`.
     clock: Option<String>,
     /// The buffer that the next statistics are about.
@@ -215,39 +215,27 @@ impl Parser {
         bail!(CUT_SHORT)
     }
 
+    /// Corrects the names of the buffers' clocks. trace-cmd gives all buffers the name of one clock,
+    /// though they may be on several. The time in each buffer's statistics shows if that is wrong.
     fn apply_statistics(&mut self) {
         let now = |name: &str| self.statistics.get(name)?.now;
-        let top = self
-            .trace
-            .buffers
-            .iter()
-            .find(|buffer| buffer.name.is_empty());
-        let top = top.map(|top| (top.clock.clone(), now("")));
+        let top = self.trace.buffers.iter().find(|it| it.name.is_empty());
+        let top_clock = top.map(|top| top.clock.clone());
         for buffer in &mut self.trace.buffers {
             let own = now(&buffer.name);
-            // trace-cmd gives all buffers the name of one clock, though they may be on several.
-            let told = top
-                .as_ref()
-                .filter(|top| top.0 == buffer.clock)
-                .and_then(|top| top.1);
-            let differs = told.zip(own).is_some_and(|(told, own)| !told.is_near(own));
-            let is_mislabelled = match own.map(|now| now.in_seconds) {
+            let top = now("").filter(|_| top_clock.as_ref() == Some(&buffer.clock));
+            let differs = top.zip(own).is_some_and(|(top, own)| !top.is_near(own));
+            let in_seconds = own.map(|now| now.in_seconds);
+            let is_mislabelled = match in_seconds {
                 Some(false) if buffer.counts_nanoseconds() => true,
-                // Otherwise its clock was switched while it recorded.
-                Some(true) if buffer.counts_cycles() => differs,
-                _ => {
-                    differs
-                        && told.is_some_and(|told| {
-                            Some(told.in_seconds) == own.map(|it| it.in_seconds)
-                        })
-                }
+                // If it ends in seconds just as the top buffer does, the clock was switched.
+                Some(true) if buffer.is_pmu() => differs,
+                _ => differs && top.map(|now| now.in_seconds) == in_seconds,
             };
-            buffer.ended_in_seconds = own.is_some_and(|now| now.in_seconds);
+            buffer.ended_in_seconds = in_seconds == Some(true);
             if is_mislabelled || buffer.clock.is_empty() {
-                buffer.clock = match own {
-                    Some(Now {
-                        in_seconds: false, ..
-                    }) => UNKNOWN_COUNTER.into(),
+                buffer.clock = match in_seconds {
+                    Some(false) => UNKNOWN_COUNTER.into(),
                     _ => UNKNOWN_CLOCK.into(),
                 };
             }

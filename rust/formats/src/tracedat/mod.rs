@@ -22,9 +22,8 @@ mod sync;
 pub mod write;
 
 pub use cost::{Measurement, Scheduler};
-pub(crate) use cursor::{Cursor, Head};
 pub use events::{context_of, id_of, pid_of, Context, Event, Events, Item, Loss};
-pub use format::{Field, Format};
+pub use format::{Field, Format, Numbers};
 pub use header::chosen;
 pub use note::{Lists, Note, FREEING};
 pub use symbols::Symbols;
@@ -33,11 +32,12 @@ pub use sync::SyncLayout;
 use crate::sync::{Record, Timebase};
 use anyhow::{Context as _, Result};
 use compression::Compression;
+use cursor::{Cursor, Head};
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, fs::File, ops::Range, path::Path};
 
-/// The name of the clock of a buffer whose file does not tell it, and has no sign that it counts
-/// anything but nanoseconds.
+/// The name that stands for a buffer's clock when the file does not name it, and nothing suggests
+/// that it counts anything but nanoseconds.
 pub const UNKNOWN_CLOCK: &str = "unknown";
 
 pub const MAGIC: &[u8] = b"\x17\x08\x44tracing";
@@ -52,10 +52,10 @@ pub struct TraceDat {
     /// The kernel's constant strings that events point to, such as the formats of `trace_printk`.
     strings: FxHashMap<u64, String>,
     pub symbols: Symbols,
-    /// Those that hold any page.
+    /// Empty buffers are not listed.
     pub buffers: Vec<Buffer>,
     pub uname: Option<String>,
-    /// What `pmuclock record` adds.
+    /// Only a file from `pmuclock record` has a note.
     pub note: Option<Note>,
 }
 
@@ -67,9 +67,10 @@ pub struct Buffer {
     pub clock: String,
     /// Whether it holds sync records or the note, and is not one of the user's.
     pub is_sync: bool,
-    /// By CPU, how many events the kernel refused for want of room. No page tells of them.
+    /// How many events each CPU dropped because its buffer was full. They leave no [`Loss`].
     pub dropped: BTreeMap<u32, u64>,
-    /// Whether its last statistics gave the time in seconds.
+    /// Whether its last statistics gave the time in seconds, which the kernel does only for a clock
+    /// of nanoseconds.
     ended_in_seconds: bool,
     page_size: usize,
     compressed: bool,
@@ -93,8 +94,8 @@ impl Buffer {
         self.clock == UNKNOWN_CLOCK || clocks.split(' ').any(|clock| clock == self.clock)
     }
 
-    pub fn counts_cycles(&self) -> bool {
-        Timebase::named(&self.clock).is_some_and(Timebase::counts_cycles)
+    pub fn is_pmu(&self) -> bool {
+        Timebase::named(&self.clock).is_some_and(Timebase::is_pmu)
     }
 }
 
@@ -151,25 +152,22 @@ impl TraceDat {
         Events::new(self, &[buffer], Some(cpu))
     }
 
-    /// One CPU's sync records, in order. Those of a file with no buffer for them are looked for
-    /// among the events of `buffer`.
+    /// One CPU's sync records, in order. If the file has no separate buffer for sync records, they
+    /// are looked for among the events of `buffer`.
     pub fn sync_records(&self, buffer: usize, cpu: u32) -> Result<SyncRecords<'_>> {
         let own = self.buffers.iter().position(|buffer| buffer.is_sync);
-        let buffer = &self.buffers[own.unwrap_or(buffer)];
-        let stream = buffer.streams.iter().find(|stream| stream.cpu == cpu);
-        let (Some(format), Some(stream)) = (self.format_named("pmuclock", "sync"), stream) else {
+        let Some(format) = self.format_named("pmuclock", "sync") else {
             return Ok(SyncRecords(None));
         };
-        let layout = SyncLayout::of(format)?;
-        let cursor = Cursor::new(self, buffer, stream)?;
-        Ok(SyncRecords(Some((layout, cursor))))
+        let events = self.events_on(own.unwrap_or(buffer), cpu)?;
+        Ok(SyncRecords(Some((SyncLayout::of(format)?, events))))
     }
 
     /// Whether something selected another clock while `buffer` was being recorded.
     pub fn clock_was_switched(&self, buffer: usize) -> bool {
         let buffer = &self.buffers[buffer];
         let noted = self.note.as_ref().is_some_and(|n| n.switched_to.is_some());
-        noted || (buffer.counts_cycles() && buffer.ended_in_seconds)
+        noted || (buffer.is_pmu() && buffer.ended_in_seconds)
     }
 
     pub fn format(&self, id: u16) -> Option<&Format> {
@@ -181,7 +179,7 @@ impl TraceDat {
         formats.find(|format| format.system == system && format.name == name)
     }
 
-    /// The tasks that did the recording. A stock file tells them only by their name.
+    /// The tasks that did the recording. In a file from stock trace-cmd, only their name shows that.
     pub fn recorder(&self) -> Vec<u32> {
         let noted = self.note.iter().flat_map(|note| &note.lists.recorder);
         let named = self.commands.iter().filter(|task| task.1 == "trace-cmd");
@@ -206,12 +204,8 @@ impl TraceDat {
             }
             let early = note.ended_early.iter();
             list.extend(early.map(|why| format!("the recording of every CPU ended early, {why}")));
-            list.extend(
-                note.lists
-                    .lacks
-                    .iter()
-                    .map(|what| format!("the recording lacks {what}")),
-            );
+            let lacks = note.lists.lacks.iter();
+            list.extend(lacks.map(|what| format!("the recording lacks {what}")));
         }
         list.extend(self.buffers[buffer].dropped.iter().map(|(cpu, count)| {
             format!(
@@ -232,24 +226,21 @@ impl TraceDat {
     }
 }
 
-pub struct SyncRecords<'a>(Option<(SyncLayout, Cursor<'a>)>);
+pub struct SyncRecords<'a>(Option<(SyncLayout, Events<'a>)>);
 
 impl SyncRecords<'_> {
     #[allow(clippy::should_implement_trait)]
     pub fn next(&mut self) -> Result<Option<Record>> {
-        let Some((layout, cursor)) = &mut self.0 else {
+        let Some((layout, events)) = &mut self.0 else {
             return Ok(None);
         };
-        loop {
-            match cursor.advance()? {
-                Head::End => return Ok(None),
-                Head::Loss { .. } => {}
-                Head::Event => {
-                    if let Some(record) = layout.decode(cursor.payload())? {
-                        return Ok(Some(record));
-                    }
+        while let Some(item) = events.next()? {
+            if let Item::Event(event) = item {
+                if let Some(record) = layout.decode(event.data)? {
+                    return Ok(Some(record));
                 }
             }
         }
+        Ok(None)
     }
 }

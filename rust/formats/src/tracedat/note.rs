@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `pmuclock record` says about a recording. It is a marker in the buffer of sync records,
-//! so every reader of trace.dat shows it as one, and `trace-cmd convert` keeps it. Its lists, which
-//! no one marker could hold, are in further markers.
+//! The note, in which `pmuclock record` describes a recording. It is written as markers in the
+//! buffer of sync records, so that every reader of trace.dat can show it and `trace-cmd convert`
+//! keeps it. A marker is short, so the note's lists take further ones.
 
 use super::{Item, Measurement, Scheduler, TraceDat};
 use crate::origin::Origin;
@@ -20,28 +20,28 @@ pub const FREEING: [&str; 2] = ["pmuclock-freeing: begins", "pmuclock-freeing: e
 /// Linux 6.1 cuts a marker off at 1,024 bytes.
 const MARKER_BYTES: usize = 1000;
 
-/// It is written when the recording starts, and again when it ends.
+/// The note is written when the recording starts, and again when it ends.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Note {
     pub origin: Origin,
     pub clock: String,
     pub flight_recorder: bool,
-    /// The clock that something else selected meanwhile.
+    /// The clock that something else selected during the recording, if that happened.
     pub switched_to: Option<String>,
     /// Where that clock's stamps lie, if it counts nanoseconds.
     pub switched_stamps: Option<Range<u64>>,
     /// Why the recording ended before its subject, and when.
     pub ended_early: Option<String>,
-    /// Whether this is the note of the end.
+    /// Whether this note was written at the end. If not, the recorder was killed.
     pub complete: bool,
     pub lists: Lists,
-    /// The CPUs and stamps at which RCU may be freeing what the recorder's changes left over.
+    /// The CPUs and stamps at which RCU may be freeing an ftrace filter that the recorder replaced.
     pub freeing: Vec<(u32, Range<u64>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lists {
-    /// The functions that were left out from some point on.
+    /// The functions that the recorder stopped tracing at some point.
     pub folded: BTreeSet<String>,
     /// What the kernel could not record, and why.
     pub lacks: BTreeSet<String>,
@@ -79,7 +79,7 @@ impl Note {
             } else if let Some(lines) = text.strip_prefix(LISTS_KEY) {
                 let added = lines.lines().try_for_each(|line| lists.add(line));
                 added.context("its note is damaged: copy or record it again")?;
-            // Raw stamps do not order the notes of two CPUs.
+            // On the raw clock the first note may be read last, if another CPU wrote it.
             } else if text.starts_with(KEY) && !found.as_ref().is_some_and(|note| note.complete) {
                 found = Some(Self::parse(&text)?);
             }
@@ -97,10 +97,7 @@ impl Note {
             get(KEY) == Some("1"),
             "it was recorded by a later release of pmuclock: use that one"
         );
-        let range = |text: &str| {
-            let (start, end) = text.split_once(' ')?;
-            Some(start.parse().ok()?..end.parse().ok()?)
-        };
+        let range = |text| pair(text).map(|(start, end)| start..end);
         Ok(Self {
             origin: Origin::parse(text)?,
             clock: get("clock: ").context("its note names no clock")?.into(),
@@ -113,7 +110,7 @@ impl Note {
         })
     }
 
-    /// The texts of the markers that hold it.
+    /// The texts of the markers that hold the whole note.
     pub fn markers(&self) -> Vec<String> {
         let mut markers = self.lists.markers();
         markers.push(self.to_string());
@@ -121,7 +118,7 @@ impl Note {
     }
 }
 
-/// All but the lists.
+/// Writes the note's main marker, which has everything but the lists.
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{KEY}1")?;
@@ -141,6 +138,11 @@ impl fmt::Display for Note {
     }
 }
 
+fn pair(text: &str) -> Option<(u64, u64)> {
+    let (start, end) = text.split_once(' ')?;
+    Some((start.parse().ok()?, end.parse().ok()?))
+}
+
 impl Lists {
     fn add(&mut self, line: &str) -> Option<()> {
         match line.split_once(": ") {
@@ -154,35 +156,27 @@ impl Lists {
             }
             Some(("scheduler", figures)) => self.scheduler = Some(Scheduler::parse(figures)?),
             Some(("looks_up", value)) => self.looks_up = value == "true",
-            Some(("unhooking", times)) => {
-                let (start, end) = times.split_once(' ')?;
-                self.unhooking
-                    .insert((start.parse().ok()?, end.parse().ok()?));
-            }
+            Some(("unhooking", times)) => drop(self.unhooking.insert(pair(times)?)),
             _ => {}
         }
         Some(())
     }
 
-    /// The texts of the markers that hold them. A reader joins those of all markers.
+    /// The texts of the markers that hold the lists. A reader merges the lists of all markers.
     pub fn markers(&self) -> Vec<String> {
-        let folded = self.folded.iter().map(|name| format!("folded: {name}\n"));
-        let lacks = self.lacks.iter().map(|what| format!("lacks: {what}\n"));
-        let recorder = self.recorder.iter().map(|tid| format!("recorder: {tid}\n"));
-        let overhead = self.overhead.iter();
-        let overhead =
-            overhead.map(|((cpu, turn), cost)| format!("overhead: {cpu} {turn} {cost}\n"));
-        let overhead = overhead.chain(self.scheduler.map(|cost| format!("scheduler: {cost}\n")));
-        let overhead = overhead.chain(self.looks_up.then(|| "looks_up: true\n".into()));
-        let unhooking = self.unhooking.iter();
-        let unhooking = unhooking.map(|(start, end)| format!("unhooking: {start} {end}\n"));
+        let mut lines = Vec::from_iter(self.folded.iter().map(|name| format!("folded: {name}\n")));
+        lines.extend(self.lacks.iter().map(|what| format!("lacks: {what}\n")));
+        lines.extend(self.recorder.iter().map(|tid| format!("recorder: {tid}\n")));
+        for ((cpu, turn), cost) in &self.overhead {
+            lines.push(format!("overhead: {cpu} {turn} {cost}\n"));
+        }
+        lines.extend(self.scheduler.map(|cost| format!("scheduler: {cost}\n")));
+        lines.extend(self.looks_up.then(|| "looks_up: true\n".into()));
+        for (start, end) in &self.unhooking {
+            lines.push(format!("unhooking: {start} {end}\n"));
+        }
         let mut markers = Vec::<String>::new();
-        for line in folded
-            .chain(lacks)
-            .chain(recorder)
-            .chain(overhead)
-            .chain(unhooking)
-        {
+        for line in lines {
             match markers.last_mut() {
                 Some(marker) if marker.len() + line.len() <= MARKER_BYTES => *marker += &line,
                 _ => markers.push(format!("{LISTS_KEY}{line}")),

@@ -6,7 +6,7 @@
 use super::{bytes, Event, TraceDat};
 use rustc_hash::FxHashMap;
 
-/// No field is padded further.
+/// A wider field is cut to this, so that a damaged file cannot ask for much memory.
 const WIDEST: usize = 256;
 
 /// Reads `printk_formats`, whose lines are `0xADDRESS : "TEXT"`.
@@ -89,19 +89,13 @@ impl Arguments<'_> {
             let (prefix, mut body) = match conversion {
                 '%' => ("", "%".into()),
                 'c' => ("", char::from(self.number(1)? as u8).into()),
-                's' => (
-                    "",
-                    self.string()?
-                        .chars()
-                        .take(precision.unwrap_or(usize::MAX))
-                        .collect(),
-                ),
-                'p' => match take(&mut format, |c| c.is_ascii_alphanumeric())
-                    .chars()
-                    .next()
-                {
-                    Some('S' | 's' | 'F' | 'f') => ("", name(self.number(self.long)?)),
-                    None | Some('x' | 'K' | 'e') => {
+                's' => {
+                    let most = precision.unwrap_or(usize::MAX);
+                    ("", self.string()?.chars().take(most).collect())
+                }
+                'p' => match take(&mut format, |c| c.is_ascii_alphanumeric()).get(..1) {
+                    Some("S" | "s" | "F" | "f") => ("", name(self.number(self.long)?)),
+                    None | Some("x" | "K" | "e") => {
                         ("0x", format!("{:x}", self.number(self.long)?))
                     }
                     // The kernel has already printed what the pointer leads to.
@@ -125,7 +119,7 @@ impl Arguments<'_> {
     }
 }
 
-/// Gives a sign or a base, and the digits.
+/// Formats an integer as a prefix, which is its sign or the mark of its base, and its digits.
 fn integer(
     conversion: char,
     bits: u64,

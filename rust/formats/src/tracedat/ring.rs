@@ -3,7 +3,8 @@
 //! One page of ftrace's ring buffer, as `kernel/trace/ring_buffer.c` lays it out.
 
 use super::bytes;
-use std::{error::Error, fmt, ops::Range};
+use anyhow::{anyhow, Error, Result};
+use std::ops::Range;
 
 const MISSED_EVENTS: u32 = 1 << 31;
 const MISSED_STORED: u32 = 1 << 30;
@@ -17,44 +18,40 @@ const STAMP_MASK: u64 = (1 << 59) - 1;
 /// The size of the fields that every event starts with.
 const COMMON: usize = 8;
 
-#[derive(Debug)]
-pub struct Damaged;
-
-impl fmt::Display for Damaged {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a page of events is damaged")
-    }
+#[cold]
+fn damaged() -> Error {
+    anyhow!("a page of events is damaged")
 }
 
-impl Error for Damaged {}
-
-/// A place in a page. It holds offsets into a block of pages, which its user keeps.
+/// A reader's position in a page. It holds offsets into a block of pages that the caller owns.
 #[derive(Default)]
 pub struct Page {
     rest: Range<usize>,
     /// The stamp of the latest event, or at first that of the page.
     pub stamp: u64,
-    /// Whether events were overwritten just before this page, and how many if there was room to say.
+    /// This is `Some` if events were overwritten just before this page. It holds their number if
+    /// the page had room for that.
     pub missed: Option<Option<u64>>,
 }
 
 impl Page {
     /// Opens the page at `extent` of `block`. `long` is the size of the kernel's `long`.
-    pub fn open(block: &[u8], extent: Range<usize>, long: usize) -> Result<Self, Damaged> {
+    pub fn open(block: &[u8], extent: Range<usize>, long: usize) -> Result<Self> {
         let page = &block[extent.clone()];
         let number = |at: usize, size: usize| page.get(at..)?.get(..size).map(bytes::number);
         let (commit, start) = (word(page, 8)?, 8 + long);
         let end = start + (commit & !(MISSED_EVENTS | MISSED_STORED)) as usize;
         let count = number(end, long).filter(|_| commit & MISSED_STORED != 0);
+        let stamp = number(0, 8).filter(|_| end <= page.len());
         Ok(Self {
             rest: extent.start + start..extent.start + end,
-            stamp: number(0, 8).filter(|_| end <= page.len()).ok_or(Damaged)?,
+            stamp: stamp.ok_or_else(damaged)?,
             missed: (commit & MISSED_EVENTS != 0).then_some(count),
         })
     }
 
     /// Opens a page that this machine's kernel has just given.
-    pub fn live(page: &[u8]) -> Result<Self, Damaged> {
+    pub fn live(page: &[u8]) -> Result<Self> {
         Self::open(page, 0..page.len(), size_of::<usize>())
     }
 
@@ -63,9 +60,9 @@ impl Page {
         self.rest.len()
     }
 
-    /// Where in `block` the next event is. It is at least as long as the common fields.
+    /// Finds the next event in `block`. An event is at least as long as the common fields.
     #[inline(always)]
-    pub fn next(&mut self, block: &[u8]) -> Result<Option<Range<usize>>, Damaged> {
+    pub fn next(&mut self, block: &[u8]) -> Result<Option<Range<usize>>> {
         while !self.rest.is_empty() {
             let (at, page) = (self.rest.start, &block[..self.rest.end]);
             let header = word(page, at)?;
@@ -91,7 +88,7 @@ impl Page {
                 }
             };
             if event.end > self.rest.end || event.len() < COMMON {
-                return Err(Damaged);
+                return Err(damaged());
             }
             self.stamp = self.stamp.wrapping_add(delta);
             self.rest.start = event.end;
@@ -108,7 +105,7 @@ pub fn make_gap(page: &mut [u8]) {
 }
 
 #[inline(always)]
-fn word(bytes: &[u8], at: usize) -> Result<u32, Damaged> {
+fn word(bytes: &[u8], at: usize) -> Result<u32> {
     let word = bytes.get(at..).and_then(<[u8]>::first_chunk);
-    word.map(|word| u32::from_le_bytes(*word)).ok_or(Damaged)
+    word.copied().map(u32::from_le_bytes).ok_or_else(damaged)
 }

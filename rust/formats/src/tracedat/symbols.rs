@@ -6,7 +6,7 @@ use std::{borrow::Cow, ops::Range};
 
 /// ftrace gives a function's address as that of its call site, a few instructions in.
 const PROLOGUE: u64 = 32;
-/// No function is larger.
+/// No function is larger than this, so an address further from any symbol has no name.
 const LARGEST: u64 = 1 << 20;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl Symbols {
         for line in String::from_utf8_lossy(kallsyms).lines() {
             symbols.add(line);
         }
-        // Of a function's aliases, the kernel too shows the first.
+        // If several names share an address, keep the first, as the kernel does.
         symbols.by_address.sort_by_key(|symbol| symbol.0);
         symbols.by_address.dedup_by_key(|symbol| symbol.0);
         symbols
@@ -48,11 +48,8 @@ impl Symbols {
     /// Where the first function of this name starts.
     pub fn address(&self, name: &str) -> Option<u64> {
         let mut symbols = self.by_address.iter();
-        Some(
-            symbols
-                .find(|symbol| self.names[symbol.1.clone()] == *name)?
-                .0,
-        )
+        let found = symbols.find(|symbol| self.names[symbol.1.clone()] == *name);
+        found.map(|symbol| symbol.0)
     }
 
     /// The name of the function that `address` lies in, or else the address in hexadecimal.

@@ -4,10 +4,10 @@
 //!
 //! The format wants each CPU's pages in one piece, but they arrive mixed. So they go to a *spool*
 //! first, as [`Part`]s that each say where they belong. The spool alone is enough to make the file,
-//! even after its writer has been killed. It is moved from its end backwards and shrinks meanwhile,
-//! so that a recording may fill its disk.
+//! even after its writer has been killed. The spool is moved into the file from its end backwards,
+//! and shrinks as the file grows, so this works even when the recording has filled its disk.
 
-use super::{header::id, MAGIC};
+use super::{bytes::number, header::id, MAGIC};
 use anyhow::{anyhow, Result};
 use std::{
     collections::BTreeMap,
@@ -19,7 +19,8 @@ use zstd_safe::CCtx;
 
 /// Speed matters more than size while the kernel's buffers fill.
 const LEVEL: i32 = -1;
-/// A part is its place, its size, its bytes, and its place and size again.
+/// The size of a label, which holds a part's place and size. A part has one before and one after
+/// its bytes, so that the spool can be walked in both directions.
 const LABEL: u64 = 12;
 const SECTION_HEADER: u64 = 16;
 /// The largest piece that is moved at once, and so the free space that moving needs.
@@ -43,7 +44,7 @@ const TABLE: u16 = 1;
 const BUFFER: u16 = 2;
 const PAGES: u16 = 3;
 
-/// A kind, then an id or a buffer's number, then a CPU.
+/// Where a part belongs: its kind, then an option's or table's id or a buffer's number, then a CPU.
 type Place = (u16, u16, u32);
 
 pub struct Part(Vec<u8>);
@@ -92,7 +93,7 @@ impl Default for Compressor {
 }
 
 impl Compressor {
-    /// A later table of the same kind replaces it.
+    /// If a spool gets several tables of one kind, the last one counts.
     pub fn table(&mut self, table: Table, bytes: &[u8]) -> Result<Part> {
         Ok(Part::new((TABLE, table as u16, 0), &self.chunk(bytes)?))
     }
@@ -131,7 +132,7 @@ struct Extent {
 }
 
 impl Spool {
-    /// `file` is empty, or is that of another spool which will get nothing more.
+    /// `file` is either empty, or the spool of a recorder that has stopped writing.
     pub fn new(file: File) -> io::Result<Self> {
         let end = file.metadata()?.len();
         Ok(Self { file, end })
@@ -153,9 +154,9 @@ impl Spool {
 
     fn label(&self, at: u64) -> io::Result<(Place, u64)> {
         let label = self.read(at, LABEL)?;
-        let half = |at: usize| u16::from_le_bytes([label[at], label[at + 1]]);
-        let word = |at: usize| u32::from(half(at)) | (u32::from(half(at + 2)) << 16);
-        Ok(((half(0), half(2), word(4)), word(8).into()))
+        let field = |at: usize, size: usize| number(&label[at..at + size]);
+        let place = (field(0, 2) as u16, field(2, 2) as u16, field(4, 4) as u32);
+        Ok((place, field(8, 4)))
     }
 
     /// Writes the trace.dat to an empty file.
@@ -225,7 +226,7 @@ impl Spool {
         while end > 0 {
             let (place, size) = self.label(end - LABEL)?;
             let start = end - LABEL - size;
-            // A table that has been replaced finds its place full.
+            // If the place is already full, this is a table that a later one has replaced.
             if let Some(extent) = extents.get_mut(&place).filter(|extent| extent.size > 0) {
                 (extent.size, extent.end) = (extent.size - size, extent.end - size);
                 move_tail(&self.file, start, size, out, extent.end)?;
