@@ -23,22 +23,15 @@ fn pass() -> Result<f64> {
         our_mouth.write_all(&[0])?;
         Ok(our_ear.read_exact(&mut [0])?)
     };
-    let round_trip = cost(50, round_trip, || Ok(()))?;
+    let round_trip = cost(50, round_trip)?;
     echo.kill()?;
     Ok(round_trip / 2.0)
 }
 
-/// Under the default policy a wake-up preempts the waker or not, as the tasks' history has it, and
-/// the two paths differ by a tenth. `SCHED_BATCH` is the same scheduler, and never preempts.
-fn always_switch_alike() -> Result<()> {
-    let priority = libc::sched_param { sched_priority: 0 };
-    // SAFETY: `priority` outlives the call.
-    Errno::result(unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &priority) })?;
-    Ok(())
-}
-
 pub fn run() -> Result<()> {
-    always_switch_alike()?;
+    // Under the default policy a wake-up may or may not preempt the waker, and the two paths differ
+    // by a tenth. `SCHED_BATCH` is the same scheduler, but never preempts.
+    cpu::set_policy(libc::SCHED_BATCH, 0)?;
     // To warm up.
     pass()?;
     let mut table = Table::new("per context switch");

@@ -2,29 +2,10 @@
 
 //! `pmuclock convert` beside `perf inject` copying the same file, and on ten times the samples.
 
-use crate::measure::{self, Table};
-use nix::sys::resource::{getrusage, UsageWho};
-use testlib::{clock::nanoseconds, prelude::*, profile};
+use crate::measure::{self, time, Table};
+use testlib::{prelude::*, profile};
 
-const MEMORY_LIMIT_KB: i64 = 200_000;
-
-fn time(line: &str) -> Result<f64> {
-    let start = nanoseconds();
-    profile::run(line)?;
-    Ok((nanoseconds() - start) as f64)
-}
-
-/// Runs it from a process of its own, whose children's peak is then this command's alone.
-fn check_memory(line: &str) -> Result<()> {
-    let measure = || {
-        profile::run(line)?;
-        let peak = getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss();
-        println!("  peak memory of pmuclock convert: {peak} kB");
-        ensure!(peak < MEMORY_LIMIT_KB, "target missed: under 200 MB");
-        Ok(())
-    };
-    Child::fork(measure)?.join()
-}
+const MEMORY_LIMIT_KB: f64 = 200_000.0;
 
 pub fn run() -> Result<()> {
     module::load()?;
@@ -43,7 +24,9 @@ pub fn run() -> Result<()> {
         time(&inject)?;
         std::fs::remove_file("copy")?;
         table.row("perf inject", time(&inject)? / samples as f64);
-        check_memory(&format!("{convert}.first"))?;
+        let peak = measure::usage(|| profile::run(&format!("{convert}.first")).map(drop))?.peak_kb;
+        println!("  peak memory of pmuclock convert: {peak} kB");
+        ensure!(peak < MEMORY_LIMIT_KB, "target missed: under 200 MB");
         costs.push(time(&convert)?);
         table.row("pmuclock convert", costs[costs.len() - 1] / samples as f64);
         measure::target(

@@ -9,7 +9,7 @@ use crate::measure::{cost, target, Table};
 use crate::perf_sample::sample;
 use nix::libc;
 use std::io::Write;
-use testlib::{forged::Forged, library::Reader, prelude::*, tracefs::Format};
+use testlib::{forged::Forged, library::Reader, prelude::*};
 
 pub fn run() -> Result<()> {
     let forged = Forged::new()?;
@@ -21,13 +21,10 @@ pub fn run() -> Result<()> {
     let mut events = Table::new("per guest trace event");
     for clock in ["counter", "mono_raw", KVM_HOST] {
         instance.select(clock)?;
-        events.row(
-            clock,
-            cost(1000, || Ok(marker.write_all(&[0; 8])?), || Ok(()))?,
-        );
+        events.row(clock, cost(1000, || Ok(marker.write_all(&[0; 8])?))?);
     }
 
-    let attr = Attr::tracepoint(Format::of("task/task_rename")?.id()?).period(1);
+    let attr = Attr::tracepoint("task/task_rename")?.period(1);
     let clock = Device::open(KVM_HOST)?;
     let mut samples = Table::new("per guest perf sample");
     samples.row("no time", sample(attr.untimed())?);

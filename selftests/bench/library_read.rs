@@ -20,17 +20,10 @@ const WITH_CPU: &str = "pmuclock_read_with_cpu, direct";
 type Read = unsafe extern "C" fn(*const c_void, *mut u64) -> i32;
 
 fn each(mut call: impl FnMut() -> i32) -> Result<f64> {
-    cost(
-        200,
-        || {
-            if call() == 0 {
-                Ok(())
-            } else {
-                bail!("a read failed")
-            }
-        },
-        || Ok(()),
-    )
+    cost(200, || {
+        ensure!(call() == 0, "a read failed");
+        Ok(())
+    })
 }
 
 fn read(function: Read, reader: &Reader) -> Result<f64> {

@@ -14,7 +14,7 @@ mod trace_event;
 mod vm_entry;
 
 use clap::Parser;
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 use testlib::{
     prelude::*,
     sandbox::{Outcome, Sandbox},
@@ -27,18 +27,12 @@ const BENCHMARKS: &[Benchmark] = &[
     ("perf_sample", &[Need::Pmu], perf_sample::run),
     ("context_switch", &[Need::Pmu], context_switch::run),
     ("library_read", &[Need::Pmu], library_read::run),
-    (
-        "convert",
-        &[Need::Pmu, Need::Program("pmuclock"), Need::Program("perf")],
-        convert::run,
-    ),
+    ("convert", testlib::profile::TOOLS, convert::run),
     ("recording", testlib::trace::NEEDS, recording::run),
     ("report", testlib::trace::NEEDS, report::run),
     ("guest_read", &[Need::SpareIvshmem], guest_read::run),
     ("vm_entry", &[Need::Kvm], vm_entry::run),
 ];
-
-const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Measure what the clocks of $PMUCLOCK_KO cost, beside the kernel's own
 #[derive(Parser)]
@@ -70,11 +64,8 @@ fn main() -> Result<ExitCode> {
         if !names.is_empty() && !names.iter().any(|wanted| wanted == name) {
             continue;
         }
-        let outcome = match needs.iter().find_map(|need| need.unmet()) {
-            Some(reason) => Outcome::Skip(reason),
-            None => sandbox.run(name, TIMEOUT, run)?,
-        };
-        match outcome {
+        let benchmark = Test::new(run, needs).timeout(300);
+        match benchmark.run_in(&mut sandbox, name)? {
             Outcome::Pass => {}
             Outcome::Skip(reason) => println!("\n{name} skipped: {reason}"),
             Outcome::Fail => code = ExitCode::FAILURE,

@@ -2,8 +2,10 @@
 
 //! Timing, tables and targets.
 
-use std::sync::LazyLock;
-use testlib::{clock::nanoseconds, prelude::*};
+use nix::sys::resource::{getrusage, UsageWho};
+use nix::sys::time::TimeValLike;
+use std::{fs, sync::LazyLock};
+use testlib::{clock::nanoseconds, prelude::*, profile};
 
 static INSTRUCTIONS: LazyLock<bool> = LazyLock::new(emulator::counts_instructions);
 
@@ -15,11 +17,44 @@ pub fn unit() -> &'static str {
     }
 }
 
-/// The cost of one `operation`, as the lower quartile over batches of `size`; `between` is not timed.
+/// How long one run of a command takes.
+pub fn time(line: &str) -> Result<f64> {
+    let start = nanoseconds();
+    profile::run(line)?;
+    Ok((nanoseconds() - start) as f64)
+}
+
+pub struct Usage {
+    pub nanoseconds: f64,
+    pub peak_kb: f64,
+}
+
+/// What the commands that `work` runs use. It runs in a new process, so that no others count.
+pub fn usage(work: impl Fn() -> Result<()>) -> Result<Usage> {
+    let measure = || {
+        work()?;
+        let used = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+        let time = (used.user_time() + used.system_time()).num_nanoseconds();
+        Ok(fs::write("usage", format!("[{time},{}]", used.max_rss()))?)
+    };
+    Child::fork(measure)?.join()?;
+    let (nanoseconds, peak_kb) = serde_json::from_slice(&fs::read("usage")?)?;
+    Ok(Usage {
+        nanoseconds,
+        peak_kb,
+    })
+}
+
+/// The cost of one `operation`, as the lower quartile over batches of `size`.
 ///
 /// A batch should be long enough to hide the timer's own cost, and well short of a tick, so that
 /// most batches meet no interrupt.
-pub fn cost(
+pub fn cost(size: u32, operation: impl FnMut() -> Result<()>) -> Result<f64> {
+    cost_with(size, operation, || Ok(()))
+}
+
+/// As [`cost`], but it calls `between` after each batch, and does not time that.
+pub fn cost_with(
     size: u32,
     mut operation: impl FnMut() -> Result<()>,
     mut between: impl FnMut() -> Result<()>,

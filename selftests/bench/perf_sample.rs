@@ -5,9 +5,9 @@
 //! perf has no `counter`, `x86-tsc` or `global` clock. Its floor is a sample of the same size
 //! with no time in it, and its default clock is ftrace's `local`.
 
-use crate::measure::{cost, target, Table};
+use crate::measure::{cost_with, target, Table};
 use nix::{libc, sys::prctl};
-use testlib::{prelude::*, tracefs::Format};
+use testlib::prelude::*;
 
 const BATCH: u32 = 500;
 const SAMPLE_SIZE: u64 = 32;
@@ -16,7 +16,7 @@ pub fn sample(attr: Attr) -> Result<f64> {
     let event = attr.on_thread()?;
     let mut ring = event.ring()?;
     let fire = || Ok(prctl::set_name(c"bench")?);
-    cost(BATCH, fire, || {
+    cost_with(BATCH, fire, || {
         ensure!(
             ring.discard() == u64::from(BATCH) * SAMPLE_SIZE,
             "samples are missing"
@@ -27,7 +27,7 @@ pub fn sample(attr: Attr) -> Result<f64> {
 
 pub fn run() -> Result<()> {
     module::load()?;
-    let attr = Attr::tracepoint(Format::of("task/task_rename")?.id()?).period(1);
+    let attr = Attr::tracepoint("task/task_rename")?.period(1);
     let mut table = Table::new("per perf sample");
     table.row("no time", sample(attr.untimed())?);
     table.row("local", sample(attr)?);

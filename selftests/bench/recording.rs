@@ -2,40 +2,11 @@
 
 //! What `pmuclock record`, `report` and `export` take, on a usual recording and on ten times as much.
 
-use crate::measure::{self, Table};
-use nix::sys::{
-    resource::{getrusage, UsageWho},
-    time::TimeValLike,
-};
+use crate::measure::{self, usage, Table, Usage};
 use testlib::{prelude::*, profile, programs::read_zeros, trace};
 
 const COMMANDS: [&str; 3] = ["record", "report", "export"];
 const MEMORY_LIMIT_KB: f64 = 300_000.0;
-
-struct Usage {
-    nanoseconds: f64,
-    peak_kb: f64,
-}
-
-/// That of the commands which `work` runs. It runs in a new process, which has had no others.
-fn usage(work: impl Fn() -> Result<()>) -> Result<Usage> {
-    Child::fork(|| {
-        work()?;
-        let used = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-        let time = (used.user_time() + used.system_time()).num_nanoseconds();
-        Ok(std::fs::write(
-            "usage",
-            format!("{time} {}", used.max_rss()),
-        )?)
-    })?
-    .join()?;
-    let text = file::read("usage")?;
-    let (time, peak) = text.split_once(' ').context("no usage")?;
-    Ok(Usage {
-        nanoseconds: time.parse()?,
-        peak_kb: peak.parse()?,
-    })
-}
 
 /// The number of events, and each command's usage. Nothing is folded, so that events grow with reads.
 fn measure_all(reads: usize) -> Result<(f64, [Usage; 3])> {

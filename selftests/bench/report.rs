@@ -2,14 +2,8 @@
 
 //! `pmuclock report` beside `trace-cmd report --profile`.
 
-use crate::measure::{self, Table};
-use testlib::{clock::nanoseconds, prelude::*, profile, tracefs::ROOT};
-
-fn time(line: &str) -> Result<f64> {
-    let start = nanoseconds();
-    profile::run(line)?;
-    Ok((nanoseconds() - start) as f64)
-}
+use crate::measure::{self, time, Table};
+use testlib::{prelude::*, profile, trace, tracefs};
 
 /// Records at least `events` events, and gives their number. They go to the top instance, since
 /// `--profile` reads no other.
@@ -19,17 +13,12 @@ fn record(file: &str, events: u64) -> Result<u64> {
         "trace-cmd record -C pmu_cycles -p function_graph -g vfs_* -e sched_switch -b 65536 \
          -o {file} -F dd if=/dev/zero of=copy bs=1 count={bytes}"
     ))?;
-    let json = profile::run(&format!("pmuclock report --json {file}"))?;
-    let count = json
-        .split("\"events\": ")
-        .nth(1)
-        .and_then(|rest| rest.split(',').next());
-    Ok(count.context("the report counts no events")?.parse()?)
+    let count = trace::json(file)?["events"].as_u64();
+    count.context("the report counts no events")
 }
 
 pub fn run() -> Result<()> {
-    undo::keep(&format!("{ROOT}/tracing_on"))?;
-    undo::keep(&format!("{ROOT}/trace_clock"))?;
+    tracefs::undo_trace_cmd()?;
     module::load()?;
     let emulated = std::env::var_os("PMUCLOCK_EMULATED").is_some();
     let events = record("trace.dat", if emulated { 1_000_000 } else { 10_000_000 })? as f64;

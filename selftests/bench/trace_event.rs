@@ -21,10 +21,7 @@ pub fn run() -> Result<()> {
             continue;
         }
         instance.select(clock)?;
-        table.row(
-            clock,
-            cost(1000, || Ok(marker.write_all(&[0; 8])?), || Ok(()))?,
-        );
+        table.row(clock, cost(1000, || Ok(marker.write_all(&[0; 8])?))?);
     }
     target(
         "pmu_cycles costs less than mono_raw",

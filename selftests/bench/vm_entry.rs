@@ -33,9 +33,9 @@ fn compare(title: &str, vmm: &Vmm, entry: impl Fn() -> Result<f64>) -> Result<f6
 
 pub fn run() -> Result<()> {
     let vmm = Vmm::new(&[0])?;
-    compare("per KVM_RUN", &vmm, || cost(50, || vmm.enter(0), || Ok(())))?;
+    compare("per KVM_RUN", &vmm, || cost(50, || vmm.enter(0)))?;
     let vmm = Vmm::exiting(&[0], EXITS - 1)?;
-    let entry = || Ok(cost(1, || vmm.enter(0), || Ok(()))? / f64::from(EXITS));
+    let entry = || Ok(cost(1, || vmm.enter(0))? / f64::from(EXITS));
     let extra = compare("per VM entry", &vmm, entry)?;
     target("under 100 more when opted in", extra < 100.0)
 }

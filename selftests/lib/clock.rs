@@ -19,10 +19,7 @@ impl Device {
     }
 
     pub fn open(name: &str) -> Result<Self> {
-        let path = Self::path(name);
-        Ok(Self(
-            File::open(&path).with_context(|| format!("opening {path}"))?,
-        ))
+        crate::file::open_with(0, Self::path(name)).map(Self)
     }
 
     pub fn id(&self) -> i32 {

@@ -5,6 +5,8 @@
 use crate::{file, undo};
 use anyhow::{Context, Result};
 use nix::{
+    errno::Errno,
+    libc,
     sched::{sched_getcpu, sched_setaffinity, CpuSet},
     sys::resource::{getrusage, UsageWho},
     unistd::Pid,
@@ -39,9 +41,22 @@ pub fn current() -> Result<usize> {
 
 /// Lets the calling thread run on `cpus` only.
 pub fn allow(cpus: &[usize]) -> Result<()> {
+    confine(Pid::from_raw(0), cpus)
+}
+
+/// Lets another thread run on `cpus` only.
+pub fn confine(thread: Pid, cpus: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
     cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
-    sched_setaffinity(Pid::from_raw(0), &set).with_context(|| format!("moving to CPUs {cpus:?}"))
+    sched_setaffinity(thread, &set).with_context(|| format!("moving to CPUs {cpus:?}"))
+}
+
+/// Gives the calling thread a scheduling policy, such as `SCHED_FIFO`.
+pub fn set_policy(policy: i32, sched_priority: i32) -> Result<()> {
+    let parameters = libc::sched_param { sched_priority };
+    // SAFETY: the parameters outlive the call.
+    let result = unsafe { libc::sched_setscheduler(0, policy, &parameters) };
+    Ok(Errno::result(result).map(drop)?)
 }
 
 pub fn pin(cpu: usize) -> Result<()> {
@@ -58,7 +73,7 @@ pub fn on_each<T: Send>(
         let spawn = |(index, &cpu): (usize, &usize)| {
             scope.spawn(move || {
                 let result = pin(cpu).and_then(|()| work(index));
-                // The other threads may be waiting for this one.
+                // End the whole test, since the other threads may be waiting for this one.
                 result.unwrap_or_else(|error| crate::process::exit(Err(error)))
             })
         };

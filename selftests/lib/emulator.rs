@@ -11,8 +11,12 @@ use std::arch::asm;
 const RATE_MSR: u64 = 0x4000_00f0;
 const NOISE_MSR: u64 = 0x4000_00f1;
 
-/// Sets a CPU's speed until the test ends. The module measures it at load, so raise it before.
+/// Sets an emulated x86 CPU's speed until the test ends, and leaves any other CPU alone. The module
+/// measures the speed as it loads, so raise it before that.
 pub fn set_mhz(cpu: usize, mhz: u64) -> Result<()> {
+    if !has_pmu() {
+        return Ok(());
+    }
     let msrs = Msrs::open(cpu)?;
     undo::record(&format!("msr {cpu}:{RATE_MSR} {}", msrs.read(RATE_MSR)?))?;
     msrs.write(RATE_MSR, mhz)

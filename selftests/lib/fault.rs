@@ -2,7 +2,7 @@
 
 //! Makes the kernel's allocations fail, where it has `CONFIG_FAILSLAB`.
 
-use crate::{need::Need, undo};
+use crate::{file, need::Need, undo};
 use anyhow::Result;
 use std::{fs::File, os::unix::fs::FileExt};
 
@@ -21,15 +21,11 @@ impl Injector {
     pub fn new() -> Result<Self> {
         set("verbose", "0")?;
         set("ignore-gfp-wait", "N")?;
-        Ok(Self(
-            File::options()
-                .read(true)
-                .write(true)
-                .open("/proc/thread-self/fail-nth")?,
-        ))
+        file::open_read_write("/proc/thread-self/fail-nth").map(Self)
     }
 
-    /// Runs `work` with its `nth` allocation failing, and tells by how many it fell short of that.
+    /// Runs `work` and fails its `nth` allocation. The number that comes with the result is 0 if
+    /// `work` got that far, and otherwise says how many more allocations it would have taken.
     pub fn fail<T>(&self, nth: u32, work: impl FnOnce() -> T) -> Result<(T, u32)> {
         let mut left = [0; 16];
         self.0.write_at(nth.to_string().as_bytes(), 0)?;

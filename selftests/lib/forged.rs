@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! This machine as the guest of no host: a test fills the page, in a spare ivshmem device.
+//! Lets a test stand in for the host, by writing the host's page into a spare ivshmem device.
 
 use crate::{
     clock::{counter, nanoseconds, Device, KVM_HOST},

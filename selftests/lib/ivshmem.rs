@@ -4,7 +4,7 @@
 
 use crate::{file, mapping::Mapping};
 use anyhow::Result;
-use std::fs::{self, File};
+use std::fs;
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 
@@ -38,8 +38,7 @@ impl Ivshmem {
         if file::read(self.path("enable"))? == "0" {
             file::write(self.path("enable"), "1")?;
         }
-        let mut options = File::options();
-        let memory = options.read(true).write(true).open(self.path("resource2"));
-        Mapping::writable(&memory?, self.bytes())
+        let memory = file::open_read_write(self.path("resource2"))?;
+        Mapping::writable(&memory, self.bytes())
     }
 }

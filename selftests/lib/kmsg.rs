@@ -7,7 +7,6 @@ use nix::libc;
 use std::{
     fs::File,
     io::{ErrorKind, Read, Seek, SeekFrom},
-    os::unix::fs::OpenOptionsExt,
 };
 
 const WARNING: u32 = 4;
@@ -17,9 +16,9 @@ const OVERFLOW: &str = "(the log overflowed)";
 const HARMLESS: &[&str] = &[
     "loading out-of-tree module taints kernel",
     "Disabling lock debugging due to kernel taint",
-    // A test that did not expect this fails by itself.
+    // If a test did not expect a load to be refused, it fails on the error from the load.
     "pmuclock: not loading: ",
-    // The tests that sample most ask for this.
+    // The kernel logs this when a test turns perf's throttling off, to sample faster.
     "perf: Dynamic interrupt throttling disabled",
     "no longer affine to cpu",
     "hpet: Lost ",
@@ -53,11 +52,7 @@ pub struct Log(File);
 
 impl Log {
     pub fn from_now() -> Result<Self> {
-        let file = File::options()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open("/dev/kmsg");
-        let mut file = file.context("opening /dev/kmsg")?;
+        let mut file = crate::file::open_with(libc::O_NONBLOCK, "/dev/kmsg")?;
         file.seek(SeekFrom::End(0))?;
         Ok(Self(file))
     }
@@ -83,16 +78,9 @@ impl Log {
 fn parse(record: &str) -> Option<Message> {
     let (header, text) = record.lines().next()?.split_once(';')?;
     // Above the level is the facility, which is 0 for the kernel.
-    let level = header
-        .split(',')
-        .next()?
-        .parse()
-        .ok()
-        .filter(|&level| level < 8)?;
-    Some(Message {
-        level,
-        text: text.into(),
-    })
+    let level = header.split(',').next()?.parse().ok()?;
+    let text = text.into();
+    (level < 8).then_some(Message { level, text })
 }
 
 #[cfg(test)]

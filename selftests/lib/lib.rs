@@ -34,6 +34,7 @@ pub mod status;
 pub mod steady;
 pub mod sync;
 pub mod tally;
+pub mod test;
 pub mod timekeeper;
 pub mod trace;
 pub mod tracefs;
@@ -54,8 +55,9 @@ pub mod prelude {
         perf::{Attr, Event},
         pmu,
         process::{self, Child},
-        sandbox::{self, refused},
+        sandbox::{self, refused, Skip},
         skew, status,
+        test::Test,
         tracefs::Instance,
         undo,
         wait::{self, ms},

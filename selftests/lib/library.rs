@@ -7,7 +7,6 @@ use crate::{
     file, note,
     perf::{Attr, Event},
     sandbox::Skip,
-    tracefs::Format,
     undo,
 };
 use anyhow::{bail, ensure, Context, Result};
@@ -72,7 +71,8 @@ pub fn in_both_modes(mut test: impl FnMut(Open) -> Result<()>) -> Result<()> {
     test(direct).context("direct")
 }
 
-/// Expects a run of reads to be in order between two of the kernel's, and gives the later of those.
+/// Reads the clock through the kernel, `reads` times through the library, and through the kernel
+/// again. The values must never decrease, and the last is returned.
 pub fn expect_agreement(reader: &Reader, kernel: &Device, reads: u32) -> Result<u64> {
     let mut last = kernel.read()?;
     for _ in 0..reads {
@@ -94,13 +94,13 @@ pub struct Fallbacks(Event, u64);
 impl Fallbacks {
     pub fn watch() -> Result<Self> {
         // The debug kernel has no event for each call.
-        let event = Attr::tracepoint(Format::of("raw_syscalls/sys_enter")?.id()?).on_thread()?;
+        let event = Attr::tracepoint("raw_syscalls/sys_enter")?.on_thread()?;
         event.set_filter(&format!("id == {}", libc::SYS_ioctl))?;
         let mut this = Self(event, 0);
         this.reset().map(|()| this)
     }
 
-    /// Counts from zero again, far sooner than a new watch would.
+    /// Counts from zero again. This takes far less time than making a new watch.
     pub fn reset(&mut self) -> Result<()> {
         self.1 += self.count()?;
         Ok(())
@@ -110,7 +110,8 @@ impl Fallbacks {
         Ok(self.0.count()?.context("no count")? - self.1)
     }
 
-    /// Expects none, but for the odd read that a stalled VM keeps long from its tick.
+    /// Expects no fallbacks, but allows two. A read falls back if its CPU's last tick was long ago,
+    /// and that happens when the host stalls a VM.
     pub fn expect_none(&self) -> Result<()> {
         let count = self.count()?;
         ensure!(count <= 2, "{count} direct reads made a system call");

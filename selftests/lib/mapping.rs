@@ -3,7 +3,7 @@
 //! Memory that is shared with the kernel, a guest or a device.
 
 use anyhow::{Context, Result};
-use nix::sys::mman::{mmap, munmap, MapFlags, ProtFlags};
+use nix::sys::mman::{mmap, mprotect, munmap, MapFlags, ProtFlags};
 use std::{ffi::c_void, fs::File, ptr::NonNull, slice, sync::atomic::AtomicU64};
 
 /// # Invariants
@@ -45,6 +45,12 @@ impl Mapping {
 
     pub fn address(&self) -> NonNull<c_void> {
         self.base
+    }
+
+    pub fn make_writable(&self) -> Result<()> {
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: by the invariant the mapping is ours, and this only adds to its access.
+        unsafe { mprotect(self.base, self.bytes, access) }.context("mprotect")
     }
 
     pub fn words(&self) -> &[AtomicU64] {

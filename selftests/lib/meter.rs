@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Holds one CPU's raw clock to R1, against the best reference that the machine has.
+//! Checks that one CPU's raw clock is exact (promise R1), by the machine's best reference.
 
 use crate::{
     clock::{nanoseconds, Device, RAW},
@@ -38,7 +38,7 @@ impl Reading {
 pub struct Meter {
     clock: Device,
     reference: Reference,
-    /// Cycles a millisecond, if they can be slept through.
+    /// The cycles in a millisecond, if the counter runs on while its CPU sleeps.
     idle_speed: Option<u64>,
 }
 
@@ -114,7 +114,8 @@ impl Meter {
     ///
     /// Gives `None` if the count was past it too soon.
     fn cross(&self, boundary: u64, reading: bool) -> Result<Option<Crossing>> {
-        // A wide margin survives a busy host, and costs nothing if the rest cannot be slept through.
+        // A wide margin keeps a busy host from spoiling the approach. It is narrow only where the
+        // test can sleep until it gets there, which is far quicker than spinning.
         let margin = boundary / if self.idle_speed.is_some() { 128 } else { 4 };
         self.pass((boundary - margin).saturating_sub(self.read()?.raw))?;
         let mut last = self.read_closely()?;
@@ -182,14 +183,8 @@ pub fn expect_exact_across(powers: [u32; 2]) -> Result<()> {
                     note!("2^{power} passed too soon");
                     return Ok(false);
                 };
-                let Crossing {
-                    differences,
-                    inexact,
-                    worst,
-                } = crossing;
-                note!(
-                    "2^{power}: {inexact} of {differences} differences inexact, by at most {worst}"
-                );
+                let Crossing { inexact, worst, .. } = crossing;
+                note!("2^{power}: {crossing:?}");
                 ensure!(
                     worst < 1 << (power - 1),
                     "a whole period was gained or lost"

@@ -3,7 +3,7 @@
 //! The registers of the emulated x86 PMU.
 
 use crate::{file, process};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use std::{fs::File, os::unix::fs::FileExt, process::Command};
 
 /// Every cycle of this CPU since power-on, if it has the emulated x86 PMU.
@@ -39,14 +39,18 @@ impl Msrs {
         }
         // Or each write logs a warning.
         file::write("/sys/module/msr/parameters/allow_writes", "on")?;
-        let file = File::options().read(true).write(true).open(&path);
-        Ok(Self(file.with_context(|| format!("opening {path}"))?))
+        file::open_read_write(path).map(Self)
     }
 
     pub fn read(&self, msr: u64) -> Result<u64> {
         let mut bytes = [0; 8];
         self.0.read_exact_at(&mut bytes, msr)?;
         Ok(u64::from_ne_bytes(bytes))
+    }
+
+    /// Inverts some bits of a register.
+    pub fn flip(&self, msr: u64, bits: u64) -> Result<()> {
+        self.write(msr, self.read(msr)? ^ bits)
     }
 
     pub fn write(&self, msr: u64, value: u64) -> Result<()> {

@@ -14,6 +14,8 @@ pub enum Need {
     EmulatedAmdPmu,
     /// A counter that can be made to overflow within seconds.
     Overflows,
+    /// QEMU's `-icount shift=0`, under which each instruction takes exactly a nanosecond.
+    Icount,
     TwoCpus,
     Hotplug,
     NohzFull,
@@ -21,7 +23,7 @@ pub enum Need {
     Kvm,
     /// A clocksource that is not the CPU's counter.
     OtherClocksource,
-    /// For [`crate::forged`].
+    /// An ivshmem device that [`crate::forged`] may overwrite.
     SpareIvshmem,
     /// KVM, QEMU and a kernel image, for [`crate::nested`].
     Guest,
@@ -43,6 +45,7 @@ impl Need {
                 pmu::can_overflow(),
                 "a counter that overflows within seconds",
             ),
+            Self::Icount => (emulator::counts_instructions(), "-icount"),
             Self::TwoCpus => (cpu::online().len() > 1, "two CPUs"),
             Self::Hotplug => (
                 cpu::online().len() > 1 && file::exists(cpu::hotplug_file(cpu::last())),
@@ -69,7 +72,7 @@ impl Need {
             ),
             Self::Program(name) => (process::find(name).is_some(), name),
             Self::File(path) => (file::exists(path), path),
-            Self::Tracing(name) => (file::exists(format!("{}/{name}", tracefs::ROOT)), name),
+            Self::Tracing(name) => (file::exists(tracefs::path(name)), name),
         };
         (!met).then(|| format!("needs {what}"))
     }

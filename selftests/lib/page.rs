@@ -3,7 +3,7 @@
 //! The host's page, read as Documentation/paravirt-page.md says and with none of the module's code.
 
 use crate::{mapping::Mapping, vmm::Reading};
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 use std::{
     fs::File,
     sync::atomic::{AtomicU64, Ordering::SeqCst},
@@ -56,7 +56,7 @@ pub fn expect_true(slot: &Block, reading: Reading) -> Result<()> {
 }
 
 pub fn open() -> Result<File> {
-    File::open(FILE).with_context(|| format!("opening {FILE}"))
+    crate::file::open_with(0, FILE)
 }
 
 pub struct Page(pub Mapping);
@@ -79,19 +79,19 @@ impl Page {
         self.block(0)
     }
 
-    /// Its vCPU must be out of the guest.
+    /// Reads a slot, with no retry. The slot's vCPU must therefore not be running.
     pub fn slot(&self, index: usize) -> Block {
         self.block(index + 1)
     }
 
-    /// Only for a page that a test has made.
+    /// Writes the header of a page that a test has made, with the magic number last.
     pub fn set_header(&self, header: Block) {
         for (word, value) in self.words(0).iter().zip(header).rev() {
             word.store(value, SeqCst);
         }
     }
 
-    /// The same. The slot gets its next sequence count.
+    /// Writes a slot of a page that a test has made, and advances the slot's sequence count.
     pub fn set_slot(&self, index: usize, slot: Block) {
         let words = self.words(index + 1);
         let odd = words[SEQUENCE].load(SeqCst) | 1;

@@ -2,20 +2,20 @@
 
 //! perf events and their rings.
 
+use crate::{mapping::Mapping, tracefs::Format};
 use anyhow::{ensure, Context, Result};
 use nix::{
     errno::Errno,
-    sys::mman::{mmap, munmap, MapFlags, ProtFlags},
     unistd::{sysconf, SysconfVar},
 };
 use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
 use std::{
-    ffi::{c_void, CString},
+    ffi::CString,
     fs::File,
     io::Read,
+    mem::offset_of,
+    ops::Range,
     os::fd::{AsRawFd, FromRawFd},
-    ptr::NonNull,
-    slice,
     sync::atomic::{AtomicU64, Ordering},
 };
 
@@ -47,8 +47,10 @@ impl Attr {
         Self::new(sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_CPU_CLOCK)
     }
 
-    pub fn tracepoint(id: u16) -> Self {
-        Self::new(sys::PERF_TYPE_TRACEPOINT, id.into())
+    /// `event` is `SYSTEM/NAME`.
+    pub fn tracepoint(event: &str) -> Result<Self> {
+        let id = Format::of(event)?.id()?;
+        Ok(Self::new(sys::PERF_TYPE_TRACEPOINT, id.into()))
     }
 
     pub fn period(mut self, period: u64) -> Self {
@@ -62,7 +64,7 @@ impl Attr {
         self
     }
 
-    /// Puts a word that costs nothing in place of the time.
+    /// Replaces the time in each sample by the event's id, which is as large but needs no clock.
     pub fn untimed(mut self) -> Self {
         self.0.sample_type ^= u64::from(sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_STREAM_ID);
         self
@@ -173,20 +175,7 @@ impl Event {
 
     /// Maps a ring of 256 KiB, which keeps the event alive.
     pub fn ring(&self) -> Result<Ring> {
-        let size = page_size() + Ring::SIZE;
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        // SAFETY: a new mapping, at an address that the kernel chooses.
-        let base = unsafe {
-            mmap(
-                None,
-                size.try_into()?,
-                access,
-                MapFlags::MAP_SHARED,
-                &self.0,
-                0,
-            )
-        };
-        Ok(Ring(base.context("mapping a perf ring")?))
+        Mapping::writable(&self.0, page_size() + Ring::SIZE).map(Ring)
     }
 }
 
@@ -205,32 +194,21 @@ pub struct Record {
     pub cpu: usize,
 }
 
-/// # Invariants
-///
-/// It owns a writable mapping of an event: the control page, then `SIZE` bytes of records.
-pub struct Ring(NonNull<c_void>);
+/// An event's control page, followed by `SIZE` bytes of records.
+pub struct Ring(Mapping);
 
 impl Ring {
     const SIZE: usize = 256 << 10;
 
     fn head_and_tail(&self) -> (&AtomicU64, &AtomicU64) {
-        let page = self.0.cast::<sys::perf_event_mmap_page>().as_ptr();
-        // SAFETY: by the invariant both fields are mapped and aligned, and the kernel accesses
-        // each as one word.
-        unsafe {
-            (
-                AtomicU64::from_ptr(&raw mut (*page).data_head),
-                AtomicU64::from_ptr(&raw mut (*page).data_tail),
-            )
-        }
+        let head = offset_of!(sys::perf_event_mmap_page, data_head);
+        let tail = offset_of!(sys::perf_event_mmap_page, data_tail);
+        (&self.0.words()[head / 8], &self.0.words()[tail / 8])
     }
 
     fn word(&self, position: u64) -> u64 {
-        // SAFETY: by the invariant these aligned words are mapped for as long as `self` lives.
-        let words: &[AtomicU64] = unsafe {
-            slice::from_raw_parts(self.0.byte_add(page_size()).cast().as_ptr(), Self::SIZE / 8)
-        };
-        words[position as usize % Self::SIZE / 8].load(Ordering::Relaxed)
+        let at = page_size() + position as usize % Self::SIZE;
+        self.0.words()[at / 8].load(Ordering::Relaxed)
     }
 
     /// Drops the records unread, and gives their size.
@@ -242,49 +220,41 @@ impl Ring {
 
     /// Consumes the samples of [`Attr::stacks`]. The innermost address comes first.
     pub fn stacks(&mut self) -> Result<Vec<Vec<u64>>> {
-        let (head, tail) = self.head_and_tail();
-        let (end, mut at) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
-        let mut stacks = Vec::new();
-        while at < end {
-            let (kind, size) = (self.word(at) as u32, self.word(at) >> 48);
+        self.consume(|kind, bytes| {
             ensure!(kind != sys::PERF_RECORD_LOST, "samples were lost");
-            if kind == sys::PERF_RECORD_SAMPLE {
-                let words = (at + 16..at + size).step_by(8).map(|at| self.word(at));
-                stacks.push(words.filter(|&word| word < sys::PERF_CONTEXT_MAX).collect());
-            }
-            at += size;
-        }
-        tail.store(end, Ordering::Release);
-        Ok(stacks)
+            let words = bytes.step_by(8).skip(2).map(|at| self.word(at));
+            let stack = words.filter(|&word| word < sys::PERF_CONTEXT_MAX);
+            Ok((kind == sys::PERF_RECORD_SAMPLE).then(|| stack.collect()))
+        })
     }
 
     /// Consumes the records, in the order of writing.
     pub fn records(&mut self) -> Result<Vec<Record>> {
+        self.consume(|kind, Range { start, end }| {
+            ensure!(end - start >= 32, "a perf record of {} bytes", end - start);
+            let is_sample = kind == sys::PERF_RECORD_SAMPLE;
+            Ok(
+                (is_sample || kind == sys::PERF_RECORD_SWITCH).then(|| Record {
+                    is_sample,
+                    pid: self.word(end - 24) as u32,
+                    stamp: self.word(end - 16),
+                    cpu: self.word(end - 8) as u32 as usize,
+                }),
+            )
+        })
+    }
+
+    /// Gives `parse` the type and the place of each record, and collects what it makes of them.
+    fn consume<T>(&self, parse: impl Fn(u32, Range<u64>) -> Result<Option<T>>) -> Result<Vec<T>> {
         let (head, tail) = self.head_and_tail();
         let (end, mut at) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
-        let mut records = Vec::new();
+        let mut parsed = Vec::new();
         while at < end {
-            let header = self.word(at);
-            let (kind, size) = (header as u32, header >> 48);
-            ensure!(size >= 32, "a perf record of {size} bytes");
+            let (kind, size) = (self.word(at) as u32, self.word(at) >> 48);
+            parsed.extend(parse(kind, at..at + size)?);
             at += size;
-            if matches!(kind, sys::PERF_RECORD_SAMPLE | sys::PERF_RECORD_SWITCH) {
-                records.push(Record {
-                    is_sample: kind == sys::PERF_RECORD_SAMPLE,
-                    pid: self.word(at - 24) as u32,
-                    stamp: self.word(at - 16),
-                    cpu: self.word(at - 8) as u32 as usize,
-                });
-            }
         }
         tail.store(end, Ordering::Release);
-        Ok(records)
-    }
-}
-
-impl Drop for Ring {
-    fn drop(&mut self) {
-        // SAFETY: by the invariant the mapping is ours, and no reference into it outlives `self`.
-        let _ = unsafe { munmap(self.0, page_size() + Self::SIZE) };
+        Ok(parsed)
     }
 }

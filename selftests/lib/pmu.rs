@@ -39,13 +39,11 @@ pub fn can_overflow() -> bool {
 /// Makes an emulated counter overflow every `milliseconds`. Call it before loading the module.
 pub fn hasten_overflows(milliseconds: u64) -> Result<()> {
     stop_watchdog()?;
-    if emulator::has_pmu() {
-        emulator::set_all_mhz(overflow_period() / milliseconds / 1000)?;
-    }
-    Ok(())
+    emulator::set_all_mhz(overflow_period() / milliseconds / 1000)
 }
 
-/// The watchdog's interrupts pause the counters, and a fast emulated CPU would drown in them.
+/// Stops the NMI watchdog until the test ends. Its interrupts pause the counters, and an emulated
+/// CPU that counts very fast would do nothing but handle them.
 pub fn stop_watchdog() -> Result<()> {
     match file::read(WATCHDOG).as_deref() {
         Ok("1") => undo::set(WATCHDOG, "0"),
@@ -71,15 +69,20 @@ pub fn counts_in_idle() -> Result<bool> {
     Ok(speed(wait::sleep)? > speed(wait::spin)? / 10 * 9)
 }
 
-/// Pinned events enough to take every counter. They outrank any made later, the module's too.
+/// A pinned event that is still disabled. perf gives counters to older events first, so once it is
+/// enabled it pushes the event of a module that was loaded after it to another counter.
+pub fn rival(cpu: usize) -> Result<Event> {
+    Attr::cycles().pinned().disabled().on_cpu(cpu)
+}
+
+/// Enough events like [`rival`] to take every counter.
 pub struct Hogs(Vec<Event>);
 
 impl Hogs {
-    /// Takes nothing yet.
+    /// Makes the events, which take no counter until they are enabled.
     pub fn new(cpus: &[usize]) -> Result<Self> {
         let places = cpus.iter().flat_map(|&cpu| [cpu; TOO_MANY]);
-        let events = places.map(|cpu| Attr::cycles().pinned().disabled().on_cpu(cpu));
-        events.collect::<Result<_>>().map(Self)
+        places.map(rival).collect::<Result<_>>().map(Self)
     }
 
     pub fn fill(cpus: &[usize]) -> Result<Self> {

@@ -17,8 +17,11 @@ use std::{
     fs::File,
     mem::ManuallyDrop,
     path::PathBuf,
-    process::{Command, Stdio},
+    process::{Command, ExitStatus, Stdio},
 };
+
+/// The id of the user `nobody`, and of its group.
+pub const NOBODY: u32 = 65534;
 
 /// A forked process, which is killed when this is dropped.
 pub struct Child(Pid);
@@ -92,6 +95,32 @@ pub fn exit(result: Result<()>) -> ! {
 pub fn pipe() -> Result<(File, File)> {
     let (reader, writer) = unistd::pipe()?;
     Ok((reader.into(), writer.into()))
+}
+
+/// Runs `work` in a child that has given up root and all its groups.
+pub fn as_nobody(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let child = Child::fork(|| {
+        unistd::setgroups(&[])?;
+        unistd::setgid(NOBODY.into())?;
+        unistd::setuid(NOBODY.into())?;
+        work()
+    });
+    child?.join()
+}
+
+/// Makes a command of a program and its arguments, with single spaces between them.
+pub fn command(line: &str) -> Command {
+    let mut words = line.split(' ');
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words);
+    command
+}
+
+/// Runs a program that may fail, and gives its status, its standard output and its standard error.
+pub fn capture(command: &mut Command) -> Result<(ExitStatus, String, String)> {
+    let output = command.stdin(Stdio::null()).output()?;
+    let [out, errors] = [output.stdout, output.stderr].map(String::from_utf8);
+    Ok((output.status, out?, errors?))
 }
 
 /// Runs a program, which must succeed, and gives its standard output.

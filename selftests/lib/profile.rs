@@ -2,10 +2,11 @@
 
 //! `pmuclock record --perf`, `pmuclock convert`, and stock perf on their files.
 
-use crate::{file, need::Need, process, tracefs};
+use crate::{need::Need, process, tracefs};
 use anyhow::{ensure, Context, Result};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
+pub const TOOLS: &[Need] = &[Need::Pmu, Need::Program("pmuclock"), Need::Program("perf")];
 pub const NEEDS: &[Need] = &[
     Need::Pmu,
     Need::TwoCpus,
@@ -23,21 +24,16 @@ pub fn record(output: &str, options: &str) -> Command {
 
 /// Runs a line of words, and gives its output.
 pub fn run(line: &str) -> Result<String> {
-    let mut words = line.split(' ');
-    process::output(Command::new(words.next().unwrap_or_default()).args(words))
+    process::output(&mut process::command(line))
 }
 
 /// Runs a line that must fail, and say each of `phrases`.
 pub fn refused(line: &str, phrases: &[&str]) -> Result<()> {
-    let mut words = line.split(' ');
-    let mut command = Command::new(words.next().unwrap_or_default());
-    let output = command.args(words).stdin(Stdio::null()).output()?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    let right = !output.status.success() && phrases.iter().all(|phrase| said.contains(phrase));
+    let (status, _, said) = process::capture(&mut process::command(line))?;
+    let right = !status.success() && phrases.iter().all(|phrase| said.contains(phrase));
     ensure!(
         right,
-        "`{line}` ended with {}, and should fail with {phrases:?}:\n{said}",
-        output.status
+        "`{line}` ended with {status}, and should fail with {phrases:?}:\n{said}"
     );
     Ok(())
 }
@@ -59,9 +55,9 @@ pub fn nanoseconds(word: &str) -> Result<u64> {
         .with_context(|| format!("{word} is not a time"))
 }
 
-/// The instances that a `pmuclock record` has made.
+/// The instances for sync records that a `pmuclock record` has made.
 pub fn instances() -> Vec<String> {
-    let mut names = file::names(format!("{}/instances", tracefs::ROOT));
-    names.retain(|name| name.starts_with("pmuclock-") && name.ends_with("-sync"));
+    let mut names = tracefs::product_instances();
+    names.retain(|name| name.ends_with("-sync"));
     names
 }

@@ -31,10 +31,15 @@ pub const ALL: [Program; 6] = [
 ];
 
 /// The programs for checks that take many recordings: those that `$PMUCLOCK_THOROUGH` names, or `all`.
-pub fn thorough() -> impl Iterator<Item = &'static Program> {
-    let names = std::env::var("PMUCLOCK_THOROUGH").unwrap_or("faults".into());
-    ALL.iter()
-        .filter(move |it| names == "all" || names.split(',').any(|name| name == it.name))
+pub fn thorough() -> Result<Vec<&'static Program>> {
+    let find = |name| {
+        let program = ALL.iter().find(|it| it.name == name);
+        program.with_context(|| format!("$PMUCLOCK_THOROUGH names {name:?}, which is no program"))
+    };
+    match std::env::var("PMUCLOCK_THOROUGH").as_deref() {
+        Ok("all") => Ok(ALL.iter().collect()),
+        names => names.unwrap_or("faults").split(',').map(find).collect(),
+    }
 }
 
 const fn program(name: &'static str, run: fn(usize) -> Result<()>, turns: usize) -> Program {
@@ -73,7 +78,8 @@ fn stat(turns: usize) -> Result<()> {
 /// Sends a stream and datagrams, since either alone leaves fewer than ten functions of any weight.
 fn sockets(turns: usize) -> Result<()> {
     type Pair<T> = LazyLock<Option<(T, T)>>;
-    // perf samples a program in parts. New pairs for each would be work that no recording has.
+    // perf samples a program in many short runs, while a recording has one long run. The sockets
+    // are made only once, so that both see the same work.
     static STREAM: Pair<UnixStream> = LazyLock::new(|| UnixStream::pair().ok());
     static DATAGRAM: Pair<UnixDatagram> = LazyLock::new(|| UnixDatagram::pair().ok());
     let pairs = STREAM.as_ref().zip(DATAGRAM.as_ref());

@@ -2,6 +2,8 @@
 
 //! ftrace's binary pages, as `events/header_page` and `events/header_event` describe them.
 
+use anyhow::{Context, Result};
+
 const PADDING: u32 = 29;
 const TIME_EXTEND: u32 = 30;
 const TIME_STAMP: u32 = 31;
@@ -22,6 +24,12 @@ impl Record {
     /// The low 32 bits of the field at `offset`.
     pub fn field(&self, offset: usize) -> u32 {
         word(&self.data, offset).expect("the event's format gave this offset")
+    }
+
+    /// The 64 bits at `offset`.
+    pub fn wide_field(&self, offset: usize) -> Result<u64> {
+        let bytes = self.data[offset..].first_chunk();
+        Ok(u64::from_le_bytes(*bytes.context("a short record")?))
     }
 
     /// The first four bytes written to `trace_marker_raw`.
@@ -68,23 +76,13 @@ pub fn parse(page: &[u8], records: &mut Vec<Record>) -> Option<()> {
 mod tests {
     #[test]
     fn deltas_extensions_and_absolute_stamps() {
-        let words: [u32; 14] = [
-            100,
-            0,
-            40,
-            0,
-            (5 << 5) | 1,
-            7,
-            (2 << 5) | 30,
-            1,
-            1,
-            8,
-            (9 << 5) | 31,
-            0,
-            1,
-            9,
+        let parts: [&[u32]; 4] = [
+            &[100, 0, 40, 0],          // The page's stamp and length.
+            &[(5 << 5) | 1, 7],        // A record with a delta.
+            &[(2 << 5) | 30, 1, 1, 8], // An extended delta, and a record.
+            &[(9 << 5) | 31, 0, 1, 9], // An absolute stamp, and a record.
         ];
-        let page = words.map(u32::to_le_bytes).concat();
+        let page = Vec::from_iter(parts.concat().into_iter().flat_map(u32::to_le_bytes));
         let mut records = Vec::new();
         super::parse(&page, &mut records).unwrap();
         let seen = Vec::from_iter(records.iter().map(|record| (record.stamp, record.field(0))));

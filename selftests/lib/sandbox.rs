@@ -49,7 +49,8 @@ pub fn refused<T>(what: &str, result: Result<T>, expected: &[Errno]) -> Result<(
     }
 }
 
-/// Excuses all but reports of bugs, for a test that starves code all over the kernel of memory.
+/// Lets the kernel log warnings during this test, though not reports of bugs. It is for tests that
+/// fail allocations all over the kernel.
 pub fn expect_complaints() -> Result<()> {
     Ok(fs::write(path("complaints"), "")?)
 }

@@ -3,7 +3,11 @@
 //! Everything that makes a read hard, at once: sampling from the PMU's interrupt, multiplexing, and
 //! the function and function_graph tracers over the whole kernel.
 
-use crate::{perf::Ring, prelude::*, sampling::expect_ascending};
+use crate::{
+    perf::Ring,
+    prelude::*,
+    sampling::{expect_ascending, expect_within},
+};
 
 const SOURCES: &str = "/sys/bus/event_source/devices";
 /// Slow enough that an emulated CPU gets out of one traced interrupt before the next.
@@ -122,14 +126,10 @@ impl Siege {
             // `pmu_cycles` is never below the raw count, so it bounds the records of both.
             let end = cpu.watch.read().and_then(|_| self.cycles.read())?;
             for tracer in &self.tracers {
-                let stamps = Vec::from_iter(tracer.records(cpu.number)?.iter().map(|r| r.stamp));
-                ensure!(
-                    !stamps.is_empty(),
-                    "a tracer recorded nothing on CPU {}",
-                    cpu.number
-                );
+                let stamps = tracer.stamps(cpu.number)?;
                 records += stamps.len();
-                expect_ascending(cpu.first, stamps.into_iter(), end).context("trace records")?;
+                expect_within(cpu.first, &stamps, end)
+                    .with_context(|| format!("trace records on CPU {}", cpu.number))?;
             }
             for rival in &cpu.rivals {
                 ensure!(

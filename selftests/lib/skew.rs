@@ -30,11 +30,10 @@ pub fn load() -> Result<Skew> {
         behind: cpu::last(),
     };
     cpu::pin(skew.ahead)?;
-    if emulator::has_pmu() {
-        emulator::set_mhz(skew.ahead, 5000)?;
-        emulator::set_mhz(skew.behind, 500)?;
-    }
-    // A counter that never stops falls behind only by starting late.
+    emulator::set_mhz(skew.ahead, 5000)?;
+    emulator::set_mhz(skew.behind, 500)?;
+    // Where counters run on in idle, all CPUs count alike. One can fall behind only if the module
+    // gets no counter on it at first.
     let late = !emulator::has_pmu() && pmu::counts_in_idle()?;
     let hogs = late.then(|| pmu::Hogs::fill(&[skew.behind])).transpose()?;
     module::load()?;

@@ -9,19 +9,18 @@ use std::time::Duration;
 pub const FILE: &str = "/proc/pmuclock/status";
 
 pub fn get(key: &str) -> Result<String> {
-    let text = file::read(FILE)?;
-    let value = text
-        .lines()
-        .find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
-    Ok(value
-        .with_context(|| format!("the status has no {key}:\n{text}"))?
-        .into())
+    file::value(FILE, key)
 }
 
 pub fn number(key: &str) -> Result<u64> {
     get(key)?
         .parse()
         .with_context(|| format!("{key} in the status"))
+}
+
+/// perf's number for the counter that the module has on `cpu`.
+pub fn counter_index(cpu: usize) -> Result<u64> {
+    number(&format!("counter.cpu{cpu}.index"))
 }
 
 pub fn expect(key: &str, expected: &str) -> Result<()> {

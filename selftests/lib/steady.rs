@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Holds `kvm_host` to K3: whatever becomes of the page, it advances and never decreases, in the
-//! kernel and in the library.
+//! Checks that `kvm_host` advances and never decreases, in the kernel and in the library, whatever
+//! becomes of the host's page (promise K3).
 
 use crate::{
     clock::{nanoseconds, Device, KVM_HOST},

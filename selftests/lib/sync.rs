@@ -6,7 +6,7 @@ use crate::{
     file, ring,
     tracefs::{Format, Instance},
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 pub const EVENT: &str = "pmuclock/sync";
 
@@ -38,10 +38,7 @@ impl Record {
         if record.id() != format.id()? {
             return Ok(None);
         }
-        let field = |name| {
-            let bytes = record.data[format.offset(name)?..].first_chunk();
-            anyhow::Ok(u64::from_le_bytes(*bytes.context("a short record")?))
-        };
+        let field = |name| record.wide_field(format.offset(name)?);
         Ok(Some(Self {
             format: field("format")? as u8,
             reason: field("reason")? as u8,

@@ -54,12 +54,7 @@ impl Timekeeper {
         let mut snapshots = Vec::new();
         for cpu in cpu::online() {
             for record in instance.records(cpu)? {
-                let wide = |name| {
-                    let at = format.offset(name)?;
-                    anyhow::Ok(
-                        u64::from(record.field(at)) | (u64::from(record.field(at + 4)) << 32),
-                    )
-                };
+                let wide = |name| record.wide_field(format.offset(name)?);
                 let shift = record.field(format.offset("shift")?);
                 snapshots.push(Snapshot {
                     counter: wide("counter")?,

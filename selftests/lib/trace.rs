@@ -2,7 +2,7 @@
 
 //! `pmuclock record` without `--perf`, and `pmuclock report`.
 
-use crate::{need::Need, profile::run, tracefs};
+use crate::{need::Need, process, profile::run, tracefs};
 use anyhow::{bail, ensure, Context, Result};
 use nix::{
     sys::signal::{kill, Signal},
@@ -12,7 +12,7 @@ use pmuclock_formats::tracedat::{Item, TraceDat};
 use std::{
     collections::HashMap,
     io::{BufRead, BufReader, Read},
-    process::{Child, ChildStderr, Command, ExitStatus, Stdio},
+    process::{Child, ChildStderr, ExitStatus, Stdio},
 };
 
 pub const NEEDS: &[Need] = &[
@@ -28,9 +28,8 @@ pub struct Recorder(Child, BufReader<ChildStderr>);
 impl Recorder {
     /// Returns once the calling process is being traced.
     pub fn of_self(options: &str) -> Result<Self> {
-        let mut command = Command::new("pmuclock");
-        command.args(["record", "--pid", &std::process::id().to_string()]);
-        let mut child = command
+        let line = format!("pmuclock record --pid {}", std::process::id());
+        let mut child = process::command(&line)
             .args(options.split_whitespace())
             .stderr(Stdio::piped())
             .spawn()?;
@@ -56,14 +55,10 @@ impl Recorder {
 
     /// A file of the instance that holds its events, or of the top-level buffer if it has that.
     pub fn path(&self, name: &str) -> String {
-        let instance = format!(
-            "{}/instances/pmuclock-{}-events",
-            tracefs::ROOT,
-            self.0.id()
-        );
+        let instance = tracefs::path(&format!("instances/pmuclock-{}-events", self.0.id()));
         match crate::file::exists(&instance) {
             true => format!("{instance}/{name}"),
-            false => format!("{}/{name}", tracefs::ROOT),
+            false => tracefs::path(name),
         }
     }
 
@@ -96,16 +91,27 @@ pub struct Report {
 
 impl Report {
     pub fn of(file: &str) -> Result<Self> {
-        let output = Command::new("pmuclock")
-            .args(["report", "--csv", file])
-            .output()?;
-        let warnings = String::from_utf8(output.stderr)?;
-        ensure!(output.status.success(), "pmuclock report: {warnings}");
-        let csv = String::from_utf8(output.stdout)?;
+        let mut report = process::command("pmuclock report --csv");
+        let (status, csv, warnings) = process::capture(report.arg(file))?;
+        ensure!(status.success(), "pmuclock report: {warnings}");
         let (totals, warnings) = warnings.split_once('\n').unwrap_or_default();
         ensure!(totals.contains("Total"), "no total in: {totals}");
         let warnings = warnings.into();
         Ok(Self { csv, warnings })
+    }
+
+    /// Expects no warnings, and exactly `calls` calls of `function`, whose figures it returns.
+    pub fn expect_calls(&self, function: &str, calls: u64) -> Result<HashMap<&str, u64>> {
+        let (row, said) = (self.row(function)?, &self.warnings);
+        ensure!(row["calls"] == calls && said.is_empty(), "{row:?} {said}");
+        Ok(row)
+    }
+
+    /// Expects a single warning, which contains `phrase`.
+    pub fn expect_only_warning(&self, phrase: &str) -> Result<()> {
+        let said = &self.warnings;
+        ensure!(said.lines().count() == 1 && said.contains(phrase), "{said}");
+        Ok(())
     }
 
     /// The figures of a function in task context, by column.

@@ -2,19 +2,37 @@
 
 //! Trace instances.
 
-use crate::{file, ring};
+use crate::{file, ring, undo};
 use anyhow::{ensure, Context, Result};
 use nix::libc;
 use std::{
     fs::{self, File},
     io::{ErrorKind, Read},
-    os::unix::fs::OpenOptionsExt,
+    path::Path,
     process,
     sync::atomic::{AtomicUsize, Ordering},
 };
 
 pub const ROOT: &str = "/sys/kernel/tracing";
 const PREFIX: &str = "pmuclock-selftest-";
+
+/// A file of the top-level instance. An absolute path is returned as it is.
+pub fn path(name: &str) -> String {
+    Path::new(ROOT).join(name).display().to_string()
+}
+
+/// Has the settings that trace-cmd leaves changed restored when the test ends.
+pub fn undo_trace_cmd() -> Result<()> {
+    undo::keep(&path("tracing_on"))?;
+    undo::keep(&path("trace_clock"))
+}
+
+/// The instances that the module or the command has made.
+pub fn product_instances() -> Vec<String> {
+    let mut names = file::names(path("instances"));
+    names.retain(|name| name.starts_with("pmuclock-") && !name.starts_with(PREFIX));
+    names
+}
 
 /// A private instance, removed when this is dropped.
 pub struct Instance(String);
@@ -78,9 +96,7 @@ impl Instance {
 
     /// Each write of eight bytes to this file makes a record for [`ring::Record::marker`].
     pub fn raw_marker(&self) -> Result<File> {
-        Ok(File::options()
-            .write(true)
-            .open(self.path("trace_marker_raw"))?)
+        file::open_to_write(self.path("trace_marker_raw"))
     }
 
     /// The stamp of the marker `text` in the file `name`, which must be printed as a count.
@@ -88,13 +104,15 @@ impl Instance {
         printed_stamp(&self.read(name)?, text)
     }
 
+    /// Consumes a CPU's records, and gives only their stamps.
+    pub fn stamps(&self, cpu: usize) -> Result<Vec<u64>> {
+        Ok(self.records(cpu)?.iter().map(|it| it.stamp).collect())
+    }
+
     /// Consumes a CPU's records, in the order of writing.
     pub fn records(&self, cpu: usize) -> Result<Vec<ring::Record>> {
         let path = self.path(&format!("per_cpu/cpu{cpu}/trace_pipe_raw"));
-        let mut pipe = File::options()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(path)?;
+        let mut pipe = file::open_with(libc::O_NONBLOCK, path)?;
         // A new instance's buffer is made of single pages, and a read gives one at most.
         let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?;
         let mut page = vec![0; size.context("no page size")? as usize];

@@ -19,6 +19,12 @@ pub fn use_perf(name: &str) -> Result<()> {
     Child::fork(|| clock.read().map(drop))?.join()
 }
 
+/// An event on a clock whose device has been closed again, so that only the event uses the clock.
+pub fn event_on(name: &str) -> Result<Event> {
+    let clock = Device::open(name)?;
+    Attr::cpu_clock().clock(clock.id()).on_thread()
+}
+
 /// Switches an instance to a clock, writes to it, and switches away.
 pub fn use_ftrace(instance: &Instance, name: &str) -> Result<()> {
     switch_quietly(instance, name)?;
@@ -29,7 +35,7 @@ pub fn use_ftrace(instance: &Instance, name: &str) -> Result<()> {
 /// ftrace changes the clock before it stops the writers, and warns if one of them sees time go back.
 fn switch_quietly(instance: &Instance, name: &str) -> Result<()> {
     instance.write("tracing_on", "0")?;
-    // Emptying the buffer waits for those that had begun.
+    // Emptying the buffer waits for the writers that are in the middle of a record.
     File::create(instance.path("trace"))?;
     let selected = instance.select(name);
     instance.write("tracing_on", "1").and(selected)

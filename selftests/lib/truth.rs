@@ -6,17 +6,17 @@ use crate::{cpu, file, perf::Attr, programs::Program, tracefs::ROOT, undo};
 use anyhow::{ensure, Context, Result};
 use std::collections::{HashMap, HashSet};
 
-/// Each part has periods of its own from these up, so that none keeps step with a turn. A sampler
-/// counts on while a stack is taken, so one alone locks on to a few places in a loop. Three disturb
-/// each other.
+/// The periods of the three samplers. Each part of a run adds its own amount to them, so that no
+/// period keeps step with the program's loop. A sampler goes on counting while it takes a stack, so
+/// one alone would settle on a few places in the loop; three knock each other out of step.
 const PERIODS: [u64; 3] = [29_989, 41_011, 53_003];
 /// The program runs in so many parts, so that the samples of each fit the ring.
 const PARTS: usize = 20;
 /// How often it runs while it is sampled.
 const RUNS: usize = 2;
 
-/// Whether a sample can be taken with interrupts off. Otherwise those of the exit code land in user
-/// mode, so user mode is counted too, as code that ftrace cannot see.
+/// Whether a sample can be taken while interrupts are off. If not, samples that fall due in the
+/// kernel's exit code land in user mode. User mode is then counted too, as code that ftrace misses.
 const SAMPLES_ALL: bool = cfg!(target_arch = "x86_64");
 
 /// The kernel's functions.
@@ -75,14 +75,13 @@ impl<'a> Truth<'a> {
         let cycles = counter.count()?.context("no counter")? - before;
         drop(counter);
 
-        // Freeing a ring would be work for the next part.
+        // The rings are kept to the end, or the next part would sample the kernel freeing them.
         let (mut stacks, mut rings) = (Vec::new(), Vec::new());
         for part in 0..RUNS * PARTS {
             let start = |period: &u64| {
-                let sampler = if SAMPLES_ALL {
-                    Attr::cycles()
-                } else {
-                    Attr::cpu_clock()
+                let sampler = match SAMPLES_ALL {
+                    true => Attr::cycles(),
+                    false => Attr::cpu_clock(),
                 };
                 let sampler = sampler
                     .period(period + 137 * part as u64)
@@ -100,19 +99,14 @@ impl<'a> Truth<'a> {
         }
         for ring in &mut rings {
             // A sample in user mode has no stack.
-            for stack in ring
-                .stacks()?
-                .into_iter()
-                .filter(|stack| !(SAMPLES_ALL && stack.is_empty()))
-            {
+            let mut sampled = ring.stacks()?;
+            sampled.retain(|stack| !(SAMPLES_ALL && stack.is_empty()));
+            for stack in sampled {
                 // All but the first are return addresses, which may lie just past their function.
                 let names = stack.iter().enumerate();
                 let names = names.map(|(depth, at)| kernel.name(at - depth.min(1) as u64));
-                stacks.push(
-                    names
-                        .filter(|&name| kernel.traceable.contains(name))
-                        .collect(),
-                );
+                let traceable = names.filter(|&name| kernel.traceable.contains(name));
+                stacks.push(traceable.collect());
             }
         }
         ensure!(stacks.len() > 500, "only {} samples", stacks.len());

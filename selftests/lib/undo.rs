@@ -4,7 +4,7 @@
 
 use crate::{current, file, msr::Msrs};
 use anyhow::{bail, Result};
-use std::{fs::File, io::Write};
+use std::{collections::HashSet, fs::File, io::Write};
 
 /// Changes a control file until the test ends.
 pub fn set(path: &str, value: &str) -> Result<()> {
@@ -28,24 +28,13 @@ pub(crate) fn record(entry: &str) -> Result<()> {
 /// Undoes all that it can, latest first, and gives what it could not.
 pub(crate) fn replay() -> Vec<anyhow::Error> {
     let journal = file::read(current::path("undo")).unwrap_or_default();
-    let mut entries = Vec::new();
+    let lines = journal.lines();
+    let mut entries = Vec::from_iter(lines.map(|line| Vec::from_iter(line.splitn(3, ' '))));
     // Only the oldest value of each thing matters.
-    for entry in journal
-        .lines()
-        .map(|line| Vec::from_iter(line.splitn(3, ' ')))
-    {
-        if !entries
-            .iter()
-            .any(|older: &Vec<&str>| older[..2] == entry[..2])
-        {
-            entries.push(entry);
-        }
-    }
-    entries
-        .iter()
-        .rev()
-        .filter_map(|entry| restore(entry).err())
-        .collect()
+    let mut seen = HashSet::new();
+    entries.retain(|entry| seen.insert((entry[0], entry[1])));
+    let results = entries.iter().rev().map(|entry| restore(entry));
+    results.filter_map(Result::err).collect()
 }
 
 fn restore(entry: &[&str]) -> Result<()> {

@@ -91,8 +91,7 @@ impl Vmm {
     }
 
     fn looping(ids: &[u64], spins: u32, exit: bool) -> Result<Self> {
-        let kvm = File::options().read(true).write(true).open("/dev/kvm");
-        let vm = create(&kvm.context("opening /dev/kvm")?, CREATE_VM, 0)?;
+        let vm = create(&crate::file::open_read_write("/dev/kvm")?, CREATE_VM, 0)?;
         let image = File::from(memfd_create(c"guest", MFdFlags::MFD_CLOEXEC)?);
         image.set_len(MEMORY as u64)?;
         image.write_all_at(&spins.to_le_bytes(), SPINS)?;
@@ -175,8 +174,8 @@ mod arch {
             Ok((registers[3] << 32) | (registers[0] & 0xffff_ffff))
         }
 
-        /// Makes every vCPU's counter `offset` more than the host's, after any scaling. Gives by how
-        /// much less it may be, which is nothing.
+        /// Makes every vCPU's counter `offset` more than the host's, after any scaling. It returns
+        /// the most by which the true offset may fall short, which on x86 is always 0.
         pub fn set_offset(&self, offset: u64) -> Result<u64> {
             const SET_DEVICE_ATTR: u32 = 0x4018_aee1;
             self.vcpus.iter().try_for_each(|vcpu| {
@@ -254,8 +253,9 @@ mod arch {
             Ok(self.vcpus[index].shared.words()[MMIO_DATA].load(Relaxed))
         }
 
-        /// Makes every vCPU's counter `offset` more than the host's. Gives by how much less it may
-        /// be: before Linux 6.4, KVM takes only the counter's value, and reads its own a moment later.
+        /// Makes every vCPU's counter `offset` more than the host's. It returns the most by which
+        /// the true offset may fall short. Before Linux 6.4, KVM cannot be given an offset: it
+        /// takes a value for the counter, and subtracts the host's counter a moment later.
         pub fn set_offset(&self, offset: u64) -> Result<u64> {
             const CHECK_EXTENSION: u32 = 0xae03;
             const COUNTER_OFFSET: u64 = 227;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Holds one CPU's raw clock to R2: it never decreases and never leaps.
+//! Checks that one CPU's raw clock never decreases and never leaps (promise R2).
 
 use crate::{
     clock::{nanoseconds, Device, RAW},

@@ -5,7 +5,7 @@
 //! A verdict takes two scans and a wait, too long to spend on each test. Each report names the
 //! process that allocated, and a test's process bears its name.
 
-use crate::{Entry, Test};
+use crate::Entry;
 use std::sync::OnceLock;
 use testlib::prelude::*;
 

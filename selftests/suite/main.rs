@@ -5,16 +5,30 @@
 mod kmemleak;
 mod restless;
 mod scenarios;
-mod test;
 mod workload;
 
 use clap::Parser;
 use std::{process::ExitCode, time::Instant};
-use test::{Entry, Test};
 use testlib::{
     prelude::*,
     sandbox::{Outcome, Sandbox},
 };
+
+struct Entry {
+    group: &'static str,
+    name: &'static str,
+    test: Test,
+}
+
+impl Entry {
+    fn full_name(&self) -> String {
+        format!("{}.{}", self.group, self.name)
+    }
+
+    fn matches(&self, word: &str) -> bool {
+        word == self.group || word == self.name || word == self.full_name()
+    }
+}
 
 macro_rules! suite {
     ($($group:ident: [$($name:ident),* $(,)?],)*) => {
@@ -216,9 +230,10 @@ fn run(args: &Args) -> Result<ExitCode> {
     }
     let mut entries = args.selection()?;
     if args.list {
-        entries
-            .iter()
-            .for_each(|entry| println!("{}", entry.describe()));
+        for entry @ Entry { test, .. } in entries {
+            let mark = if test.disruptive { " disruptive" } else { "" };
+            println!("{:<42} {:?}{mark}", entry.full_name(), test.needs());
+        }
         return Ok(ExitCode::SUCCESS);
     }
     println!("KTAP version 1");
@@ -233,11 +248,8 @@ fn run(args: &Args) -> Result<ExitCode> {
     println!("1..{}", entries.len());
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
     for (number, entry) in (1..).zip(entries) {
-        let (test, start) = (&entry.test, Instant::now());
-        let outcome = match test.needs.iter().find_map(|need| need.unmet()) {
-            Some(reason) => Outcome::Skip(reason),
-            None => sandbox.run(entry.name, test.timeout, test.run)?,
-        };
+        let start = Instant::now();
+        let outcome = entry.test.run_in(&mut sandbox, entry.name)?;
         let time = format!("time={:.1}s", start.elapsed().as_secs_f64());
         let (count, result, directive) = match outcome {
             Outcome::Pass => (&mut passed, "ok", time),
@@ -245,7 +257,7 @@ fn run(args: &Args) -> Result<ExitCode> {
             Outcome::Skip(reason) => (&mut skipped, "ok", format!("SKIP {reason}")),
         };
         *count += 1;
-        println!("{result} {number} {entry} # {directive}");
+        println!("{result} {number} {} # {directive}", entry.full_name());
     }
     note!("Totals: pass:{passed} fail:{failed} skip:{skipped}");
     Ok(match (passed, failed) {

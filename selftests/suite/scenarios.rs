@@ -14,7 +14,6 @@ use testlib::{
     nested::{agent, stamper::Way, trips::Trips, Guest, Options},
     page::{self, Page},
     prelude::*,
-    sandbox::Skip,
     steady::Steady,
     timekeeper::{self, Slew},
 };
@@ -29,13 +28,11 @@ macro_rules! scenarios {
 /// In the guest, the number of its second vCPU. On x86 that is the first core of the second socket,
 /// with APIC id 4, which newer kernels number by its place and older ones by its arrival.
 fn second(_: ()) -> Result<usize> {
-    let present = || file::read("/sys/devices/system/cpu/present");
-    wait::until("the vCPU", || Ok(present()? != "0"))?;
-    let last = present()?.rsplit([',', '-']).next().map(str::parse);
-    Ok(last.context("no CPU is present")??)
+    wait::until("the vCPU", || Ok(cpu::list("present").len() > 1))?;
+    cpu::list("present").pop().context("no CPU is present")
 }
 
-/// Those that need no second boot.
+/// The scenarios that need no second boot.
 pub const QUICK: &[Scenario] = scenarios![
     second_vcpu,
     own_clock_fails,
@@ -49,7 +46,7 @@ pub const QUICK: &[Scenario] = scenarios![
     counter_write
 ];
 
-/// Those that do.
+/// The scenarios that boot a guest again.
 pub const SLOW: &[Scenario] = scenarios![reboot, two_guests];
 
 pub struct Stage {
@@ -109,7 +106,7 @@ impl Stage {
         self.guest.call((), |()| Steady::new().map(agent::keep))
     }
 
-    /// Runs on in the guest's own time, so it does not follow a pause.
+    /// Compares the clock with the guest's own. That one stops in a pause, so do not call this then.
     fn expect_advancing(&mut self) -> Result<()> {
         self.guest
             .call((), |()| with_steady(Steady::expect_advancing))
@@ -200,13 +197,10 @@ fn own_clock_fails(stage: &mut Stage) -> Result<()> {
 fn reads_cause_no_exits(stage: &mut Stage) -> Result<()> {
     const READS: u64 = 1_000_000;
     let prefix = format!("{}-", stage.guest.pid());
-    let vm = file::names("/sys/kernel/debug/kvm")
-        .into_iter()
-        .find(|name| name.starts_with(&prefix));
-    let path = format!(
-        "/sys/kernel/debug/kvm/{}/exits",
-        vm.context("debugfs has no such VM")?
-    );
+    let mut vms = file::names("/sys/kernel/debug/kvm").into_iter();
+    let vm = vms.find(|name| name.starts_with(&prefix));
+    let vm = vm.context("debugfs has no such VM")?;
+    let path = format!("/sys/kernel/debug/kvm/{vm}/exits");
     let exits = || anyhow::Ok(file::read(&path)?.parse::<u64>()?);
 
     let start = exits()?;
@@ -278,25 +272,21 @@ fn counter_write(stage: &mut Stage) -> Result<()> {
         .into_iter()
         .find(|name| name.starts_with("msr.ko"))
         .context("no msr module")?;
-    stage.guest.call(
-        (fs::read(format!("{dir}/{name}"))?, name),
-        |(image, name)| {
-            const TSC: u64 = 0x10;
-            const COMPRESSED: u32 = 4;
-            fs::write(&name, image)?;
-            let flags =
-                ModuleInitFlags::from_bits_retain(if name == "msr.ko" { 0 } else { COMPRESSED });
-            finit_module(File::open(name)?, c"allow_writes=on", flags)?;
-            // The guest's own clocks leap too, so the leap is modest, and on both vCPUs.
-            cpu::online().into_iter().try_for_each(|cpu| {
-                cpu::pin(cpu)?;
-                let msrs = File::options()
-                    .write(true)
-                    .open(format!("/dev/cpu/{cpu}/msr"))?;
-                Ok(msrs.write_all_at(&(testlib::clock::counter() + (1 << 28)).to_ne_bytes(), TSC)?)
-            })
-        },
-    )?;
+    let module = (fs::read(format!("{dir}/{name}"))?, name);
+    stage.guest.call(module, |(image, name)| {
+        const TSC: u64 = 0x10;
+        const COMPRESSED: u32 = 4;
+        fs::write(&name, image)?;
+        let flags =
+            ModuleInitFlags::from_bits_retain(if name == "msr.ko" { 0 } else { COMPRESSED });
+        finit_module(File::open(name)?, c"allow_writes=on", flags)?;
+        // The guest's own clocks leap too, so the leap is modest, and on both vCPUs.
+        cpu::online().into_iter().try_for_each(|cpu| {
+            cpu::pin(cpu)?;
+            let msrs = file::open_to_write(format!("/dev/cpu/{cpu}/msr"))?;
+            Ok(msrs.write_all_at(&(testlib::clock::counter() + (1 << 28)).to_ne_bytes(), TSC)?)
+        })
+    })?;
     let after = slots(&stage.guest)?;
     ensure!(
         after[1][page::COUNTER] != before[1][page::COUNTER],
@@ -343,10 +333,8 @@ fn slots(guest: &Guest) -> Result<[page::Block; 3]> {
 fn skew(stage: &mut Stage) -> Result<()> {
     let path = sandbox::path("skewed");
     fs::write(&path, [0; page::BYTES])?;
-    let copy = Page(Mapping::writable(
-        &File::options().read(true).write(true).open(&path)?,
-        page::BYTES,
-    )?);
+    let memory = file::open_read_write(&path)?;
+    let copy = Page(Mapping::writable(&memory, page::BYTES)?);
     let [header, slots @ ..] = slots(&stage.guest)?;
     let skew_by = |skew: i64| {
         for (index, mut slot) in slots.into_iter().enumerate() {

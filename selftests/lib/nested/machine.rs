@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use std::{
     env,
     fs::File,
+    os::fd::AsRawFd,
     path::PathBuf,
     process::{Child, Command, Stdio},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
@@ -29,7 +30,7 @@ mod arch {
 
 pub use arch::QEMU;
 
-/// A guest that warns stops, and the rest only saves time.
+/// The guest's command line. It makes any warning fatal; the other options only speed up the boot.
 const APPEND: &str = "quiet oops=panic panic_on_warn=1 nowatchdog nokaslr mitigations=off \
     rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1 cryptomgr.notests=1 audit=0 \
     init_on_alloc=0 lsm=capability";
@@ -76,13 +77,13 @@ impl Default for Options<'_> {
     }
 }
 
-/// All but the page, so that a migration can start the same machine again.
+/// Describes a QEMU without the host's page, so that a migration can start the same machine again.
 pub struct Machine {
     arguments: Vec<String>,
     initrd: PathBuf,
     pub console: PathBuf,
     pub mailbox: PathBuf,
-    /// Where the page goes.
+    /// The PCI bus that the host's page is plugged into.
     pub bus: &'static str,
 }
 
@@ -97,7 +98,7 @@ impl Machine {
             Board::Pc => ("pc", "", "pci.0"),
             Board::Express => (arch::EXPRESS, "-device pcie-root-port,id=spare", "spare"),
         };
-        // Only a master may migrate.
+        // QEMU refuses to migrate a guest whose ivshmem device lacks `master=on`.
         let fixed = format!(
             "-M {board} {port} -accel kvm -cpu host -smp {} -m 512M -nodefaults -display none \
              -serial stdio -device ivshmem-plain,memdev=mailbox,master=on",
@@ -124,6 +125,7 @@ impl Machine {
 
     pub fn start(&self, more: &[&str]) -> Result<(Child, Monitor)> {
         let (monitor, socket) = Monitor::new()?;
+        let fd = socket.as_raw_fd();
         let log = File::options()
             .create(true)
             .append(true)
@@ -131,7 +133,7 @@ impl Machine {
         let qemu = Command::new(QEMU)
             .args(&self.arguments)
             .args(more)
-            .args(["-chardev", &format!("socket,id=monitor,fd={socket}")])
+            .args(["-chardev", &format!("socket,id=monitor,fd={fd}")])
             .args(["-mon", "monitor,mode=control"])
             .args(["-kernel".into(), kernel()])
             .args(["-initrd".into(), self.initrd.clone()])

@@ -19,10 +19,7 @@ use anyhow::{anyhow, ensure, Context, Result};
 use machine::Machine;
 use mailbox::{Mailbox, Word};
 use monitor::Monitor;
-use nix::{
-    sched::{sched_setaffinity, CpuSet},
-    unistd::Pid,
-};
+use nix::unistd::Pid;
 use serde::{de::DeserializeOwned, Serialize};
 use std::{
     io::Write,
@@ -89,7 +86,7 @@ impl Guest {
         Ok(doorbell.write_all(b"\n")?)
     }
 
-    /// The second half.
+    /// Waits for the function that [`Self::begin`] started, and returns its result.
     pub fn finish<R: DeserializeOwned>(&mut self) -> Result<R> {
         self.await_answer()?;
         let answer: Result<R, String> = serde_json::from_slice(&self.mailbox.take())?;
@@ -173,9 +170,7 @@ impl Guest {
 
     /// Lets a vCPU run on these of the host's CPUs only.
     pub fn pin(&mut self, vcpu: usize, cpus: &[usize]) -> Result<()> {
-        let mut set = CpuSet::new();
-        cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
-        Ok(sched_setaffinity(self.thread(vcpu)?, &set)?)
+        crate::cpu::confine(self.thread(vcpu)?, cpus)
     }
 }
 

@@ -6,9 +6,8 @@ use anyhow::{ensure, Context, Result};
 use nix::fcntl::{fcntl, FcntlArg, FdFlag};
 use serde_json::{json, Value};
 use std::{
-    fmt,
     io::{BufRead, BufReader, Write},
-    os::{fd::AsRawFd, unix::net::UnixStream},
+    os::unix::net::UnixStream,
 };
 
 pub struct Monitor {
@@ -16,24 +15,16 @@ pub struct Monitor {
     greeted: bool,
 }
 
-/// The end that QEMU inherits. It prints as its descriptor.
-pub struct FarEnd(UnixStream);
-
-impl fmt::Display for FarEnd {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.as_raw_fd().fmt(f)
-    }
-}
-
 impl Monitor {
-    pub fn new() -> Result<(Self, FarEnd)> {
+    /// Also returns the other end of the socket, which QEMU must inherit.
+    pub fn new() -> Result<(Self, UnixStream)> {
         let (near, far) = UnixStream::pair()?;
         fcntl(&far, FcntlArg::F_SETFD(FdFlag::empty()))?;
         let monitor = Self {
             socket: BufReader::new(near),
             greeted: false,
         };
-        Ok((monitor, FarEnd(far)))
+        Ok((monitor, far))
     }
 
     /// Gives what the command printed.

@@ -46,7 +46,7 @@ impl Guest {
     pub fn drop_backend(&mut self, id: &str) -> Result<()> {
         let gone = || Ok(self.monitor(&format!("object_del {id}")).is_ok());
         wait::until("QEMU to drop the device", gone)?;
-        // Until then, a migration would send it to a QEMU that has no such memory.
+        // Until the memory is freed, a migration would send it to a QEMU that has no place for it.
         let freed = || Ok(!self.info("ramblock")?.contains(&format!("/{id} ")));
         wait::until("QEMU to free its memory", freed).map(drop)
     }

@@ -7,7 +7,7 @@ use crate::{
     cpu,
     library::{self, Mode, Reader},
     perf::{Attr, Event, Ring},
-    tracefs::{Format, Instance},
+    tracefs::Instance,
 };
 use anyhow::Result;
 use nix::{libc, sys::prctl, time::ClockId};
@@ -64,7 +64,7 @@ impl Stamper {
                 Source::Ftrace(instance.raw_marker()?, instance)
             }
             Way::Perf => {
-                let attr = Attr::tracepoint(Format::of("task/task_rename")?.id()?);
+                let attr = Attr::tracepoint("task/task_rename")?;
                 let event = attr.period(1).clock(id).on_thread()?;
                 Source::Perf(event.ring()?, event)
             }
@@ -91,10 +91,7 @@ impl Stamper {
         match &mut self.source {
             Source::Read(_) => {}
             Source::Library(reader) => library::expect_mode(reader, Mode::Direct)?,
-            Source::Ftrace(_, instance) => {
-                let records = instance.records(cpu::current()?)?;
-                self.stamps.extend(records.iter().map(|r| r.stamp));
-            }
+            Source::Ftrace(_, instance) => self.stamps.extend(instance.stamps(cpu::current()?)?),
             Source::Perf(ring, _) => self.stamps.extend(ring.records()?.iter().map(|r| r.stamp)),
         }
         Ok(&self.stamps)

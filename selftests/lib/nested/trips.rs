@@ -65,7 +65,7 @@ impl Trips {
             }
             anyhow::Ok(())
         });
-        // The guest's own error says more.
+        // If the guest gave up, report its error, which says why.
         if asked.is_err() && guest.mailbox.get(Word::Answered) != 0 {
             guest.finish::<Vec<u64>>()?;
         }

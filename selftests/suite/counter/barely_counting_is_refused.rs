@@ -2,7 +2,6 @@
 
 //! A virtual PMU that is present but barely counts is refused at load, with the reason.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::EmulatedPmu]);

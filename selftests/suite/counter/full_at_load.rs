@@ -2,7 +2,6 @@
 
 //! On a PMU that is full at load no clock is offered, until a counter comes free.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);

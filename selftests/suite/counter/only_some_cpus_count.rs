@@ -2,7 +2,6 @@
 
 //! When one CPU cannot count, the status names it, and none of its stamps is silently zero.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);

@@ -2,7 +2,6 @@
 
 //! R2: a counter rewritten behind perf's back makes no clock leap, on this CPU or on another.
 
-use crate::Test;
 use testlib::emulator::Msrs;
 use testlib::prelude::*;
 
@@ -16,9 +15,9 @@ fn run() -> Result<()> {
     let cpu = cpu::last();
     let (mut watch, cycles, msrs) = (Watch::new(cpu)?, Device::open(CYCLES)?, Msrs::open(cpu)?);
     for leaps in ["1", "2"] {
-        let msr = pmu::counter_msr(status::number(&format!("counter.cpu{cpu}.index"))?);
+        let msr = pmu::counter_msr(status::counter_index(cpu)?);
         watch.expect_counting()?;
-        msrs.write(msr, msrs.read(msr)? ^ LEAP)?;
+        msrs.flip(msr, LEAP)?;
         watch.read()?;
         status::wait_for(&format!("counter.cpu{cpu}.leaps"), leaps)?;
         watch.read()?;

@@ -2,7 +2,6 @@
 
 //! R2: while its counter is away the clock stands still and is not offered, and then it carries on.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
@@ -24,7 +23,7 @@ fn run() -> Result<()> {
     refused("selecting", newcomer.select(CYCLES), &[Errno::EINVAL])?;
     instance.expect_clock(CYCLES)?;
     instance.mark("away")?;
-    // Through a retry that fails.
+    // Wait long enough for the module to try to get a counter again, and fail.
     let stopped = watch.read()?;
     wait::sleep(ms(1200));
     ensure!(watch.read()? == stopped, "the clock moved with no counter");

@@ -2,7 +2,6 @@
 
 //! R2: perf takes the event off its counter and puts it on another, and the clock does not leap.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
@@ -11,18 +10,15 @@ const ROUNDS: usize = 8;
 
 fn run() -> Result<()> {
     let cpu = cpu::last();
-    let index = format!("counter.cpu{cpu}.index");
-    // Made before the load, these outrank the clock's event and push it along.
-    let rival = || Attr::cycles().pinned().disabled().on_cpu(cpu);
-    let rivals = [rival()?, rival()?];
+    let rivals = [pmu::rival(cpu)?, pmu::rival(cpu)?];
     module::load()?;
     let mut watch = Watch::new(cpu)?;
-    let mut indices = vec![status::number(&index)?];
+    let mut indices = vec![status::counter_index(cpu)?];
     for _ in 0..ROUNDS {
         for (rival, enabled) in [(0, true), (1, true), (0, false), (1, false)] {
             rivals[rival].set_enabled(enabled)?;
             watch.expect_counting()?;
-            indices.push(status::number(&index)?);
+            indices.push(status::counter_index(cpu)?);
         }
     }
     indices.dedup();

@@ -2,21 +2,19 @@
 
 //! When a pinned event holds the usual counter, the clock takes another, and both count.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
 fn run() -> Result<()> {
     let cpu = cpu::last();
-    let index = format!("counter.cpu{cpu}.index");
     module::load()?;
-    let usual = status::number(&index)?;
+    let usual = status::counter_index(cpu)?;
     module::unload()?;
 
     let holder = Attr::cycles().pinned().on_cpu(cpu)?;
     module::load()?;
-    let taken = status::number(&index)?;
+    let taken = status::counter_index(cpu)?;
     note!("counter {taken} in place of {usual}");
     ensure!(taken != usual, "the clock claims the holder's counter");
     let before = holder.count()?;

@@ -2,7 +2,6 @@
 
 //! The NMI watchdog keeps its counter, and may come and go under the clock.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::File(pmu::WATCHDOG)]);
@@ -12,7 +11,7 @@ fn run() -> Result<()> {
     pmu::stop_watchdog()?;
     let all = pmu::free_counters(cpu)?;
     if undo::set(pmu::WATCHDOG, "1").is_err() || pmu::free_counters(cpu)? == all {
-        bail!(sandbox::Skip("needs an NMI watchdog that uses the PMU"));
+        bail!(Skip("needs an NMI watchdog that uses the PMU"));
     }
     module::load()?;
     let mut watch = Watch::new(cpu)?;

@@ -2,9 +2,7 @@
 
 //! The devices are POSIX clocks of one cycle's resolution, which not even root can set.
 
-use crate::Test;
 use nix::{sys::time::TimeSpec, time::ClockId};
-use std::fs::File;
 use testlib::clock;
 use testlib::prelude::*;
 
@@ -13,10 +11,7 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 fn run() -> Result<()> {
     module::load()?;
     for name in CYCLE_CLOCKS {
-        let device = File::options()
-            .read(true)
-            .write(true)
-            .open(Device::path(name))?;
+        let device = file::open_read_write(Device::path(name))?;
         let id = ClockId::from_raw(clock::id_of(&device));
         ensure!(
             id.res()? == TimeSpec::new(0, 1),

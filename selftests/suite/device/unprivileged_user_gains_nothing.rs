@@ -2,29 +2,19 @@
 
 //! A user who cannot open the devices gets no count by any other way.
 
-use crate::Test;
-use nix::unistd::{setgid, setgroups, setuid, Gid, Uid};
-use std::{
-    fs::{self, File},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
-};
+use std::{fs, os::unix::fs::MetadataExt};
 use testlib::clock;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
-const NOBODY: u32 = 65534;
-
-fn as_nobody(handed_down: Device) -> Result<()> {
-    setgroups(&[])?;
-    setgid(Gid::from_raw(NOBODY))?;
-    setuid(Uid::from_raw(NOBODY))?;
+fn try_every_way(handed_down: Device) -> Result<()> {
     status::expect("format", "1")?;
     refused("rmmod", module::unload(), &[Errno::EPERM])?;
     let own = Attr::cpu_clock().user_only();
     own.on_thread().context("the control, with no clock")?;
 
-    // A descriptor is a grant of the clock, and of no more.
+    // An inherited descriptor lets the user use the clock, but gives no further rights in perf.
     let id = handed_down.id();
     refused(
         "a CPU-wide event",
@@ -41,10 +31,7 @@ fn as_nobody(handed_down: Device) -> Result<()> {
     for name in CYCLE_CLOCKS {
         refused(name, Device::open(name), &[Errno::EACCES])?;
         // Anyone may have this kind of descriptor on any file.
-        let path = File::options()
-            .read(true)
-            .custom_flags(nix::libc::O_PATH)
-            .open(Device::path(name))?;
+        let path = file::open_with(nix::libc::O_PATH, Device::path(name))?;
         refused(
             "O_PATH",
             own.clock(clock::id_of(&path)).on_thread(),
@@ -68,5 +55,5 @@ fn run() -> Result<()> {
         );
     }
     let mut clock = Some(Device::open(CYCLES)?);
-    Child::fork(|| as_nobody(clock.take().context("no clock")?))?.join()
+    process::as_nobody(|| try_every_way(clock.take().context("no clock")?))
 }

@@ -2,7 +2,6 @@
 
 //! R1: differences are exact as the count crosses 2^31 and 2^32, between two reads and during one.
 
-use crate::Test;
 use testlib::meter;
 use testlib::prelude::*;
 
@@ -10,8 +9,6 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
 fn run() -> Result<()> {
     pmu::stop_watchdog()?;
-    if emulator::has_pmu() {
-        emulator::set_all_mhz(2000)?;
-    }
+    emulator::set_all_mhz(2000)?;
     meter::expect_exact_across([31, 32])
 }

@@ -2,7 +2,6 @@
 
 //! R1: differences are exact as the count crosses 2^47 and 2^48, between two reads and during one.
 
-use crate::Test;
 use testlib::meter;
 use testlib::prelude::*;
 

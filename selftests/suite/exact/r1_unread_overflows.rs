@@ -2,7 +2,6 @@
 
 //! R1: the raw clock is within 0.1% of the true count, over three hardware overflows and no read.
 
-use crate::Test;
 use testlib::meter;
 use testlib::prelude::*;
 

@@ -3,21 +3,12 @@
 //! A marker that is written between two reads in user space lies between them in the export, in
 //! cycles and in time. A profile of the same machine merges in, with its sample just before each.
 
-use crate::Test;
-use std::{env, fs::File, io::Write};
+use std::{env, io::Write};
 use testlib::{clock::nanoseconds, export, prelude::*, profile, tracefs};
 
-pub const TEST: Test = Test::new(
-    run,
-    &[
-        Need::Pmu,
-        Need::TwoCpus,
-        Need::Program("pmuclock"),
-        Need::Program("trace-cmd"),
-        Need::Program("perf"),
-    ],
-)
-.timeout(400);
+pub const TEST: Test = Test::new(run, profile::NEEDS)
+    .and(&[Need::Program("trace-cmd")])
+    .timeout(400);
 
 const MARKERS: usize = 60;
 /// No other write is of this size.
@@ -25,22 +16,15 @@ const SIZE: usize = 77;
 
 /// Prints the cycles and the time before each marker, then after.
 pub fn workload() -> Result<()> {
-    let mut file = File::options()
-        .write(true)
-        .open(format!("{}/trace_marker", tracefs::ROOT))?;
+    let mut file = file::open_to_write(tracefs::path("trace_marker"))?;
     let (cycles, cpus) = (Device::open(CYCLES)?, cpu::online());
     for turn in 0..MARKERS {
         cpu::pin(cpus[turn / 3 % cpus.len()])?;
         wait::sleep(ms(turn as u64 % 2));
         let (text, before) = (format!("{turn:0SIZE$}"), (cycles.read()?, nanoseconds()));
         file.write_all(text.as_bytes())?;
-        println!(
-            "{} {} {} {}",
-            before.0,
-            before.1,
-            cycles.read()?,
-            nanoseconds()
-        );
+        let after = (cycles.read()?, nanoseconds());
+        println!("{} {} {} {}", before.0, before.1, after.0, after.1);
     }
     Ok(())
 }
@@ -61,6 +45,7 @@ fn run() -> Result<()> {
         lines.len()
     );
 
+    ensure!(reads.lines().count() == MARKERS, "it printed:\n{reads}");
     let mut worst = 0;
     for ((turn, pair), reads) in lines.chunks(2).enumerate().zip(reads.lines()) {
         let reads: Vec<u64> = reads.split(' ').map(str::parse).collect::<Result<_, _>>()?;

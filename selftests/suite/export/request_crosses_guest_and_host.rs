@@ -3,7 +3,6 @@
 //! A request passes through the guest's user space and kernel, then the host's kernel and user
 //! space, and the export finds the four in that order. The request is a byte on the guest's console.
 
-use crate::Test;
 use std::{fs, io::Write};
 use testlib::{
     export::{self, Line},
@@ -14,16 +13,9 @@ use testlib::{
     tracefs,
 };
 
-pub const TEST: Test = Test::new(
-    run,
-    &[
-        Need::Guest,
-        Need::Pmu,
-        Need::Program("trace-cmd"),
-        Need::Program("busybox"),
-    ],
-)
-.timeout(1500);
+pub const TEST: Test = Test::new(run, &[Need::Guest, Need::Pmu])
+    .and(&[Need::Program("trace-cmd"), Need::Program("busybox")])
+    .timeout(1500);
 
 /// Nothing else prints these.
 const REQUESTS: [u8; 3] = [1, 2, 6];
@@ -35,7 +27,7 @@ const EXIT: &str = if cfg!(target_arch = "x86_64") {
 };
 
 fn mark(text: String) -> Result<()> {
-    file::write(format!("{}/trace_marker", tracefs::ROOT), &text)
+    file::write(tracefs::path("trace_marker"), &text)
 }
 
 fn run() -> Result<()> {
@@ -57,7 +49,7 @@ fn run() -> Result<()> {
     for request in REQUESTS {
         mark(format!("ready-{request}"))?;
         guest.begin(request, |request| {
-            let mut console = fs::File::options().write(true).open("/dev/console")?;
+            let mut console = file::open_to_write("/dev/console")?;
             mark(format!("sent-{request}"))?;
             Ok(console.write_all(&[request])?)
         })?;
@@ -78,7 +70,7 @@ fn run() -> Result<()> {
     }
     profile::run("pmuclock export host.dat guest.dat -o both.pftrace")?;
 
-    // Another load of the module is another timeline, as far as anyone can tell.
+    // Each load of the module starts a new epoch, so a later recording cannot be merged with these.
     status::wait_for("unload", "allowed")?;
     module::unload()?;
     module::load()?;

@@ -4,8 +4,7 @@
 //! on the default clock or another, from a pipe, and compressed. perf's other recorders take our
 //! clocks' names too.
 
-use crate::Test;
-use std::{fs::File, process::Command};
+use std::fs::File;
 use testlib::{export, prelude::*, profile};
 
 pub const TEST: Test = Test::new(run, profile::NEEDS).timeout(900);
@@ -21,8 +20,8 @@ fn run() -> Result<()> {
         ("-o - -e sched:sched_process_exit", "perf"),
         ("-o - -z", "perf"),
     ] {
-        let mut perf = Command::new("perf");
-        perf.args(format!("record {QUICK} -e cpu-clock {options} -- {BUSY}").split(' '));
+        let line = format!("perf record {QUICK} -e cpu-clock {options} -- {BUSY}");
+        let mut perf = process::command(&line);
         let _ = std::fs::remove_file("file");
         match options.starts_with("-o -") {
             true => process::output(perf.stdout(File::create("file")?)).map(drop)?,
@@ -32,21 +31,16 @@ fn run() -> Result<()> {
         let theirs = times.split_whitespace().map(profile::nanoseconds);
         let mut theirs = theirs.collect::<Result<Vec<_>>>()?;
         theirs.sort_unstable();
-        let lines = export::timeline("file")?.into_iter();
-        let ours = Vec::from_iter(
-            lines
-                .filter(|line| line.kind == "sample")
-                .map(|line| line.ns),
-        );
+        let mut lines = export::timeline("file")?;
+        lines.retain(|line| line.kind == "sample");
+        let ours = Vec::from_iter(lines.iter().map(|line| line.ns));
         let counts = (ours.len(), theirs.len());
         ensure!(
             counts.1 > 10 && ours == theirs,
             "{options}: {counts:?} samples"
         );
 
-        let output = Command::new("pmuclock")
-            .args("export file -o -".split(' '))
-            .output()?;
+        let output = process::command("pmuclock export file -o -").output()?;
         let said = String::from_utf8(output.stderr)?;
         ensure!(
             said.contains(&format!("clock {clock}\n")),
@@ -71,8 +65,8 @@ fn run() -> Result<()> {
             -69,
         ),
     ] {
-        let mut perf = Command::new("pmuclock");
-        process::run(perf.args(format!("perf {tool} {name} {QUICK} true").split(' ')))?;
+        let line = format!("pmuclock perf {tool} {name} {QUICK} true");
+        process::run(&mut process::command(&line))?;
         let events = profile::run("perf evlist -v -i perf.data")?;
         ensure!(
             events.contains(&format!("clockid: {id}")),

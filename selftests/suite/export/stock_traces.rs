@@ -3,21 +3,15 @@
 //! What a file of stock trace-cmd holds is read: each buffer's clock, the events that were
 //! dropped, arrays and stacks. It clears the top-level trace buffer.
 
-use crate::Test;
 use pmuclock_formats::tracedat::TraceDat;
-use testlib::{prelude::*, profile, trace, tracefs::ROOT};
+use testlib::{prelude::*, profile, trace, tracefs};
 
 pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(900).disruptive();
 
 fn run() -> Result<()> {
-    for file in [
-        "tracing_on",
-        "trace_clock",
-        "options/overwrite",
-        "options/stacktrace",
-    ] {
-        undo::keep(&format!("{ROOT}/{file}"))?;
-    }
+    tracefs::undo_trace_cmd()?;
+    undo::keep(&tracefs::path("options/overwrite"))?;
+    undo::keep(&tracefs::path("options/stacktrace"))?;
     module::load()?;
     let result = clocks().and_then(|()| dropped()).and_then(|()| fields());
     profile::run("trace-cmd reset")?;
@@ -26,7 +20,8 @@ fn run() -> Result<()> {
 
 fn clocks() -> Result<()> {
     for version in [6, 7] {
-        // trace-cmd stores only the first clock's name, so the other is at least not taken for it.
+        // trace-cmd stores the name of only the first buffer's clock. If the second buffer has
+        // another clock, it must be read as unknown, and not as the first one.
         for (top, other, read) in [
             ("pmu_cycles", "pmu_cycles", "pmu_cycles"),
             ("pmu_cycles", "local", "unknown"),

@@ -2,7 +2,6 @@
 
 //! The cycles on a real trace's slices add up to the report's, for every function.
 
-use crate::Test;
 use std::collections::BTreeMap;
 use testlib::{
     export,

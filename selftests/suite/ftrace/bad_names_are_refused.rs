@@ -2,7 +2,6 @@
 
 //! A bad name gets `EINVAL`, and leaves the instance on its clock.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);

@@ -2,7 +2,6 @@
 
 //! `trace` shows the events of a CPU whose count is behind that of the CPU that cleared the buffer.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);

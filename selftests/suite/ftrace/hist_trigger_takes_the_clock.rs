@@ -2,8 +2,7 @@
 
 //! A hist trigger selects our clocks by `clock=`, and without it takes the instance off them.
 
-use crate::Test;
-use testlib::prelude::*;
+use testlib::{prelude::*, sampling::expect_within};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Tracing("events/ftrace/print/hist")]);
 
@@ -27,10 +26,7 @@ fn run() -> Result<()> {
             .with_context(|| format!("no entry in:\n{hist}"))?
             .trim()
             .parse()?;
-        ensure!(
-            (before..=after).contains(&stamp),
-            "{name}: {stamp} is not in {before}..{after}"
-        );
+        expect_within(before, &[stamp], after).context(name)?;
         instance.write(TRIGGER, &format!("!{trigger}"))?;
     }
     instance.write(TRIGGER, "hist:keys=common_timestamp")?;

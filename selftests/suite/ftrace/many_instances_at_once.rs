@@ -2,7 +2,6 @@
 
 //! Threads make, switch, snapshot and remove instances at once, and the module keeps count.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Tracing("snapshot")]).timeout(300);

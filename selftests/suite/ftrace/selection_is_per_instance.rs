@@ -2,7 +2,6 @@
 
 //! `trace_clock` lists, selects and brackets the clocks, for each instance by itself.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
@@ -19,7 +18,8 @@ fn run() -> Result<()> {
         ensure!(a.offers(name)?, "{name} is not listed");
     }
     b.select(RAW)?;
-    // Through the carrier, from one of ours to the other, and to the same one twice.
+    // The module's clocks are built on ftrace's `counter`, so switch to that and back. Also switch
+    // from one of the module's clocks to the other, and to the same one twice.
     for name in [CYCLES, "counter", CYCLES, RAW, RAW, "mono"] {
         a.select(name)?;
         a.expect_clock(name)?;

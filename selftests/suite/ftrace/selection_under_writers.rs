@@ -3,7 +3,6 @@
 //! A clock can be selected while events are being written. The kernel logs nothing, though the old
 //! clock is far ahead of the new one, and the buffer has only stamps of the new one.
 
-use crate::Test;
 use std::{
     io::Write,
     sync::atomic::{AtomicBool, Ordering::SeqCst},

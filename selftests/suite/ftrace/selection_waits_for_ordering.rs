@@ -3,7 +3,6 @@
 //! The scheduler hooks are in place when a write to `trace_clock` returns, also while the module's
 //! own work item, which would attach them too, gets no time.
 
-use crate::Test;
 use nix::libc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use testlib::prelude::*;
@@ -21,11 +20,9 @@ fn run() -> Result<()> {
     let (hogging, done) = (AtomicBool::new(false), AtomicBool::new(false));
     cpu::on_each(&cpus, |side| {
         if side == 1 {
-            let priority = libc::sched_param { sched_priority: 1 };
-            // SAFETY: The parameter outlives the call.
-            let result = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority) };
+            let result = cpu::set_policy(libc::SCHED_FIFO, 1);
             hogging.store(true, SeqCst);
-            Errno::result(result)?;
+            result?;
             while !done.load(SeqCst) {
                 std::hint::spin_loop();
             }

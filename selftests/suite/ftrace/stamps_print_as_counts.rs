@@ -3,7 +3,6 @@
 //! A marker written between two reads of the device prints as a count between them, before and
 //! after a snapshot swaps the instance's buffers.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Tracing("snapshot")]);

@@ -2,10 +2,7 @@
 
 //! A guest's stamp lies between its host's on either side, whatever happens to the guest.
 
-use crate::{
-    scenarios::{Stage, QUICK},
-    Test,
-};
+use crate::scenarios::{Stage, QUICK};
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Guest, Need::TwoCpus])

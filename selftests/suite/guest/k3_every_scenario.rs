@@ -1,11 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The same at full length, and with a reboot and a second guest.
+//! As `k1_round_trips`, but with far more round trips, a reboot and a second guest.
 
-use crate::{
-    scenarios::{Stage, QUICK, SLOW},
-    Test,
-};
+use crate::scenarios::{Stage, QUICK, SLOW};
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Guest, Need::TwoCpus])

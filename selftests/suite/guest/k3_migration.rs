@@ -2,10 +2,7 @@
 
 //! The clock runs on through a migration, and takes the new host's time once nothing uses it.
 
-use crate::{
-    scenarios::{migration, Stage},
-    Test,
-};
+use crate::scenarios::{migration, Stage};
 use testlib::{
     nested::{Board, Options},
     prelude::*,

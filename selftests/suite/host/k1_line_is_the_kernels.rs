@@ -2,7 +2,6 @@
 
 //! A slot gives the timekeeper's own time for the timekeeper's own counter values, to the nanosecond.
 
-use crate::Test;
 use testlib::{
     page::{self, Page},
     prelude::*,
@@ -25,7 +24,8 @@ fn run() -> Result<()> {
         page.header()
     );
     let mut compared = 0;
-    // The last puts the slot's anchor before the guest's zero.
+    // With this offset the guest's counter has only just started, so the counter value in the slot,
+    // which is older, wraps below zero.
     let just_begun = testlib::clock::counter().wrapping_neg();
     for (offset, slewing) in [
         (0, false),

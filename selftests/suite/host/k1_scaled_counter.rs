@@ -3,8 +3,7 @@
 //! The slot of a vCPU whose TSC runs at another rate is right to the nanosecond, give or take one
 //! count of that TSC.
 
-use crate::Test;
-use testlib::{prelude::*, sandbox::Skip, timekeeper};
+use testlib::{prelude::*, timekeeper};
 
 pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::File(timekeeper::BTF)]);
 

@@ -2,7 +2,6 @@
 
 //! On another clocksource the host has no line to give, and says so. The next one is right.
 
-use crate::Test;
 use testlib::{
     page::{self, Page},
     prelude::*,

@@ -2,12 +2,10 @@
 
 //! A vCPU that the page has no room for runs as usual, and gets no slot.
 
-use crate::Test;
 use testlib::{
     page::{self, Page},
     perf::page_size,
     prelude::*,
-    sandbox::Skip,
     vmm::Vmm,
 };
 

@@ -2,7 +2,6 @@
 
 //! Each VM's page holds its own vCPUs only, and a VM that has not opted in reaches no page.
 
-use crate::Test;
 use testlib::{
     page::{self, Page},
     prelude::*,

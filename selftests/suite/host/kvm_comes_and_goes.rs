@@ -2,7 +2,6 @@
 
 //! The module loads without KVM, serves guests once KVM comes, and lets it go again.
 
-use crate::Test;
 use std::process::Command;
 use testlib::{
     page::{self, Page},

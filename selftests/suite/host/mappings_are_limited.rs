@@ -2,7 +2,6 @@
 
 //! The stated limits hold, and a page holds the module for as long as it is mapped.
 
-use crate::Test;
 use nix::sys::mman::{MapFlags, ProtFlags};
 use testlib::{
     mapping::Mapping,

@@ -2,7 +2,6 @@
 
 //! The host's count includes the cycles that its guests run, unless `exclude_guest` is set.
 
-use crate::Test;
 use testlib::{prelude::*, vmm::Vmm};
 
 pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::Pmu]);

@@ -4,8 +4,7 @@
 //! module loads first. A module in selftests/modules says that in KVM's place.
 
 use super::r3_guest_cycles::rate_in_guest;
-use crate::Test;
-use testlib::{module::TestModule, prelude::*, sandbox::Skip};
+use testlib::{module::TestModule, prelude::*};
 
 pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::Pmu]);
 

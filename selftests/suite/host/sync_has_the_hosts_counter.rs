@@ -2,8 +2,7 @@
 
 //! Records that are made while a vCPU is loaded have the host's counter, and not the guest's.
 
-use crate::Test;
-use testlib::{clock, prelude::*, sandbox::Skip, sync, vmm::Vmm};
+use testlib::{clock, prelude::*, sync, vmm::Vmm};
 
 pub const TEST: Test = Test::new(run, &[Need::Kvm, Need::Pmu]);
 

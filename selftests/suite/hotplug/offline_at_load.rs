@@ -2,7 +2,6 @@
 
 //! A CPU that was offline at load counts once it is online, and joins the order.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Hotplug]).disruptive();

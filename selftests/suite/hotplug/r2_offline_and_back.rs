@@ -2,7 +2,6 @@
 
 //! R2 and O2: a CPU carries its count across hotplug, under a trace and a reader that it evicts.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Hotplug]).disruptive();

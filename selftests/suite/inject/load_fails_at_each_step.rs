@@ -2,7 +2,6 @@
 
 //! Whichever allocation fails while the module starts, it either works or is gone without a trace.
 
-use crate::Test;
 use testlib::{
     fault::{self, Injector},
     prelude::*,

@@ -2,7 +2,6 @@
 
 //! When perf cannot make a CPU's event, the status says why, and the CPU counts once it can.
 
-use crate::Test;
 use testlib::{fault, prelude::*};
 
 const CACHE: &str = "/sys/kernel/slab/perf_event/failslab";

@@ -2,7 +2,6 @@
 
 //! Whichever allocation fails as a user takes `pmu_cycles`, the user has all of it or none.
 
-use crate::Test;
 use testlib::fault::{self, Injector};
 use testlib::prelude::*;
 
@@ -21,6 +20,7 @@ fn each_step<T>(injector: &Injector, key: &str, take: impl Fn() -> Result<T>) ->
         }
         if left > 0 {
             note!("{key}: {} allocations failed in turn", nth - 1);
+            ensure!(nth > 1, "no allocation was made to fail");
             return user.map(drop);
         }
     }

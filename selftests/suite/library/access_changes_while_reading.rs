@@ -2,7 +2,6 @@
 
 //! The right to read counters comes and goes under running readers, and none gets a signal.
 
-use crate::Test;
 use testlib::library::{self, Mode, Reason};
 use testlib::prelude::*;
 

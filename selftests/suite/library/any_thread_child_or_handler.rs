@@ -3,7 +3,6 @@
 //! Under each setting of user access, old and new threads, forked children and signal handlers all
 //! get right values, in the mode that the setting allows, and nothing is left behind.
 
-use crate::Test;
 use nix::{
     libc,
     sys::signal::{signal, SigHandler, Signal},

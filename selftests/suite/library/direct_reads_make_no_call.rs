@@ -2,7 +2,6 @@
 
 //! Direct reads make no system call, as the thread sleeps, migrates, runs long and is sampled.
 
-use crate::Test;
 use testlib::library::{self, Fallbacks, Reader};
 use testlib::prelude::*;
 

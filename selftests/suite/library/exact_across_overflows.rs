@@ -3,7 +3,6 @@
 //! Reads agree with the kernel's while the count crosses 2^31 and 2^32, or on AMD 2^47 and 2^48,
 //! where the counter overflows and perf reloads it.
 
-use crate::Test;
 use std::time::Duration;
 use testlib::library::{self, Fallbacks};
 use testlib::{meter::Meter, prelude::*};
@@ -16,7 +15,7 @@ fn approach(meter: &Meter, target: u64, step_us: u64) -> Result<()> {
     if !emulator::has_pmu() {
         return meter.pass(left()?);
     }
-    // Speeds at which half of the way takes a step, so that a late step does not overshoot.
+    // Choose each speed so that one step covers half the way. Then a late step does not overshoot.
     while left()? > 1000 * step_us {
         let mhz = (left()? / step_us / 2).min(fastest(step_us));
         set_mhz(mhz.max(1000))?;
@@ -27,10 +26,7 @@ fn approach(meter: &Meter, target: u64, step_us: u64) -> Result<()> {
 }
 
 fn set_mhz(mhz: u64) -> Result<()> {
-    match emulator::has_pmu() {
-        true => emulator::set_mhz(cpu::last(), mhz),
-        false => Ok(()),
-    }
+    emulator::set_mhz(cpu::last(), mhz)
 }
 
 fn fastest(step_us: u64) -> u64 {
@@ -64,7 +60,8 @@ fn run() -> Result<()> {
                 runs += 1;
             }
             fallbacks.expect_none()?;
-            // Nothing stalls such a machine, so even one means that the slot missed the reload.
+            // Under -icount the host cannot stall the VM, so even one fallback means that the
+            // library's page missed perf's reload of the counter.
             ensure!(
                 !instructions || fallbacks.count()? == 0,
                 "a read fell back at the overflow"

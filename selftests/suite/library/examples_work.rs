@@ -2,7 +2,6 @@
 
 //! The examples, in Rust and in C, linked with the shared library and with the static one.
 
-use crate::Test;
 use std::{fs, process::Command};
 use testlib::{library, prelude::*};
 
@@ -38,9 +37,8 @@ fn jit(program: &str, kernel: &Device) -> Result<()> {
     let dump = fs::read(&name)?;
     fs::remove_file(name)?;
     let word = |at: usize| {
-        Ok::<_, anyhow::Error>(u64::from_ne_bytes(
-            dump.get(at..at + 8).context("cut short")?.try_into()?,
-        ))
+        let bytes = dump.get(at..at + 8).context("cut short")?;
+        anyhow::Ok(u64::from_ne_bytes(bytes.try_into()?))
     };
     ensure!(
         word(0)? == (1 << 32) | 0x4a69_5444 && word(32)? == 1 << 32,

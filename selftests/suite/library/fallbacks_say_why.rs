@@ -2,11 +2,9 @@
 
 //! Whatever keeps reads from being direct is named, and values stay right. Errors name their cause.
 
-use crate::Test;
-use nix::unistd::{setuid, Uid};
 use std::{fs, os::unix::fs::PermissionsExt};
 use testlib::library::{self, Mode, Reader, Reason};
-use testlib::prelude::*;
+use testlib::{prelude::*, process::as_nobody};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
@@ -28,15 +26,6 @@ fn expect_error(name: &str, errno: Errno, words: &str) -> Result<()> {
     Ok(())
 }
 
-fn as_nobody(work: impl FnOnce() -> Result<()>) -> Result<()> {
-    Child::fork(|| {
-        setuid(Uid::from_raw(65534))
-            .context("setuid")
-            .and_then(|()| work())
-    })?
-    .join()
-}
-
 fn run() -> Result<()> {
     expect_error(CYCLES, Errno::ENOENT, "load the module")?;
     module::load()?;
@@ -48,7 +37,8 @@ fn run() -> Result<()> {
     as_nobody(|| expect_error(RAW, Errno::EACCES, "group pmuclock"))?;
     undo::set(PARANOID, "2")?;
     as_nobody(|| expect(Mode::Direct))?;
-    // On arm64, the leave that perf gave that child stays with its CPU until the PMU next restarts.
+    // On arm64, the access to the counters that perf gave that child stays in force on its CPU.
+    // Turning the setting off and on again revokes it.
     undo::set(library::access_file(), "0")?;
     undo::set(library::access_file(), "1")?;
     // Only some distributions' kernels have a level that refuses everything.

@@ -2,7 +2,6 @@
 
 //! Reads follow the clock's event from counter to counter, and stand still while it has none.
 
-use crate::Test;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use testlib::library::{self, Mode, Reason};
 use testlib::prelude::*;
@@ -11,9 +10,8 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
 fn run() -> Result<()> {
     let cpu = cpu::last();
-    // Made before the load, these outrank the clock's event and push it along.
-    let rival = || Attr::cycles().pinned().disabled().on_cpu(cpu);
-    let (rivals, hogs) = ([rival()?, rival()?], pmu::Hogs::new(&[cpu])?);
+    let rivals = [pmu::rival(cpu)?, pmu::rival(cpu)?];
+    let hogs = pmu::Hogs::new(&[cpu])?;
     module::load()?;
     cpu::pin(cpu)?;
     let (reader, kernel, done) = (
@@ -22,7 +20,7 @@ fn run() -> Result<()> {
         AtomicBool::new(false),
     );
 
-    // From another CPU, if there is one, so that the moves interrupt reads.
+    // The event is moved from another CPU, if there is one, so that the moves interrupt reads.
     cpu::on_each(&[cpu, cpu::first()], |thread| {
         while thread == 0 && !done.load(Relaxed) {
             library::expect_agreement(&reader, &kernel, 500)?;
@@ -31,7 +29,7 @@ fn run() -> Result<()> {
             let mut indices = Vec::new();
             for (rival, enabled) in [(0, true), (1, true), (0, false), (1, false)].repeat(25) {
                 rivals[rival].set_enabled(enabled)?;
-                indices.push(status::number(&format!("counter.cpu{cpu}.index"))?);
+                indices.push(status::counter_index(cpu)?);
                 wait::sleep(ms(1));
             }
             done.store(true, Relaxed);

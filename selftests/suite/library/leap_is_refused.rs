@@ -2,7 +2,6 @@
 
 //! A counter that is rewritten behind perf's back takes direct reads neither back nor far forward.
 
-use crate::Test;
 use testlib::library::{self, Mode};
 use testlib::{emulator::Msrs, prelude::*};
 
@@ -15,10 +14,10 @@ fn run() -> Result<()> {
     cpu::pin(cpu)?;
     let (reader, kernel, msrs) = (library::direct(RAW)?, Device::open(RAW)?, Msrs::open(cpu)?);
     for _ in 0..3 {
-        let msr = pmu::counter_msr(status::number(&format!("counter.cpu{cpu}.index"))?);
+        let msr = pmu::counter_msr(status::counter_index(cpu)?);
         wait::spin(ms(1));
         let before = reader.read()?;
-        msrs.write(msr, msrs.read(msr)? ^ (1 << 45))?;
+        msrs.flip(msr, 1 << 45)?;
         let after = reader.read()?;
         note!("across the leap: {:+}", after as i64 - before as i64);
         ensure!(

@@ -2,7 +2,6 @@
 
 //! A marker that is written between two reads lies between them in the trace.
 
-use crate::Test;
 use std::io::Write;
 use testlib::{library, prelude::*};
 

@@ -3,7 +3,6 @@
 //! A thread that hops between CPUs whose counts are far apart never sees `pmu_cycles` decrease,
 //! though the kernel has not seen what it read. Nor does a task that it wakes.
 
-use crate::Test;
 use testlib::tally::{self, Tally};
 use testlib::{library, prelude::*};
 

@@ -2,12 +2,11 @@
 
 //! The page can be mapped only by the holder of a device, only for reading, and pins the module.
 
-use crate::Test;
 use nix::libc;
-use nix::sys::mman::{mmap, mprotect, munmap, MapFlags, ProtFlags};
-use std::{fs::File, io::Read, os::unix::fs::OpenOptionsExt};
+use nix::sys::mman::{MapFlags, ProtFlags};
+use std::{fs::File, io::Read, sync::atomic::Ordering::Relaxed};
 use testlib::library::{grant, PAGE};
-use testlib::prelude::*;
+use testlib::{mapping::Mapping, prelude::*, tracefs};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
@@ -15,40 +14,25 @@ const READ: ProtFlags = ProtFlags::PROT_READ;
 const WRITE: ProtFlags = READ.union(ProtFlags::PROT_WRITE);
 
 fn is_hooked() -> Result<bool> {
-    let hooked = file::read(format!("{}/enabled_functions", testlib::tracefs::ROOT))?;
+    let hooked = file::read(tracefs::path("enabled_functions"))?;
     Ok(hooked.contains("perf_event_update_userpage"))
 }
 
 fn run() -> Result<()> {
     module::load()?;
-    let mut page = File::options().read(true).write(true).open(PAGE)?;
+    let mut page = file::open_read_write(PAGE)?;
     refused(
         "a read",
         page.read(&mut [0; 8]).context("read"),
         &[Errno::EIO, Errno::EINVAL],
     )?;
-    // SAFETY: A new mapping disturbs no other.
-    let map = |bytes: usize, access, offset| {
-        Ok(unsafe {
-            mmap(
-                None,
-                bytes.try_into()?,
-                access,
-                MapFlags::MAP_SHARED,
-                &page,
-                offset,
-            )
-        }?)
-    };
+    let map = |bytes, access, at| Mapping::new(&page, bytes, access, MapFlags::MAP_SHARED, at);
     refused(
         "a mapping with no grant",
         map(128, READ, 0),
         &[Errno::EACCES],
     )?;
-    let path = File::options()
-        .read(true)
-        .custom_flags(libc::O_PATH)
-        .open(Device::path(CYCLES))?;
+    let path = file::open_with(libc::O_PATH, Device::path(CYCLES))?;
     for other in [&path, &File::open("/dev/null")?, &page] {
         refused("another file", grant(&page, other), &[Errno::EBADF])?;
     }
@@ -62,14 +46,8 @@ fn run() -> Result<()> {
     refused("a far mapping", map(128, READ, 1 << 24), &[Errno::EINVAL])?;
     refused("the host's page", map(128, READ, 1 << 30), &[Errno::EINVAL])?;
     let mapping = map(128, READ, 0)?;
-    // SAFETY: The mapping is ours, and begins with four words.
-    let (writable, header) = unsafe {
-        (
-            mprotect(mapping, 128, WRITE),
-            mapping.cast::<[u64; 4]>().read(),
-        )
-    };
-    refused("mprotect", writable.context("mprotect"), &[Errno::EACCES])?;
+    refused("mprotect", mapping.make_writable(), &[Errno::EACCES])?;
+    let header = [0, 1, 2, 3].map(|word| mapping.words()[word].load(Relaxed));
     let slots = cpu::list("possible").last().context("no CPU")? + 1;
     ensure!(
         header == [u64::from_le_bytes(*b"PMUCUSER"), 1, slots as u64, 128],
@@ -77,18 +55,13 @@ fn run() -> Result<()> {
     );
 
     drop((page, device, path));
-    for (key, value) in [
-        ("pmu_cycles.mappings", "1"),
-        ("pmu_cycles.open_devices", "0"),
-        ("ordering", "on"),
-        ("user_page", "on"),
-    ] {
-        status::expect(key, value)?;
-    }
+    status::expect("pmu_cycles.mappings", "1")?;
+    status::expect("pmu_cycles.open_devices", "0")?;
+    status::expect("ordering", "on")?;
+    status::expect("user_page", "on")?;
     ensure!(is_hooked()?, "ftrace shows no hook");
     refused("rmmod", module::unload(), &[Errno::EAGAIN, Errno::EBUSY])?;
-    // SAFETY: Nothing refers to it.
-    unsafe { munmap(mapping, 128) }?;
+    drop(mapping);
     status::wait_for("user_page", "off")?;
     wait::until("the hooks to go", || Ok(!is_hooked()?))?;
     module::unload()

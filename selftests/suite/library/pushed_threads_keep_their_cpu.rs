@@ -2,11 +2,7 @@
 
 //! Threads that are moved in mid-read get each raw value with its own CPU, and `pmu_cycles` in order.
 
-use crate::Test;
-use nix::{
-    sched::{sched_setaffinity, CpuSet},
-    unistd::{gettid, Pid},
-};
+use nix::unistd::{gettid, Pid};
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::sync::Barrier;
 use testlib::library::{self, Reader};
@@ -16,7 +12,8 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
 const PUSHES: usize = 300;
 
-/// A value with the other CPU's number would take one CPU's sequence backward, then or next time.
+/// Reads until `done`, and counts the migrations. The CPUs' counts are far apart, so a raw value
+/// that came with the wrong CPU's number would make that CPU's values go backward.
 fn read(cycles: &Reader, raw: &Reader, done: &AtomicBool) -> Result<u32> {
     let (mut last, mut last_raw) = (0, vec![0; cpu::last() + 1]);
     let (mut cpu, mut moves) = (0, 0);
@@ -44,9 +41,7 @@ fn run() -> Result<()> {
             }
             ready.wait();
             for push in 0..PUSHES {
-                let mut set = CpuSet::new();
-                set.set(cpus[push % 2])?;
-                sched_setaffinity(Pid::from_raw(reader.load(Relaxed)), &set)?;
+                cpu::confine(Pid::from_raw(reader.load(Relaxed)), &[cpus[push % 2]])?;
                 wait::sleep(ms(1));
             }
             done.store(true, Relaxed);

@@ -3,8 +3,7 @@
 //! With kprobes disarmed, present users keep their clock, new ones are refused, no instance is
 //! mislabelled, and the status explains whatever holds the module.
 
-use crate::Test;
-use testlib::prelude::*;
+use testlib::{prelude::*, sampling::expect_within};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::File(SWITCH)]).disruptive();
 
@@ -25,15 +24,8 @@ fn run() -> Result<()> {
     undo::set(SWITCH, "0")?;
     status::expect("probes", "disarmed")?;
     let (before, (), after) = (clock.read()?, kept.mark("disarmed")?, clock.read()?);
-    let stamp = kept
-        .records(cpu::first())?
-        .pop()
-        .context("no record")?
-        .stamp;
-    ensure!(
-        (before..=after).contains(&stamp),
-        "the instance left the clock"
-    );
+    let stamp = kept.stamps(cpu::first())?.pop().context("no record")?;
+    expect_within(before, &[stamp], after).context("the instance left the clock")?;
     refused("selecting", kept.select(RAW), &[Errno::EINVAL])?;
     refused(
         "perf",
@@ -50,7 +42,8 @@ fn run() -> Result<()> {
     if module::unload().is_ok() {
         return Ok(());
     }
-    // The module missed a switch. That may hold it, until it sees that instance go.
+    // The module did not see `switched` leave its clock while the probes were disarmed. It may
+    // therefore refuse to unload until that instance is removed.
     let unload = status::get("unload")?;
     note!("unload: {unload}");
     ensure!(

@@ -2,7 +2,6 @@
 
 //! Users killed at any point release all that they held.
 
-use crate::Test;
 use std::time::Duration;
 use testlib::prelude::*;
 use testlib::traffic;

@@ -5,7 +5,6 @@
 //! The figure is an upper bound. It takes in all the per-CPU memory that the load allocates, perf's
 //! too, and spreads the module's fixed heap over the CPUs.
 
-use crate::Test;
 use std::collections::HashMap;
 use testlib::perf::page_size;
 use testlib::prelude::*;

@@ -2,7 +2,6 @@
 
 //! With no PMU the module loads, offers no cycle clock, and gives the cause and the remedy.
 
-use crate::Test;
 use testlib::kmsg::Log;
 use testlib::prelude::*;
 

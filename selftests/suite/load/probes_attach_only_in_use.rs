@@ -2,8 +2,7 @@
 
 //! The scheduler probes are attached exactly while `pmu_cycles` has a user.
 
-use crate::Test;
-use testlib::prelude::*;
+use testlib::{prelude::*, traffic};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
@@ -19,9 +18,7 @@ fn run() -> Result<()> {
     for (name, expected) in [(CYCLES, "on"), (RAW, "off")] {
         ordering_while(Device::open(name)?, expected)?;
         ordering_while(Instance::on(name)?, expected)?;
-        let event = Attr::cpu_clock()
-            .clock(Device::open(name)?.id())
-            .on_thread()?;
+        let event = traffic::event_on(name)?;
         // Time for the probes to go, if the closed device was all that held them.
         wait::sleep(ms(200));
         ordering_while(event, expected)?;

@@ -3,7 +3,6 @@
 //! After a load, both clocks count on every CPU, and the status says so and holds no counts.
 //! Its keys are those of selftests/fixtures/status-keys.
 
-use crate::Test;
 use std::collections::BTreeSet;
 use testlib::prelude::*;
 
@@ -23,7 +22,7 @@ fn run() -> Result<()> {
     expect_keys(&idle)?;
     for cpu in cpu::online() {
         status::expect_both(&format!("cpu{cpu}"), "counting")?;
-        status::number(&format!("counter.cpu{cpu}.index"))?;
+        status::counter_index(cpu)?;
         Watch::new(cpu)?.expect_counting()?;
     }
     ensure!(

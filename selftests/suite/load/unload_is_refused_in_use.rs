@@ -2,8 +2,7 @@
 
 //! Each kind of user alone holds the module, the status names it, and it lets go at once.
 
-use crate::Test;
-use testlib::prelude::*;
+use testlib::{prelude::*, traffic};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 
@@ -46,9 +45,7 @@ fn run() -> Result<()> {
 
         // The event outlives the device's descriptor, and its ring outlives its own.
         let events = format!("{name}.perf_events");
-        let event = Attr::cpu_clock()
-            .clock(Device::open(name)?.id())
-            .on_thread()?;
+        let event = traffic::event_on(name)?;
         let ring = held_by(event, &events)?.ring()?;
         drop(held_by(ring, &events)?);
         reload()?;

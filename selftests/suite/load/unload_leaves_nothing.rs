@@ -2,10 +2,11 @@
 
 //! After use and `rmmod`, the machine looks as it did before the load.
 
-use crate::Test;
-use testlib::prelude::*;
+use testlib::{prelude::*, traffic};
 
-pub const TEST: Test = Test::new(run, &[Need::Pmu]);
+pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::File(KPROBES)]);
+
+const KPROBES: &str = "/sys/kernel/debug/kprobes/list";
 
 fn survey() -> Result<Vec<String>> {
     let mut lines = Vec::new();
@@ -24,11 +25,11 @@ fn survey() -> Result<Vec<String>> {
     for path in [
         "/proc/devices",
         "/sys/devices/system/cpu/hotplug/states",
-        "/sys/kernel/debug/kprobes/list",
+        KPROBES,
         "/sys/kernel/tracing/enabled_functions",
         "/sys/kernel/tracing/trace_clock",
     ] {
-        let text = file::read(path).unwrap_or_default();
+        let text = file::read(path)?;
         lines.extend(text.lines().map(|line| format!("{path}: {line}")));
     }
     for cpu in [cpu::first(), cpu::last()] {
@@ -44,8 +45,8 @@ fn run() -> Result<()> {
     let before = survey()?;
     module::load()?;
     for name in CYCLE_CLOCKS {
-        let clock = Device::open(name)?;
-        Attr::cpu_clock().clock(clock.id()).on_thread()?;
+        let _device = Device::open(name)?;
+        traffic::event_on(name)?;
         Instance::on(name)?.mark("used")?;
     }
     ensure!(survey()? != before, "the survey does not see the module");

@@ -3,7 +3,6 @@
 //! On a kernel that lacks a probed function, or never calls it, the module loads without that one
 //! feature and says why. The test makes such a kernel by changing the name that the module asks for.
 
-use crate::Test;
 use testlib::{prelude::*, traffic};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]).timeout(600);
@@ -22,10 +21,11 @@ const PROBES: [(&str, &str); 8] = [
     ("ring_buffer_normalize_time_stamp", "ftrace"),
 ];
 
-/// Takes a probe as an inlined function's spare copy would, and is not called.
+/// A function that can be probed but never runs, like the spare copy of one that was inlined.
 const NEVER_CALLED: &str = "kernel_halt";
 
-/// The module, with `new` for `old` among its constants. Those come before its symbols' names.
+/// The module's image, with the string `old` changed to `new`. The first match is the right one,
+/// since the module's constants come before the names of its symbols.
 fn renamed(old: &str, new: &str) -> Result<Vec<u8>> {
     let (mut image, old) = (module::image()?.to_vec(), format!("{old}\0"));
     let place = image
@@ -74,7 +74,7 @@ fn run() -> Result<()> {
     for (function, feature) in PROBES {
         for (stand_in, phrase) in [("no_such", "no function"), (NEVER_CALLED, "did not fire")] {
             let loaded = module::load_image(&renamed(function, stand_in)?, c"");
-            // The silence of this one is what tells that kprobes are disarmed.
+            // If this probe does not fire, the module takes it that all kprobes are disarmed.
             if (function, stand_in) == (PROBES[7].0, NEVER_CALLED) {
                 refused("loading", loaded, &[Errno::ENODEV])?;
                 continue;
@@ -85,7 +85,7 @@ fn run() -> Result<()> {
             expect_only(Some(feature)).with_context(|| format!("{function} as {stand_in}"))?;
         }
     }
-    let left = testlib::profile::instances();
+    let left = testlib::tracefs::product_instances();
     ensure!(left.is_empty(), "the loads left {left:?}");
     Ok(())
 }

@@ -3,7 +3,6 @@
 //! O1: the offset of `pmu_cycles` only grows, and stands still while a task keeps its CPU, however
 //! far ahead another CPU runs.
 
-use crate::Test;
 use testlib::prelude::*;
 use testlib::traffic;
 

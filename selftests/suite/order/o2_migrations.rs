@@ -2,7 +2,6 @@
 
 //! O2: in 10,000 migrations, neither a task's reads nor its trace records go backward.
 
-use crate::Test;
 use std::io::Write;
 use testlib::prelude::*;
 use testlib::tally::{Both, Tally};

@@ -3,9 +3,11 @@
 //! O2: a task's first perf record on a CPU follows all of its records on the last, including the
 //! switch-out record and the samples that come after `sched_switch`.
 
-use crate::Test;
 use testlib::prelude::*;
-use testlib::{perf::Ring, tally::Tally};
+use testlib::{
+    perf::{Record, Ring},
+    tally::Tally,
+};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
@@ -14,16 +16,12 @@ const MIGRATIONS: usize = 500;
 /// The latest stamp of each stay on a CPU, with the earliest of the next.
 fn hops(ring: &mut Ring) -> Result<Vec<(u64, u64)>> {
     let records = ring.records()?;
-    let stays = records.chunk_by(|a, b| a.cpu == b.cpu);
-    let spans = stays.map(|stay| {
-        stay.iter().fold((u64::MAX, 0), |(min, max), r| {
-            (min.min(r.stamp), max.max(r.stamp))
-        })
-    });
-    Ok(Vec::from_iter(spans)
-        .windows(2)
-        .map(|pair| (pair[0].1, pair[1].0))
-        .collect())
+    let stays = Vec::from_iter(records.chunk_by(|a, b| a.cpu == b.cpu));
+    let hop = |pair: &[&[Record]]| {
+        let latest = pair[0].iter().map(|record| record.stamp).max();
+        latest.zip(pair[1].iter().map(|record| record.stamp).min())
+    };
+    Ok(stays.windows(2).filter_map(hop).collect())
 }
 
 fn run() -> Result<()> {

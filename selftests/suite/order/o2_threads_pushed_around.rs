@@ -2,11 +2,7 @@
 
 //! O2: it holds for threads that the scheduler moves, or another thread does, in mid-read.
 
-use crate::Test;
-use nix::{
-    sched::{sched_setaffinity, CpuSet},
-    unistd::gettid,
-};
+use nix::unistd::gettid;
 use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
     Barrier, Mutex,
@@ -38,22 +34,16 @@ fn run() -> Result<()> {
         ready.wait();
         for push in 0..PUSHES {
             // To one CPU, to the other, and then wherever the load balancer likes.
-            let mut set = CpuSet::new();
-            [&cpus[..1], &cpus[1..], &cpus][push / READERS % 3]
-                .iter()
-                .try_for_each(|&cpu| set.set(cpu))?;
-            sched_setaffinity(readers.lock().unwrap()[push % READERS], &set)?;
+            let allowed = [&cpus[..1], &cpus[1..], &cpus][push / READERS % 3];
+            cpu::confine(readers.lock().unwrap()[push % READERS], allowed)?;
             wait::sleep(ms(2));
         }
         done.store(true, Relaxed);
         Ok(Tally::default())
     };
-    let tallies = cpu::on_each(&[cpus[0]; READERS + 1], |thread| {
-        if thread == 0 {
-            push()
-        } else {
-            read()
-        }
+    let tallies = cpu::on_each(&[cpus[0]; READERS + 1], |thread| match thread {
+        0 => push(),
+        _ => read(),
     })?;
     tallies
         .into_iter()

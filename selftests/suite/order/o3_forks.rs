@@ -2,7 +2,6 @@
 
 //! O3: a child stamps no earlier than its parent did, on whichever CPU it starts.
 
-use crate::Test;
 use testlib::prelude::*;
 use testlib::tally::{receive, send, Both, Tally};
 

@@ -3,7 +3,6 @@
 //! O3: in 10,000 wake-ups across CPUs, the wakee never stamps before its waker: neither in clock
 //! reads, nor from `sched_waking` to `sched_switch`.
 
-use crate::Test;
 use nix::{libc, sys::prctl};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -17,12 +16,12 @@ use testlib::{
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);
 
 const WAKEUPS: u64 = 10_000;
-/// Wake-ups of the lagging side in a rally, few enough for the trace buffers.
+/// How often each call of [`rally`] wakes the CPU that is behind. More would overfill the buffers.
 const RALLY: u64 = 1000;
 const STOP: [u64; 2] = [0; 2];
 
-/// Announces passes to one thread. They take the two futexes in turn, so that a late wake-up for
-/// one pass cannot be taken for that of the next.
+/// Tells one thread that the other has passed it stamps. Passes use the two futexes in turn, so
+/// that a late wake-up for one pass cannot be mistaken for that of the next.
 #[derive(Default)]
 struct Bell([AtomicU32; 2]);
 

@@ -2,7 +2,6 @@
 
 //! O4: at a step, a CPU catches up with one that is ahead, though no task passes between them.
 
-use crate::Test;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use testlib::prelude::*;
 use testlib::tally::{Both, Tally};

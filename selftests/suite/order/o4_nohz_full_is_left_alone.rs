@@ -2,7 +2,6 @@
 
 //! O4: a `nohz_full` CPU takes no more interrupts while other CPUs use `pmu_cycles`.
 
-use crate::Test;
 use testlib::prelude::*;
 use testlib::traffic;
 
@@ -20,7 +19,9 @@ fn interrupts(cpu: usize) -> Result<u64> {
     let counts = table
         .lines()
         .filter_map(|line| line.split_whitespace().nth(column)?.parse::<u64>().ok());
-    Ok(counts.sum())
+    let sum = counts.sum();
+    ensure!(sum > 0, "CPU {cpu} has no interrupts in:\n{table}");
+    Ok(sum)
 }
 
 /// The count of the quietest window in three, as the rest of the system interrupts at times.
@@ -55,7 +56,7 @@ fn run() -> Result<()> {
     let in_use = quietest(isolated, unloaded)?;
     note!("interrupts in {WINDOW} ms: {unloaded} unloaded, {in_use} with pmu_cycles in use");
     if unloaded > 30 {
-        bail!(sandbox::Skip("the tick does not stop on the nohz_full CPU"));
+        bail!(Skip("the tick does not stop on the nohz_full CPU"));
     }
     ensure!(
         in_use <= unloaded + 1,

@@ -2,7 +2,6 @@
 
 //! A migrating reader gets each CPU's own raw count, which ordering never adjusts.
 
-use crate::Test;
 use testlib::prelude::*;
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);

@@ -3,11 +3,10 @@
 //! The page comes and goes while the clock is read from the PMU's interrupt, the function tracer
 //! and a thread that hops between CPUs. None of them sees it decrease.
 
-use crate::Test;
 use testlib::{
     forged::Forged,
     prelude::*,
-    sampling::{expect_ascending, expect_between},
+    sampling::{expect_between, expect_within},
     steady::Steady,
 };
 
@@ -48,9 +47,7 @@ fn run() -> Result<()> {
     let after = clock.read()?;
     expect_between(&ring.records()?, before, after)?;
     for cpu in all {
-        let records = instance.records(cpu)?;
-        ensure!(!records.is_empty(), "CPU {cpu} traced nothing");
-        expect_ascending(before, records.iter().map(|record| record.stamp), after)?;
+        expect_within(before, &instance.stamps(cpu)?, after).context(format!("CPU {cpu}"))?;
     }
     forged.expect_followed()
 }

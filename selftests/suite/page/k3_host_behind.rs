@@ -2,7 +2,6 @@
 
 //! If the host's time comes back behind the clock, the clock says so, and slows until they meet.
 
-use crate::Test;
 use testlib::{forged::Forged, page, prelude::*, steady::Steady};
 
 pub const TEST: Test = Test::new(run, &[Need::SpareIvshmem]);

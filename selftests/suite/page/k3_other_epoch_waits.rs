@@ -2,7 +2,6 @@
 
 //! After a migration, the new host's timeline is adopted only once nothing uses the clock.
 
-use crate::Test;
 use testlib::{forged::Forged, page, prelude::*, steady::Steady};
 
 pub const TEST: Test = Test::new(run, &[Need::SpareIvshmem]);

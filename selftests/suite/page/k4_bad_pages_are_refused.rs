@@ -2,9 +2,8 @@
 
 //! Each field is checked, at load and in use. The status says why, and the clock carries on.
 
-use crate::Test;
 use std::sync::atomic::Ordering::SeqCst;
-use testlib::{forged::Forged, page::*, prelude::*, steady::Steady};
+use testlib::{clock, forged::Forged, page::*, prelude::*, steady::Steady};
 
 pub const TEST: Test = Test::new(run, &[Need::SpareIvshmem]);
 
@@ -25,66 +24,43 @@ fn scribble(forged: &Forged, word: usize, value: u64) {
         .for_each(|cpu| header(forged, 8 * (cpu + 1) + word, value));
 }
 
-type Damage = (&'static str, fn(&Forged), &'static str);
+/// Its name, how it is written, to which word and with what value, and what the status then says.
+type Damage = (
+    &'static str,
+    fn(&Forged, usize, u64),
+    usize,
+    u64,
+    &'static str,
+);
 
-const DAMAGES: &[Damage] = &[
-    ("version 2", |f| header(f, VERSION, 2), "unknown-version"),
-    ("no slots", |f| header(f, SLOTS, 0), "damaged"),
-    (
-        "more slots than memory",
-        |f| header(f, SLOTS, 1024),
-        "damaged",
-    ),
-    (
-        "slots of another size",
-        |f| header(f, SLOT_BYTES, 128),
-        "damaged",
-    ),
-    (
-        "a write that never ends",
-        |f| scribble(f, SEQUENCE, (1 << 32) + 1),
-        "damaged",
-    ),
-    ("no such vCPU", |f| scribble(f, ID, 999), "no-slot"),
-    ("no epoch", |f| slot(f, EPOCH, 0), "damaged"),
-    ("an unknown state", |f| slot(f, STATE, 99), "damaged"),
-    (
-        "another clocksource",
-        |f| slot(f, STATE, HOST_CLOCKSOURCE),
-        "host-clocksource",
-    ),
-    (
-        "an unsupported guest",
-        |f| slot(f, STATE, UNSUPPORTED),
-        "unsupported",
-    ),
-    ("no slope", |f| slot(f, SLOPE, 0), "damaged"),
-    (
-        "twice the slope",
-        |f| slot(f, SLOPE, 2 * f.slot[SLOPE]),
-        "damaged",
-    ),
-    (
-        "too large a fraction",
-        |f| slot(f, FRACTION, 1 << SHIFT),
-        "damaged",
-    ),
-    (
-        "a start in the future",
-        |f| slot(f, COUNTER, testlib::clock::counter() + (1 << 50)),
-        "damaged",
-    ),
-    (
-        "a time beyond ftrace's",
-        |f| slot(f, NS, 1 << 59),
-        "damaged",
-    ),
-    (
-        "a stray write",
-        |f| scribble(f, NS, u64::MAX / 2),
-        "damaged",
-    ),
-];
+fn damages(forged: &Forged) -> [Damage; 16] {
+    const BAD: &str = "damaged";
+    let (steep, future) = (2 * forged.slot[SLOPE], clock::counter() + (1 << 50));
+    [
+        ("version 2", header, VERSION, 2, "unknown-version"),
+        ("no slots", header, SLOTS, 0, BAD),
+        ("more slots than memory", header, SLOTS, 1024, BAD),
+        ("slots of another size", header, SLOT_BYTES, 128, BAD),
+        ("an endless write", scribble, SEQUENCE, (1 << 32) + 1, BAD),
+        ("no such vCPU", scribble, ID, 999, "no-slot"),
+        ("no epoch", slot, EPOCH, 0, BAD),
+        ("an unknown state", slot, STATE, 99, BAD),
+        (
+            "another clocksource",
+            slot,
+            STATE,
+            HOST_CLOCKSOURCE,
+            "host-clocksource",
+        ),
+        ("no support", slot, STATE, UNSUPPORTED, "unsupported"),
+        ("no slope", slot, SLOPE, 0, BAD),
+        ("twice the slope", slot, SLOPE, steep, BAD),
+        ("too large a fraction", slot, FRACTION, 1 << SHIFT, BAD),
+        ("a start in the future", slot, COUNTER, future, BAD),
+        ("a time beyond ftrace's", slot, NS, 1 << 59, BAD),
+        ("a stray write", scribble, NS, u64::MAX / 2, BAD),
+    ]
+}
 
 fn expect_refusal(state: &str, word: &str) -> Result<()> {
     status::wait_for("kvm_host.state", state)?;
@@ -98,9 +74,9 @@ fn run() -> Result<()> {
     let forged = Forged::new()?;
     module::load()?;
     let mut steady = Steady::new()?;
-    const NO_MAGIC: Damage = ("no magic", |f| header(f, MAGIC, 0), "damaged");
-    for (name, damage, word) in DAMAGES.iter().chain([&NO_MAGIC]) {
-        damage(&forged);
+    let no_magic: Damage = ("no magic", header, MAGIC, 0, "damaged");
+    for (name, damage, at, value, word) in damages(&forged).iter().chain([&no_magic]) {
+        damage(&forged, *at, *value);
         steady.expect_advancing().context(*name)?;
         expect_refusal("unsynchronised", word).context(*name)?;
         steady.expect_advancing().context(*name)?;
@@ -111,11 +87,11 @@ fn run() -> Result<()> {
     module::unload()?;
 
     module::load()?;
-    for (name, damage, word) in DAMAGES {
+    for (name, damage, at, value, word) in damages(&forged) {
         forged.set_bound(false)?;
-        damage(&forged);
+        damage(&forged, at, value);
         forged.set_bound(true)?;
-        expect_refusal("unavailable", word).context(*name)?;
+        expect_refusal("unavailable", word).context(name)?;
         refused(name, Device::open(KVM_HOST), &[Errno::ENODEV])?;
         refused(name, Instance::on(KVM_HOST), &[Errno::EINVAL])?;
         forged.restore();

@@ -2,13 +2,12 @@
 
 //! A program's mapping of the host's page is read-only, and shows that page or zeroes. It gives no counts.
 
-use crate::Test;
 use nix::sys::mman::{MapFlags, ProtFlags};
 use std::{fs::File, sync::atomic::Ordering::SeqCst};
 use testlib::library::{self, Reader, PAGE};
 use testlib::{forged::Forged, mapping::Mapping, page, prelude::*};
 
-pub const TEST: Test = Test::new(run, &[Need::SpareIvshmem]);
+pub const TEST: Test = Test::new(run, &[Need::SpareIvshmem, Need::Pmu]);
 
 const OFFSET: i64 = 1 << 30;
 const BYTES: usize = 1 << 20;
@@ -16,7 +15,7 @@ const BYTES: usize = 1 << 20;
 fn run() -> Result<()> {
     let forged = Forged::new()?;
     module::load()?;
-    let file = File::options().read(true).write(true).open(PAGE)?;
+    let file = file::open_read_write(PAGE)?;
     let map = |bytes, access| Mapping::new(&file, bytes, access, MapFlags::MAP_SHARED, OFFSET);
     let read = ProtFlags::PROT_READ;
     refused("no grant", map(BYTES, read), &[Errno::EACCES])?;
@@ -44,14 +43,12 @@ fn run() -> Result<()> {
     forged.set_bound(true)?;
     expect(magic)?;
 
-    if pmu::exists() {
-        let _counts = Reader::open(CYCLES)?;
-        let slots = Mapping::read_only(&file, 256)?;
-        let slot = &slots.words()[16..];
-        let empty = slot.iter().all(|word| word.load(SeqCst) == 0);
-        ensure!(empty, "the page of kvm_host holds {slot:?}");
-    }
-    drop(file);
+    let counts = Reader::open(CYCLES)?;
+    let slots = Mapping::read_only(&file, 256)?;
+    let slot = &slots.words()[16..];
+    let empty = slot.iter().all(|word| word.load(SeqCst) == 0);
+    ensure!(empty, "the page of kvm_host holds {slot:?}");
+    drop((slots, counts, file));
     refused("rmmod", module::unload(), &[Errno::EAGAIN, Errno::EBUSY])?;
     drop(mapping);
     module::unload()

@@ -2,7 +2,6 @@
 
 //! An ivshmem device that holds something else is neither bound nor changed.
 
-use crate::Test;
 use testlib::{forged::Forged, page, prelude::*};
 
 pub const TEST: Test = Test::new(run, &[Need::SpareIvshmem]);

@@ -3,7 +3,6 @@
 //! The library reads `kvm_host` with no system call, as the thread sleeps, migrates and forks. It
 //! sees a new line at once, never goes back, and says when there is none.
 
-use crate::Test;
 use nix::libc;
 use testlib::library::{self, Fallbacks, Mode, Reader, Reason};
 use testlib::{forged::Forged, page, prelude::*};

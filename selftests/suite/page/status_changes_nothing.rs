@@ -2,7 +2,6 @@
 
 //! Reading the status never makes the clock available. Only the module's own poll does.
 
-use crate::Test;
 use testlib::{forged::Forged, page, prelude::*, steady::Steady};
 
 pub const TEST: Test = Test::new(run, &[Need::SpareIvshmem]);

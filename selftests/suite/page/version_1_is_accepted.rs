@@ -2,7 +2,6 @@
 
 //! The frozen page gives the clock, on every CPU and with no PMU in the matter.
 
-use crate::Test;
 use testlib::{forged::Forged, prelude::*};
 
 pub const TEST: Test = Test::new(run, &[Need::SpareIvshmem]);

@@ -2,7 +2,6 @@
 
 //! An id that is not an open descriptor on one of our devices gets the kernel's own answer.
 
-use crate::Test;
 use nix::libc;
 use std::fs::File;
 use testlib::clock::id_of;
@@ -13,8 +12,10 @@ pub const TEST: Test = Test::new(run, &[Need::Pmu]);
 fn run() -> Result<()> {
     module::load()?;
     let clock = Device::open(CYCLES)?;
-    let others = ["/dev/null", "/dev/ptp0", "/dev/pmuclock", status::FILE];
-    let others = Vec::from_iter(others.into_iter().flat_map(File::open));
+    let mut others = Vec::from_iter(File::open("/dev/ptp0"));
+    for path in ["/dev/null", "/dev/pmuclock", status::FILE] {
+        others.push(File::open(path)?);
+    }
     let closed = Device::open(RAW)?.id();
     // Our descriptor's number, under the tags of the other kinds of dynamic clock.
     let mistagged = [0, 1, 2, 4, 5, 6].map(|tag| (clock.id() & !7) | tag);

@@ -2,7 +2,6 @@
 
 //! An inherited event stamps with its parent's clock, and ends with its parent.
 
-use crate::Test;
 use testlib::prelude::*;
 use testlib::sampling::expect_between;
 

@@ -2,7 +2,6 @@
 
 //! Events may share a group or a ring if they share a clock, by whichever descriptor, and only then.
 
-use crate::Test;
 use testlib::prelude::*;
 use testlib::sampling::expect_between;
 

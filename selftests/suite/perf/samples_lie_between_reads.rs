@@ -2,7 +2,6 @@
 
 //! Samples, from a timer and from the PMU's interrupt, carry the stamps of the chosen clock.
 
-use crate::Test;
 use testlib::prelude::*;
 use testlib::sampling::expect_between;
 

@@ -2,7 +2,6 @@
 
 //! A signal that can be caught leaves a usable file, and none leaves tracing changed.
 
-use crate::Test;
 use nix::{
     sys::signal::{kill, Signal},
     unistd::Pid,
@@ -16,16 +15,10 @@ fn run() -> Result<()> {
     module::load()?;
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL] {
         let mut record = profile::record(signal.as_str(), "-F 200");
-        record.args([
-            "sh",
-            "-c",
-            ": >\"$0\"; while :; do :; done",
-            &format!("{signal}.ready"),
-        ]);
+        let ready = format!("{signal}.ready");
+        record.args(["sh", "-c", ": >\"$0\"; while :; do :; done", &ready]);
         let mut recorder = record.stderr(Stdio::null()).spawn()?;
-        wait::until("the workload", || {
-            Ok(file::exists(format!("{signal}.ready")))
-        })?;
+        wait::until("the workload", || Ok(file::exists(&ready)))?;
         ensure!(profile::instances().len() == 1, "no private instance");
         wait::sleep(ms(100));
         kill(Pid::from_raw(recorder.id() as i32), signal)?;

@@ -2,7 +2,6 @@
 
 //! A profile can be recorded on each clock that needs no host, and then has its samples exported.
 
-use crate::Test;
 use testlib::{prelude::*, profile};
 
 pub const TEST: Test = Test::new(run, profile::NEEDS).timeout(240);

@@ -3,19 +3,11 @@
 //! A JIT that stamps in cycles puts two functions at one address in turn, compiling on one CPU and
 //! running on another. Each sample gets the right name, and unlike clocks are never mixed.
 
-use crate::Test;
 use testlib::{prelude::*, profile};
 
-pub const TEST: Test = Test::new(
-    run,
-    &[
-        Need::Pmu,
-        Need::TwoCpus,
-        Need::Program("perf"),
-        Need::Program(JIT),
-    ],
-)
-.timeout(240);
+pub const TEST: Test = Test::new(run, profile::NEEDS)
+    .and(&[Need::Program(JIT)])
+    .timeout(240);
 
 const JIT: &str = "pmuclock-example-jit";
 

@@ -2,19 +2,11 @@
 
 //! Python's jitdump is on `CLOCK_MONOTONIC`, and resolves once the profile is too.
 
-use crate::Test;
 use testlib::{prelude::*, profile};
 
-pub const TEST: Test = Test::new(
-    run,
-    &[
-        Need::Pmu,
-        Need::Program("pmuclock"),
-        Need::Program("perf"),
-        Need::Program("python3"),
-    ],
-)
-.timeout(400);
+pub const TEST: Test = Test::new(run, profile::TOOLS)
+    .and(&[Need::Program("python3")])
+    .timeout(400);
 
 const PROGRAM: &str = "
 import os

@@ -3,17 +3,14 @@
 //! Every converted stamp is within the printed bound of the truth, on a workload that sleeps,
 //! migrates and changes speed. Each sample is a system call between two reads of the true time.
 
-use crate::Test;
 use std::env;
 use testlib::{prelude::*, profile};
 
 pub const TEST: Test = Test::new(run, profile::NEEDS).timeout(240);
 
 fn run() -> Result<()> {
-    // The module takes the speed at load for the greatest.
-    if emulator::has_pmu() {
-        emulator::set_all_mhz(4000)?;
-    }
+    // The module bounds each CPU's speed by what it measures as it loads, so start at the highest.
+    emulator::set_all_mhz(4000)?;
     module::load()?;
     let mut record = profile::record(
         "cycles.data",

@@ -2,7 +2,6 @@
 
 //! perf finds the same samples after conversion, in order, and at the right time of day.
 
-use crate::Test;
 use std::{env, process::Command, time::UNIX_EPOCH};
 use testlib::{prelude::*, profile};
 
@@ -29,13 +28,8 @@ fn run() -> Result<()> {
         before.len()
     );
 
-    let report = Command::new("perf")
-        .args("report -i mono.data --stdio --header -g none -s dso".split(' '))
-        .output()?;
-    let (text, errors) = (
-        String::from_utf8_lossy(&report.stdout),
-        String::from_utf8_lossy(&report.stderr),
-    );
+    let mut report = process::command("perf report -i mono.data --stdio --header -g none -s dso");
+    let (_, text, errors) = process::capture(&mut report)?;
     ensure!(
         text.contains("# clockid: monotonic (1)") && text.contains("pmuclock-selftest"),
         "{text}{errors}"
@@ -47,12 +41,8 @@ fn run() -> Result<()> {
 
     let days = profile::run("env TZ=UTC perf script -i mono.data -F tod")?;
     for day in [days.lines().next(), days.lines().last()] {
-        let day = day
-            .context("no time of day")?
-            .trim()
-            .split('.')
-            .next()
-            .unwrap_or_default();
+        let day = day.context("no time of day")?.trim();
+        let day = day.split('.').next().unwrap_or_default();
         let seconds = process::output(Command::new("date").args(["-u", "+%s", "-d", day]))?;
         ensure!(
             (start..=end).contains(&seconds.trim().parse()?),

@@ -2,7 +2,6 @@
 
 //! Real files that lack something get an error that says what, and leave no output.
 
-use crate::Test;
 use std::process::Command;
 use testlib::{prelude::*, profile};
 
@@ -31,17 +30,9 @@ fn run() -> Result<()> {
     }
 
     profile::run("mkfifo fifo")?;
-    let mut record = Command::new("pmuclock");
-    record.args([
-        "record",
-        "--perf=-B -N --no-bpf-event",
-        "--sync-buffer-kb=4",
-        "-o",
-        "gap",
-        "--",
-    ]);
-    let said = record.args(["bash", "-c", OVERFLOW]).output()?.stderr;
-    let said = String::from_utf8_lossy(&said);
+    let mut record = process::command("pmuclock record --sync-buffer-kb=4 -o gap");
+    record.args(["--perf=-B -N --no-bpf-event", "--", "bash", "-c", OVERFLOW]);
+    let (_, _, said) = process::capture(&mut record)?;
     ensure!(said.contains("gap lacks"), "no warning of the gap: {said}");
     profile::refused(
         "pmuclock convert gap -o out",

@@ -3,7 +3,6 @@
 //! However often a flight recorder has wrapped, it keeps the latest events, and each of their
 //! stamps converts to a time within the recording.
 
-use crate::Test;
 use nix::time::ClockId;
 use pmuclock_analysis::timeline::Converter;
 use pmuclock_formats::sync::Timebase;
@@ -58,12 +57,8 @@ fn run() -> Result<()> {
     trace::expect_same_reading("trace.dat")?;
 
     let report = Report::of("trace.dat")?;
-    let (calls, said) = (report.row(WORK)?["calls"], &report.warnings);
+    let calls = report.row(WORK)?["calls"];
     note!("{calls} of {CALLS} calls are kept");
     ensure!((10..CALLS / 4).contains(&calls), "it did not wrap");
-    ensure!(
-        said.lines().count() == 1 && said.contains("flight recorder"),
-        "{said}"
-    );
-    Ok(())
+    report.expect_only_warning("flight recorder")
 }

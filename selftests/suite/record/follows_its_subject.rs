@@ -3,9 +3,8 @@
 //! A recording of a command has its children's calls and its markers, and nobody else's calls. It
 //! ends with the command's status, and trace-cmd reads it. With `--all` it has everybody's.
 
-use crate::Test;
 use pmuclock_formats::tracedat::TraceDat;
-use std::{fs::File, io::Read, process::Command};
+use std::{fs::File, io::Read};
 use testlib::{
     prelude::*,
     profile,
@@ -25,23 +24,14 @@ fn run() -> Result<()> {
         "dd if=/dev/zero of=/dev/null bs=1 count=77 status=none; sleep 0.3; \
          echo halfway >{ROOT}/trace_marker; exit 3"
     );
-    let record = |options: &[&str]| {
-        let mut command = Command::new("pmuclock");
-        command
-            .args(["record", "--graph", "read_zero"])
-            .args(options);
-        let output = command.args(["--", "sh", "-c", &script]).output()?;
+    let record = |options: &str| {
+        let line = format!("pmuclock record --graph read_zero {options} -- sh -c");
+        let output = process::command(&line).arg(&script).output()?;
         ensure!(output.status.code() == Some(3), "{output:?}");
         Ok(())
     };
-    record(&["-e", "sched_process_exit"])?;
-    let report = Report::of("trace.dat")?;
-    let row = report.row("read_zero")?;
-    ensure!(
-        row["calls"] == 77 && report.warnings.is_empty(),
-        "{row:?} {}",
-        report.warnings
-    );
+    record("-e sched_process_exit")?;
+    Report::of("trace.dat")?.expect_calls("read_zero", 77)?;
     trace::expect_same_reading("trace.dat")?;
     let text = profile::run("trace-cmd report")?;
     for phrase in ["halfway", "sched_process_exit", "read_zero"] {
@@ -53,11 +43,11 @@ fn run() -> Result<()> {
     let boot_id = file::read("/proc/sys/kernel/random/boot_id")?;
     ensure!(note.complete && note.origin.boot_id == boot_id, "{note:?}");
     ensure!(
-        note.origin.host_epoch == status::get("host.epoch").ok(),
+        note.origin.host_epoch == Some(status::get("host.epoch")?),
         "{note:?}"
     );
 
-    record(&["--all", "-o", "all.dat"])?;
+    record("--all -o all.dat")?;
     let calls = Report::of("all.dat")?.row("read_zero")?["calls"];
     ensure!(calls > 77, "{calls} calls in the whole system");
     ensure!(

@@ -2,9 +2,8 @@
 
 //! When the disk fills, one file is left. It opens, has what fitted, and says why it ends.
 
-use crate::Test;
 use nix::mount::{mount, umount, MsFlags};
-use std::{fs, process::Command};
+use std::fs;
 use testlib::{
     prelude::*,
     profile,
@@ -35,25 +34,13 @@ fn record(options: &str, busy: &str) -> Result<()> {
     let script = format!(
         "{busy}; fallocate -l $(($(stat -f -c %a*%S small) - 40000)) small/other; {busy}; {busy}"
     );
-    let mut record = Command::new("pmuclock");
-    record.args([
-        "record",
-        options,
-        "-o",
-        "small/out",
-        "--",
-        "sh",
-        "-c",
-        &script,
-    ]);
-    let output = record.output()?;
-    let said = String::from_utf8_lossy(&output.stderr);
+    let mut record = process::command("pmuclock record -o small/out");
+    let (status, _, said) = process::capture(record.args([options, "--", "sh", "-c", &script]))?;
     ensure!(
-        !output.status.success() && said.contains("the disk filled"),
-        "{output:?}"
+        !status.success() && said.contains("the disk filled"),
+        "{status}: {said}"
     );
-    let mut files = file::names("small");
-    files.sort();
+    let files = file::names("small");
     ensure!(files == ["other", "out"], "it left {files:?}");
     Ok(fs::remove_file("small/other")?)
 }
@@ -77,13 +64,10 @@ fn profile() -> Result<()> {
         .lines()
         .count();
     note!("{samples} samples fitted");
-    let mut convert = Command::new("pmuclock");
-    let output = convert
-        .args(["convert", "small/out", "-o", "time"])
-        .output()?;
-    let said = String::from_utf8_lossy(&output.stderr);
+    let mut convert = process::command("pmuclock convert small/out -o time");
+    let (status, _, said) = process::capture(&mut convert)?;
     ensure!(
-        samples > 100 && output.status.success() && said.contains("the disk filled"),
+        samples > 100 && status.success() && said.contains("the disk filled"),
         "{said}"
     );
     Ok(())

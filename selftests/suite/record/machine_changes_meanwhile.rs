@@ -3,11 +3,11 @@
 //! A recording is whole though a CPU comes online, the kernel's symbols change, and its helper is
 //! killed. A process whose name is not UTF-8 is followed like any other.
 
-use crate::Test;
 use nix::sys::signal::{kill, Signal};
-use std::{fs, process::Command};
+use std::fs;
 use testlib::{
     prelude::*,
+    profile,
     programs::read_zeros,
     trace::{self, Recorder, Report},
 };
@@ -31,38 +31,19 @@ fn run() -> Result<()> {
     wait::spin(ms(30));
     read_zeros(1001, 1)?;
     recorder.stop()?;
-    let report = Report::of("trace.dat")?;
-    let row = report.row("read_zero")?;
-    ensure!(
-        row["calls"] == 2001 && report.warnings.is_empty(),
-        "{row:?} {}",
-        report.warnings
-    );
+    Report::of("trace.dat")?.expect_calls("read_zero", 2001)?;
     trace::expect_same_reading("trace.dat")?;
 
     // The library's first use changes the symbols.
-    let mut record = Command::new("pmuclock");
-    record.args("record -g vfs_read -o library -- pmuclock-example-region".split(' '));
-    process::output(&mut record)?;
+    profile::run("pmuclock record -g vfs_read -o library -- pmuclock-example-region")?;
     Report::of("library")?.row("vfs_read")?;
 
-    process::output(Command::new("modprobe").args(["-r", "binfmt_misc"]))?;
-    let mut record = Command::new("pmuclock");
-    record.args([
-        "record",
-        "-g",
-        "vfs_read",
-        "-o",
-        "module",
-        "--",
-        "modprobe",
-        "binfmt_misc",
-    ]);
-    process::output(&mut record)?;
+    profile::run("modprobe -r binfmt_misc")?;
+    profile::run("pmuclock record -g vfs_read -o module -- modprobe binfmt_misc")?;
     let symbols = pmuclock_formats::tracedat::TraceDat::open("module".as_ref())?.symbols;
     ensure!(
         symbols.address("load_misc_binary").is_some(),
         "the new module has no symbols"
     );
-    process::output(Command::new("modprobe").args(["-r", "binfmt_misc"])).map(drop)
+    profile::run("modprobe -r binfmt_misc").map(drop)
 }

@@ -3,15 +3,17 @@
 //! No setting that another tool left behind changes a recording, and each is as it was afterwards.
 //! One that changes meanwhile ends the recording. A function that was named is never folded.
 
-use crate::Test;
 use testlib::{
     prelude::*,
     profile::{self, refused},
     trace::{self, work, Recorder, Report, WORK},
-    tracefs::ROOT,
+    tracefs::{self, path},
 };
 
-pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(900).disruptive();
+pub const TEST: Test = Test::new(run, trace::NEEDS)
+    .and(&[Need::Icount])
+    .timeout(900)
+    .disruptive();
 
 const LEFT: [(&str, &str); 10] = [
     ("max_graph_depth", "1"),
@@ -31,12 +33,7 @@ fn measure() -> Result<(u64, u64, usize)> {
     let calls = || (0..20).try_for_each(|_| work(&mut [0; 512]));
     trace::record("trace.dat", &format!("-g {WORK} --no-fold"), calls)?;
     let report = Report::of("trace.dat")?;
-    let row = report.row(WORK)?;
-    ensure!(
-        row["calls"] == 20 && report.warnings.is_empty(),
-        "{row:?} {}",
-        report.warnings
-    );
+    let row = report.expect_calls(WORK, 20)?;
     let json = trace::json("trace.dat")?;
     let rows = json["functions"].as_array().into_iter().flatten();
     let count = rows.filter(|row| row["calls"].as_u64() >= Some(20)).count();
@@ -44,13 +41,8 @@ fn measure() -> Result<(u64, u64, usize)> {
 }
 
 fn run() -> Result<()> {
-    ensure!(
-        emulator::counts_instructions(),
-        sandbox::Skip("needs -icount")
-    );
     module::load()?;
     cpu::pin(cpu::first())?;
-    let path = |file: &str| std::path::Path::new(ROOT).join(file).display().to_string();
     let clean = measure()?;
     named_functions_stay()?;
 
@@ -67,9 +59,7 @@ fn run() -> Result<()> {
     file::write(path("max_graph_depth"), "0")?;
 
     undo::set(&path("tracing_thresh"), "1")?;
-    for file in ["tracing_on", "trace_clock"] {
-        undo::keep(&path(file))?;
-    }
+    tracefs::undo_trace_cmd()?;
     profile::run("trace-cmd record -o stock -C pmu_cycles -p function_graph -g vfs_read -F cat /proc/self/status")?;
     refused("pmuclock report stock", &["tracing_thresh"])?;
     profile::run("trace-cmd reset")?;

@@ -2,14 +2,13 @@
 
 //! However `pmuclock record` ends, somebody else's tracing is as it was, and the module can go.
 
-use crate::Test;
 use nix::sys::signal::{kill, Signal};
 use pmuclock_formats::tracedat::TraceDat;
 use testlib::{
     prelude::*,
     profile::refused,
     trace::{self, Recorder},
-    tracefs::ROOT,
+    tracefs::{self, ROOT},
 };
 
 pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(1800).disruptive();
@@ -34,7 +33,7 @@ const SETTINGS: [&str; 16] = [
 ];
 
 fn state() -> Result<Vec<String>> {
-    let read = |name| file::read(std::path::Path::new(ROOT).join(name));
+    let read = |name| file::read(tracefs::path(name));
     let mut state: Vec<_> = SETTINGS.into_iter().map(read).collect::<Result<_>>()?;
     state.extend(file::names(format!("{ROOT}/instances")));
     state.push(read("trace")?.contains("theirs").to_string());
@@ -75,16 +74,14 @@ fn beside_others() -> Result<()> {
     if file::exists(format!("{ROOT}/options/copy_trace_marker")) {
         return Ok(());
     }
-    // Once they have left, this kernel has the recording borrow their buffer.
+    // This kernel cannot copy markers to an instance. So once the other user's event is off, a
+    // recording borrows the top-level buffer, provided that it is empty.
     file::write(&event, "0")?;
     file::write(format!("{ROOT}/set_graph_function"), "")?;
     trace::files().iter().try_for_each(std::fs::remove_file)?;
-    let mut record = std::process::Command::new("pmuclock");
-    let output = record
-        .args("record -e sched_process_exit -- true".split(' '))
-        .output()?;
-    let said = String::from_utf8(output.stderr)?;
-    ensure!(output.status.success(), "{said}");
+    let mut record = process::command("pmuclock record -e sched_process_exit -- true");
+    let (status, _, said) = process::capture(&mut record)?;
+    ensure!(status.success(), "{said}");
     ensure!(
         said.contains("lack programs' markers") && said.contains("holds events"),
         "{said}"

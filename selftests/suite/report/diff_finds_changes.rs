@@ -3,22 +3,22 @@
 //! `--diff` finds a tenth more work and a tenth less, and no change between two runs of the same.
 //! Few large reads are as much worse than many small ones as perf says.
 
-use crate::Test;
 use testlib::{
     prelude::*,
     programs::{self, read_zeros, Program},
-    sandbox::Skip,
     trace,
     truth::{Kernel, Truth},
 };
 
-pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(1800).disruptive();
+pub const TEST: Test = Test::new(run, trace::NEEDS)
+    .and(&[Need::Icount])
+    .timeout(1800)
+    .disruptive();
 
 fn run() -> Result<()> {
-    ensure!(emulator::counts_instructions(), Skip("needs -icount"));
     module::load()?;
     cpu::pin(cpu::first())?;
-    for program in programs::thorough() {
+    for program in programs::thorough()? {
         (program.run)(program.turns / 10)?;
         for (name, tenths) in [("old", 10), ("none", 10), ("more", 11), ("less", 9)] {
             trace::record(name, "", || (program.run)(program.turns / 10 * tenths))?;
@@ -32,6 +32,7 @@ fn run() -> Result<()> {
             );
             ensure!(diff["change"] == expected, "it says {}", diff["change"]);
             let rows = diff["functions"].as_array().context("no functions")?;
+            ensure!(!rows.is_empty(), "the difference has no rows");
             let is_wrong = |change: &serde_json::Value| change != "none" && change != expected;
             let wrong = |row: &&serde_json::Value| {
                 is_wrong(&row["self_change"]) || is_wrong(&row["total_change"])

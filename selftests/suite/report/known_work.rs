@@ -4,10 +4,8 @@
 //! when it sleeps, is preempted or migrates halfway. Whenever it is off its CPU, another thread
 //! runs as much again there. N is timed with no tracer, where a nanosecond is an instruction.
 
-use crate::Test;
 use nix::{
     libc,
-    sched::{sched_setaffinity, CpuSet},
     sys::mman::{madvise, MmapAdvise},
     unistd::gettid,
 };
@@ -24,11 +22,13 @@ use std::{
 use testlib::{
     clock::nanoseconds,
     prelude::*,
-    sandbox::Skip,
     trace::{self, work, Recorder, Report, WORK},
 };
 
-pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(600).disruptive();
+pub const TEST: Test = Test::new(run, trace::NEEDS)
+    .and(&[Need::Icount, Need::TwoCpus])
+    .timeout(600)
+    .disruptive();
 
 const SIZE: usize = 2 << 20;
 /// A multiple of every page size.
@@ -36,8 +36,6 @@ const HOLE: usize = 64 << 10;
 const CASES: [&str; 4] = ["undisturbed", "asleep", "preempted", "migrated"];
 
 fn run() -> Result<()> {
-    ensure!(emulator::counts_instructions(), Skip("needs -icount"));
-    ensure!(cpu::online().len() > 1, Skip("needs two CPUs"));
     module::load()?;
     cpu::pin(cpu::first())?;
     let mut memory = vec![1; SIZE + HOLE];
@@ -46,7 +44,8 @@ fn run() -> Result<()> {
     let truth = instructions(buffer)?;
     let half = Duration::from_nanos(truth / 2);
 
-    // Emulated CPUs take turns, and all count meanwhile: a flight recorder reads nothing.
+    // Emulated CPUs take turns, and each also counts the others' instructions. A flight recorder
+    // does not read the buffers while it records, so it adds nothing to the count.
     // The buffer must hold all four calls, also where the kernel's records are larger.
     let recorder = Recorder::of_self(&format!(
         "--graph {WORK} --flight-recorder --buffer-kb 49152"
@@ -58,11 +57,7 @@ fn run() -> Result<()> {
         wait::spin(2 * half);
         Ok(())
     })?;
-    disturb(buffer, half, || {
-        let mut elsewhere = CpuSet::new();
-        elsewhere.set(cpu::last())?;
-        Ok(sched_setaffinity(worker, &elsewhere)?)
-    })?;
+    disturb(buffer, half, || cpu::confine(worker, &[cpu::last()]))?;
     recorder.stop()?;
 
     let trace = TraceDat::open("trace.dat".as_ref())?;
@@ -89,19 +84,15 @@ fn run() -> Result<()> {
     ensure!(all_close, "not within 1%");
 
     let report = Report::of("trace.dat")?;
-    let row = report.row(WORK)?;
+    let row = report.expect_calls(WORK, 4)?;
     let sum: u64 = calls.iter().map(|call| call.total.cycles.net as u64).sum();
-    let right = (row["calls"], row["total_cycles"]) == (4, sum)
-        && sum.abs_diff(4 * truth) <= row["total_error_cycles"];
-    ensure!(
-        right && report.warnings.is_empty(),
-        "{row:?} {}",
-        report.warnings
-    );
+    let within_error = sum.abs_diff(4 * truth) <= row["total_error_cycles"];
+    ensure!(row["total_cycles"] == sum && within_error, "{row:?}");
     Ok(())
 }
 
-/// From two sizes that fit between ticks, so that the system call's own cost cancels out.
+/// The instructions that it takes to fill `SIZE` bytes. It times two smaller sizes that fit between
+/// ticks, and scales their difference, in which the system call's own cost cancels out.
 fn instructions(buffer: &mut [u8]) -> Result<u64> {
     const SMALL: usize = 16 << 10;
     let mut least = [u64::MAX; 2];
@@ -121,9 +112,7 @@ fn disturb(
 ) -> Result<()> {
     thread::scope(|scope| {
         let other = scope.spawn(|| {
-            let priority = libc::sched_param { sched_priority: 1 };
-            // SAFETY: `priority` outlives the call.
-            Errno::result(unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority) })?;
+            cpu::set_policy(libc::SCHED_FIFO, 1)?;
             wait::sleep(ms(1) + delay);
             action()
         });
@@ -138,12 +127,12 @@ fn sleep_halfway(buffer: &mut [u8], time: Duration) -> Result<()> {
     const UFFDIO_API: libc::Ioctl = 0xc018_aa3f;
     const UFFDIO_REGISTER: libc::Ioctl = 0xc020_aa00;
     let page = NonNull::from(&mut buffer[SIZE / 2]).cast();
-    let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?.context("no page size")?;
+    let size = testlib::perf::page_size();
     let (mut api, mut range) = ([0xaa_u64, 0, 0], [page.as_ptr() as u64, size as u64, 1, 0]);
     // SAFETY: the page lies in `buffer`, whose bytes may take any value. The descriptor is new,
     // and each array has the layout of its ioctl's structure.
     let mut faults = unsafe {
-        madvise(page, size as usize, MmapAdvise::MADV_DONTNEED)?;
+        madvise(page, size, MmapAdvise::MADV_DONTNEED)?;
         let faults = Errno::result(libc::syscall(libc::SYS_userfaultfd, 0))?;
         let faults = File::from_raw_fd(faults as i32);
         Errno::result(libc::ioctl(faults.as_raw_fd(), UFFDIO_API, &mut api))?;

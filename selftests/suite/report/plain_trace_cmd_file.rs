@@ -3,19 +3,17 @@
 //! A file of plain `trace-cmd record -C pmu_cycles` is reported on, with what it lacks. It clears
 //! the top-level trace buffer.
 
-use crate::Test;
 use testlib::{
     prelude::*,
     profile,
     trace::{self, Report},
-    tracefs::ROOT,
+    tracefs,
 };
 
 pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(600).disruptive();
 
 fn run() -> Result<()> {
-    undo::keep(&format!("{ROOT}/tracing_on"))?;
-    undo::keep(&format!("{ROOT}/trace_clock"))?;
+    tracefs::undo_trace_cmd()?;
     module::load()?;
     profile::run(
         "trace-cmd record --file-version 6 -C pmu_cycles -p function_graph -g read_zero \
@@ -25,10 +23,5 @@ fn run() -> Result<()> {
     let report = Report::of("trace.dat")?;
     let row = report.row("read_zero")?;
     ensure!(row["calls"] == 123 && row["min_cycles"] > 0, "{row:?}");
-    let said = &report.warnings;
-    ensure!(
-        said.lines().count() == 1 && said.contains("no sync records"),
-        "{said}"
-    );
-    Ok(())
+    report.expect_only_warning("no sync records")
 }

@@ -2,13 +2,14 @@
 
 //! Where cycles are steady, `pmuclock selfcheck` finds the report's total within 5% of perf's count.
 
-use crate::Test;
-use testlib::{prelude::*, profile, sandbox::Skip, trace};
+use testlib::{prelude::*, profile, trace};
 
-pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(600).disruptive();
+pub const TEST: Test = Test::new(run, trace::NEEDS)
+    .and(&[Need::Icount])
+    .timeout(600)
+    .disruptive();
 
 fn run() -> Result<()> {
-    ensure!(emulator::counts_instructions(), Skip("needs -icount"));
     module::load()?;
     let said = profile::run("pmuclock selfcheck")?;
     let line = said

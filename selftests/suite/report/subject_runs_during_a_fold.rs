@@ -4,22 +4,21 @@
 //! inside the stated error. An emulator counts exactly only with one CPU, so here the recorder is
 //! denied the priority by which it would keep the subject off that one.
 
-use crate::Test;
 use nix::libc;
 use testlib::{
     prelude::*,
-    programs,
-    sandbox::Skip,
-    trace,
+    programs, trace,
     truth::{Kernel, Truth},
 };
 
-pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(600).disruptive();
+pub const TEST: Test = Test::new(run, trace::NEEDS)
+    .and(&[Need::Icount])
+    .timeout(600)
+    .disruptive();
 
 const CAP_SYS_NICE: libc::c_ulong = 23;
 
 fn run() -> Result<()> {
-    ensure!(emulator::counts_instructions(), Skip("needs -icount"));
     module::load()?;
     cpu::pin(cpu::first())?;
     let (kernel, program) = (Kernel::read()?, &programs::ALL[1]);

@@ -2,42 +2,42 @@
 
 //! A default recording of each of six programs agrees with perf on the untraced program: in its
 //! total, within 5% and within its stated error, and in eight of its top ten functions. That holds
-//! with noise in the tracer's cost too. No call is left out,
-//! and the recording's own work has no row. Tracing slows the program at most a quarter as much as
-//! it does with `--no-fold`.
+//! with noise in the tracer's cost too. No call is left out, and the recording's own work has no
+//! row. Tracing slows the program at most a quarter as much as it does with `--no-fold`.
 
-use crate::Test;
 use serde_json::Value;
 use std::collections::HashSet;
 use testlib::{
     prelude::*,
     programs::{self, Program},
-    sandbox::Skip,
     trace,
     truth::{Kernel, Truth},
 };
 
-pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(1800).disruptive();
+pub const TEST: Test = Test::new(run, trace::NEEDS)
+    .and(&[Need::Icount])
+    .timeout(1800)
+    .disruptive();
 
 /// The most that a read of the clock costs in addition. A traced call reads it twice.
 const NOISE: u64 = 300;
 
 fn run() -> Result<()> {
-    ensure!(emulator::counts_instructions(), Skip("needs -icount"));
     module::load()?;
     cpu::pin(cpu::first())?;
     let (kernel, mut wrong) = (Kernel::read()?, Vec::new());
     for program in &programs::ALL {
         let truth = Truth::of(program, &kernel)?;
         let mut check = |result: Result<()>| {
-            wrong.extend(
-                result
-                    .err()
-                    .map(|error| format!("{}: {error:#}", program.name)),
-            );
+            if let Err(error) = result {
+                wrong.push(format!("{}: {error:#}", program.name));
+            }
         };
         check(compare(program, &truth));
-        if programs::thorough().all(|it| it.name != program.name) {
+        if programs::thorough()?
+            .iter()
+            .all(|it| it.name != program.name)
+        {
             continue;
         }
         check(slowdown(program));
@@ -95,6 +95,7 @@ fn compare(program: &Program, truth: &Truth) -> Result<()> {
         "the truth is outside the error"
     );
     ensure!(error <= 0.1 * visible, "the error is over 10%");
+    ensure!(theirs.len() > 2, "perf saw too few functions: {theirs:?}");
     ensure!(agreed + 2 >= theirs.len(), "{ours:.3?} for {theirs:.3?}");
     ensure!(
         report["whole"] == true && list("warnings").count() == 0,

@@ -3,21 +3,22 @@
 //! Calls made while the counter is away, or after a hist trigger has taken the clock, are counted
 //! as left out, and the report says why.
 
-use crate::Test;
 use testlib::{
     prelude::*,
     trace::{self, work, Recorder, Report, WORK},
 };
 
-pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(600).disruptive();
+pub const TEST: Test = Test::new(run, trace::NEEDS)
+    .and(&[Need::TwoCpus])
+    .timeout(600)
+    .disruptive();
 
 fn run() -> Result<()> {
-    ensure!(cpu::online().len() > 1, sandbox::Skip("needs two CPUs"));
     cpu::pin(cpu::last())?;
     let hogs = pmu::Hogs::new(&[cpu::last()])?;
     module::load()?;
     let recorder = Recorder::of_self(&format!("--graph {WORK} --no-fold --buffer-kb 1024"))?;
-    // The ticks on either side vouch for the counter.
+    // Spin before and after the calls, so that ticks record whether the counter ran during them.
     let calls = |count| {
         wait::spin(ms(30));
         let done = (0..count).try_for_each(|_| work(&mut [0; 64]));
@@ -36,10 +37,11 @@ fn run() -> Result<()> {
     // A switch empties the buffer, so push those calls out to the recorder first.
     let stats = recorder.path(&format!("per_cpu/cpu{}/stats", cpu::last()));
     let (marker, filler) = (recorder.path("trace_marker"), "x".repeat(1000));
-    let goal = statistic(&stats, "entries")? + statistic(&stats, "read events")?;
+    let statistic = |key| anyhow::Ok(file::value(&stats, key)?.parse::<u64>()?);
+    let goal = statistic("entries")? + statistic("read events")?;
     wait::until("the recorder to read", || {
         (0..100).try_for_each(|_| file::write(&marker, &filler))?;
-        Ok(statistic(&stats, "read events")? >= goal)
+        Ok(statistic("read events")? >= goal)
     })?;
     let trigger = recorder.path("events/sched/sched_waking/trigger");
     file::write(trigger, "hist:keys=pid:t=common_timestamp")?;
@@ -62,12 +64,4 @@ fn run() -> Result<()> {
     let right = row["calls"] == 30 && (200..=205).contains(&row["left_out_calls"]);
     ensure!(right && row["min_cycles"] > 0, "{row:?}");
     Ok(())
-}
-
-fn statistic(stats: &str, key: &str) -> Result<u64> {
-    let text = file::read(stats)?;
-    let value = text
-        .lines()
-        .find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
-    Ok(value.context("no such statistic")?.parse()?)
 }

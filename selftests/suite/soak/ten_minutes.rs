@@ -3,7 +3,6 @@
 //! For ten minutes the clocks keep R2 and O2, under sampling, multiplexing, the function tracer,
 //! wake-ups, and users that come and go.
 
-use crate::Test;
 use std::time::{Duration, Instant};
 use testlib::prelude::*;
 use testlib::{siege::Siege, traffic};

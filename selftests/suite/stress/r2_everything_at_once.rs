@@ -3,7 +3,6 @@
 //! R2: no stamp decreases or leaps under NMI sampling, multiplexing and the full function and
 //! function_graph tracers, all at once and across overflows.
 
-use crate::Test;
 use std::time::Instant;
 use testlib::prelude::*;
 use testlib::siege::Siege;

@@ -3,7 +3,6 @@
 //! 200 loads and unloads, while other processes poll to open the devices, select the clocks, sample
 //! on them and read the status.
 
-use crate::Test;
 use std::io::{Read, Write};
 use testlib::prelude::*;
 use testlib::traffic::{self, unless_absent};

@@ -2,9 +2,8 @@
 
 //! R2: every CPU carries its count across suspend to RAM, which resets the counters.
 
-use crate::Test;
 use testlib::prelude::*;
-use testlib::sampling::expect_ascending;
+use testlib::sampling::expect_within;
 
 pub const TEST: Test =
     Test::new(run, &[Need::Pmu, Need::SuspendToRam, Need::File(ALARM)]).disruptive();
@@ -30,9 +29,7 @@ fn run() -> Result<()> {
         ensure!(cycles.read()? > before, "pmu_cycles did not advance");
         status::expect_both("state", "counting")?;
         watches.iter_mut().try_for_each(Watch::expect_counting)?;
-        let stamps = Vec::from_iter(instance.records(cpus[0])?.iter().map(|record| record.stamp));
-        ensure!(!stamps.is_empty(), "the suspend left no records");
-        expect_ascending(raw_before, stamps.into_iter(), watches[0].read()?)?;
+        expect_within(raw_before, &instance.stamps(cpus[0])?, watches[0].read()?)?;
     }
     cpus.iter()
         .try_for_each(|cpu| status::expect(&format!("counter.cpu{cpu}.leaps"), "0"))

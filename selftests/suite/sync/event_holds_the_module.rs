@@ -2,7 +2,6 @@
 
 //! `rmmod` is refused while any instance has the event enabled, and allowed as soon as none has.
 
-use crate::Test;
 use testlib::{prelude::*, sync};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);

@@ -2,7 +2,6 @@
 
 //! A CPU's records are numbered without a gap, and their steps add up to its offset.
 
-use crate::Test;
 use testlib::{prelude::*, sync};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::TwoCpus]);

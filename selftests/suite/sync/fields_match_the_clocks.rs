@@ -2,7 +2,6 @@
 
 //! Each field of a requested record lies between two reads of its clock.
 
-use crate::Test;
 use nix::time::ClockId;
 use testlib::{clock, prelude::*, sync};
 

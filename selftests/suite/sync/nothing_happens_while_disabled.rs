@@ -2,7 +2,6 @@
 
 //! While the event is disabled no record is even numbered, and no hook stays attached for it.
 
-use crate::Test;
 use testlib::{prelude::*, sync};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu]);

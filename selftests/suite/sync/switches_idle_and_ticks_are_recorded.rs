@@ -2,7 +2,6 @@
 
 //! Each context switch and idle edge has a record next to it, and a busy CPU makes one each tick.
 
-use crate::Test;
 use nix::time::ClockId;
 use testlib::{clock, prelude::*, sync, tracefs::Format};
 

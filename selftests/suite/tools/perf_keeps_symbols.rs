@@ -3,32 +3,19 @@
 //! The literal `perf record -k pmu_cycles` loses no more symbols than `-k mono`, on a workload that
 //! threads, forks, execs and migrates. The raw clock, as the control, loses more.
 
-use crate::Test;
-use std::{env, os::unix::fs::symlink, process::Command};
-use testlib::prelude::*;
+use std::{env, os::unix::fs::symlink};
+use testlib::{prelude::*, profile};
 
-pub const TEST: Test = Test::new(
-    run,
-    &[
-        Need::Pmu,
-        Need::TwoCpus,
-        Need::Program("pmuclock"),
-        Need::Program("perf"),
-    ],
-)
-.timeout(600);
+pub const TEST: Test = Test::new(run, profile::NEEDS).timeout(600);
 
 /// Counts the samples in user space that perf cannot place in any file.
 fn lost(options: &str) -> Result<usize> {
-    let mut record = Command::new("./perf");
-    record.arg("record").args(options.split(' ')).arg("--");
+    let mut record = process::command(&format!("./perf record {options} --"));
     process::run(record.arg(env::current_exe()?).arg("--workload=parent"))?;
-    let script = process::output(Command::new("./perf").args(["script", "-F", "ip,dso"]))?;
-    let user = Vec::from_iter(
-        script
-            .lines()
-            .filter(|line| line.trim().find(' ') < Some(16)),
-    );
+    let script = profile::run("./perf script -F ip,dso")?;
+    let mut user = Vec::from_iter(script.lines());
+    // A kernel address has sixteen digits.
+    user.retain(|line| line.trim().find(' ') < Some(16));
     let lost = user
         .iter()
         .filter(|line| line.ends_with("([unknown])"))

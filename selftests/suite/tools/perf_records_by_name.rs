@@ -2,38 +2,27 @@
 
 //! `pmuclock perf record -k pmu_cycles` makes a file whose stamps are the clock's, and which names it.
 
-use crate::Test;
-use std::{env, process::Command};
-use testlib::prelude::*;
-use testlib::sampling::expect_ascending;
+use std::env;
+use testlib::{prelude::*, profile, sampling::expect_within};
 
-pub const TEST: Test = Test::new(
-    run,
-    &[Need::Pmu, Need::Program("pmuclock"), Need::Program("perf")],
-);
-
-fn pmuclock(line: &str) -> Command {
-    let mut command = Command::new("pmuclock");
-    command.args(line.split(' '));
-    command
-}
+pub const TEST: Test = Test::new(run, profile::TOOLS);
 
 fn run() -> Result<()> {
     module::load()?;
-    let status = process::output(&mut pmuclock("status"))?;
+    let status = profile::run("pmuclock status")?;
     ensure!(status.contains("ok   pmu_cycles      counting"), "{status}");
 
     // The workload runs on the first and the last CPU, so these reads enclose its stamps.
     cpu::pin(cpu::first())?;
     let clock = Device::open(CYCLES)?;
     let before = clock.read()?;
-    let mut record =
-        pmuclock("perf record -k pmu_cycles -e cpu-clock -F 200 -B -N --no-bpf-event --");
+    let line = "pmuclock perf record -k pmu_cycles -e cpu-clock -F 200 -B -N --no-bpf-event --";
+    let mut record = process::command(line);
     process::run(record.arg(env::current_exe()?).arg("--workload=child"))?;
     cpu::pin(cpu::last())?;
     let after = clock.read()?;
 
-    let script = process::output(&mut pmuclock("perf script --header --ns -F time"))?;
+    let script = profile::run("pmuclock perf script --header --ns -F time")?;
     ensure!(
         script.contains("clockid = -77"),
         "the file does not name the clock:\n{script}"
@@ -41,6 +30,5 @@ fn run() -> Result<()> {
     let stamps = script.lines().filter(|line| !line.starts_with('#'));
     let stamps = stamps.map(|line| line.replace([' ', '.', ':'], "").parse());
     let stamps: Vec<u64> = stamps.collect::<Result<_, _>>()?;
-    ensure!(!stamps.is_empty(), "no samples");
-    expect_ascending(before, stamps.into_iter(), after)
+    expect_within(before, &stamps, after)
 }

@@ -2,25 +2,16 @@
 
 //! `pmuclock selfcheck` passes on a working clock, and fails with no module.
 
-use crate::Test;
-use std::process::Command;
-use testlib::prelude::*;
+use testlib::{prelude::*, profile};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Program("pmuclock")]);
 
 fn run() -> Result<()> {
-    let mut selfcheck = Command::new("pmuclock");
-    let unloaded = selfcheck.arg("selfcheck").output()?;
-    let complaint = String::from_utf8_lossy(&unloaded.stderr);
-    ensure!(
-        !unloaded.status.success() && complaint.contains("not loaded"),
-        "{complaint}"
-    );
+    profile::refused("pmuclock selfcheck", &["not loaded"])?;
 
     module::load()?;
-    let output = selfcheck.output()?;
-    let report = String::from_utf8(output.stdout)?;
-    report.lines().for_each(|line| println!("# {line}"));
+    let (status, report, said) = process::capture(&mut process::command("pmuclock selfcheck"))?;
+    note!("{report}");
     ensure!(
         report.contains("ok   pmu_cycles_raw against perf's count"),
         "{report}"
@@ -32,10 +23,8 @@ fn run() -> Result<()> {
     let is_off = |line: &str| line.starts_with("FAIL the report") && line.contains("stated error");
     let failed = usize::from(is_timed && report.lines().any(is_off));
     ensure!(
-        report.contains(&format!(" {failed} failed")) && output.status.success() == (failed == 0),
-        "{}: {}",
-        output.status,
-        String::from_utf8_lossy(&output.stderr)
+        report.contains(&format!(" {failed} failed")) && status.success() == (failed == 0),
+        "{status}: {said}"
     );
     Ok(())
 }

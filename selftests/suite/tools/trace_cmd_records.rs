@@ -2,37 +2,25 @@
 
 //! `trace-cmd record -C pmu_cycles` stamps with the clock. It clears the top-level trace buffer.
 
-use crate::Test;
-use std::process::Command;
-use testlib::prelude::*;
-use testlib::tracefs::{printed_stamp, ROOT};
+use testlib::{
+    prelude::*,
+    profile,
+    sampling::expect_within,
+    tracefs::{self, printed_stamp, ROOT},
+};
 
 pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::Program("trace-cmd")]).disruptive();
 
 fn run() -> Result<()> {
-    undo::keep(&format!("{ROOT}/tracing_on"))?;
-    undo::keep(&format!("{ROOT}/trace_clock"))?;
+    tracefs::undo_trace_cmd()?;
     module::load()?;
     cpu::pin(cpu::last())?;
     let clock = Device::open(CYCLES)?;
     let before = clock.read()?;
-    let record = [
-        "record",
-        "-C",
-        CYCLES,
-        "-e",
-        "sched:sched_process_exec",
-        "sh",
-        "-c",
-    ];
+    let record = "trace-cmd record -C pmu_cycles -e sched:sched_process_exec sh -c";
     let mark = format!("echo here > {ROOT}/trace_marker");
-    process::output(Command::new("trace-cmd").args(record).arg(mark))?;
+    process::output(process::command(record).arg(mark))?;
     let after = clock.read()?;
-    let report = process::output(Command::new("trace-cmd").arg("report"))?;
-    let stamp = printed_stamp(&report, "here")?;
-    ensure!(
-        (before..=after).contains(&stamp),
-        "{stamp} is not in {before}..{after}"
-    );
-    Ok(())
+    let stamp = printed_stamp(&profile::run("trace-cmd report")?, "here")?;
+    expect_within(before, &[stamp], after)
 }
