@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Conversion of `data/jit.data` and `data/jit.dump`, whole and damaged. They are what
-//! `pmuclock record --perf -- pmuclock-example-jit` left under emulation, less the sync records
-//! far from any stamp, and must open for ever.
+//! Conversion of `data/jit.data` and `data/jit.dump`, whole and damaged. They come from
+//! `pmuclock record --perf -- pmuclock-example-jit` under emulation, with the sync records that
+//! are far from any stamp removed. Every later release must still be able to open them.
 
 use anyhow::Result;
 use pmuclock_analysis::convert::{Options, Plan};
@@ -14,6 +14,7 @@ use std::{fs, io::Write, os::fd::AsRawFd};
 
 const PROFILE: &[u8] = include_bytes!("data/jit.data");
 const JITDUMP: &[u8] = include_bytes!("data/jit.dump");
+const APPENDIX: &[u8] = b"pmuclock\x01\0\0\0";
 /// The directory that the profile gives for the jitdump.
 const RECORDED_IN: &[u8] = b"/tmp/pmuclock-fixture-directory";
 
@@ -23,10 +24,10 @@ fn open(bytes: &[u8]) -> Result<Profile> {
     Profile::new(file)
 }
 
-fn find(bytes: &[u8], wanted: &[u8]) -> Option<usize> {
-    bytes
-        .windows(wanted.len())
-        .position(|window| window == wanted)
+/// Where some bytes are in the profile.
+fn find(wanted: &[u8]) -> usize {
+    let mut windows = PROFILE.windows(wanted.len());
+    windows.position(|window| window == wanted).unwrap()
 }
 
 struct Output {
@@ -41,11 +42,9 @@ fn convert(profile: &[u8], jitdump: &[u8]) -> Result<Output> {
     let pid = u32::from_le_bytes(JITDUMP[20..24].try_into()?);
     fs::write(directory.path().join(format!("jit-{pid}.dump")), jitdump)?;
     let (mut profile, size) = (profile.to_vec(), RECORDED_IN.len());
-    let name = format!(
-        "{:/<size$}",
-        format!("/proc/self/fd/{}", handle.as_raw_fd())
-    );
-    let at = find(PROFILE, &[RECORDED_IN, b"/jit-"].concat()).unwrap();
+    let link = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    let name = format!("{link:/<size$}");
+    let at = find(&[RECORDED_IN, b"/jit-"].concat());
     if let Some(place) = profile.get_mut(at..at + size) {
         place.copy_from_slice(name.as_bytes());
     }
@@ -65,10 +64,8 @@ fn convert(profile: &[u8], jitdump: &[u8]) -> Result<Output> {
 }
 
 fn error(profile: &[u8], jitdump: &[u8]) -> String {
-    format!(
-        "{:#}",
-        convert(profile, jitdump).err().expect("it was accepted")
-    )
+    let error = convert(profile, jitdump).err().expect("it was accepted");
+    format!("{error:#}")
 }
 
 fn word(bytes: &[u8], at: usize) -> u64 {
@@ -81,11 +78,8 @@ fn every_sample_follows_the_load_of_its_own_function() -> Result<()> {
     assert_eq!(word(&output.jitdump, 32), 0, "the flags still name a clock");
     let (mut loads, mut rest) = (Vec::new(), &output.jitdump[40..]);
     while !rest.is_empty() {
-        loads.push((
-            word(rest, 8),
-            word(rest, 32),
-            rest[56..].starts_with(b"function_b"),
-        ));
+        let is_b = rest[56..].starts_with(b"function_b");
+        loads.push((word(rest, 8), word(rest, 32), is_b));
         rest = &rest[(word(rest, 0) >> 32) as usize..];
     }
 
@@ -137,7 +131,7 @@ fn a_jitdump_on_another_clock_is_refused_by_both_names() {
 
 #[test]
 fn a_file_cut_anywhere_says_so() {
-    let appendix = find(PROFILE, b"pmuclock\x01\0\0\0").unwrap();
+    let appendix = find(APPENDIX);
     assert!(error(&PROFILE[..appendix], JITDUMP).contains("no sync records"));
     let ends = (8..PROFILE.len())
         .step_by(97)
@@ -166,7 +160,7 @@ fn foreign_files_are_named() {
 #[test]
 fn damage_never_panics_and_what_is_written_can_be_read() {
     let rounds = std::env::var("PMUCLOCK_FUZZ").map_or(1500, |text| text.parse().unwrap());
-    let appendix = find(PROFILE, b"pmuclock\x01\0\0\0").unwrap();
+    let appendix = find(APPENDIX);
     let features = (word(PROFILE, 40) + word(PROFILE, 48)) as usize;
     let mut accepted = 0;
     for seed in 0..rounds {
@@ -206,11 +200,9 @@ fn damage_never_panics_and_what_is_written_can_be_read() {
 
 #[test]
 fn bytes_around_the_appendix_do_not_hide_it() {
-    let appendix = find(PROFILE, b"pmuclock\x01\0\0\0").unwrap();
+    let appendix = find(APPENDIX);
     let span = |bytes: &[u8]| {
-        let mut file = tempfile::tempfile().unwrap();
-        std::io::Write::write_all(&mut file, bytes).unwrap();
-        let profile = Profile::new(file).unwrap();
+        let profile = open(bytes).unwrap();
         let appendix = profile.appendix().unwrap();
         appendix.map(|appendix| appendix.span(Timebase::Mono))
     };

@@ -8,11 +8,10 @@ mod machine;
 
 use anyhow::Result;
 use machine::Machine;
-use pmuclock_analysis::{
-    export::{export, perfetto::Perfetto, Axis, Recording},
-    summary::Summary,
-};
-use std::{env, fs, process::Command};
+use pmuclock_analysis::export::{export, Axis, Recording};
+use pmuclock_analysis::summary::Summary;
+use pmuclock_formats::perfetto::{Entry, Perfetto};
+use std::{env, fs, path::Path, process::Command};
 
 const PROFILE: &[u8] = include_bytes!("data/jit.data");
 
@@ -24,42 +23,26 @@ fn perfetto(files: &[&[u8]]) -> Result<Vec<u8>> {
         recordings.push(Recording::open(&path)?);
     }
     let axis = Axis::of(&recordings, false)?;
-    let mut sink = Perfetto::new(&mut trace, &axis.machines)?;
-    export(
-        &recordings,
-        &axis,
-        &machine::gross(),
-        &mut sink,
-        &mut |_| {},
-    )?;
-    sink.finish()?;
+    let mut perfetto = Perfetto::new(&mut trace, &axis.machines)?;
+    let sink = &mut |entry: &Entry| perfetto.add(entry);
+    export(&recordings, &axis, &machine::gross(), sink, &mut |_| {})?;
     Ok(trace)
 }
 
-/// Gives each query's rows, once it has seen that the import was clean.
+/// Exports the files, checks that the trace processor finds no fault, and gives each query's rows.
 fn query<const N: usize>(files: &[&[u8]], queries: [&str; N]) -> [Vec<String>; N] {
     let trace = tempfile::NamedTempFile::new().unwrap();
     fs::write(&trace, perfetto(files).unwrap()).unwrap();
     let mut node = Command::new("node");
-    node.arg(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/tests/trace-processor.js"
-    ));
+    node.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/trace-processor.js"));
     node.arg(env::var_os("PMUCLOCK_TRACE_PROCESSOR").expect("run `make test ONLY=cargo`"));
     let faults =
         "select name from stats where value > 0 and (severity != 'info' or name glob '*misplaced*')
         union all select 'unfinished ' || name from slice where dur < 0";
-    let output = node
-        .arg(trace.path())
-        .arg(faults)
-        .args(queries)
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    node.arg(trace.path()).arg(faults).args(queries);
+    let output = node.output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{errors}");
     let text = String::from_utf8(output.stdout).unwrap();
     let mut lines = text.lines().map(str::to_owned);
     let mut rows = || Vec::from_iter(lines.by_ref().take_while(|line| !line.is_empty()));
@@ -73,20 +56,16 @@ const TOTALS: &str = "
         sum(coalesce(extract_arg(arg_set_id, 'debug.cycles_once'), extract_arg(arg_set_id, 'debug.cycles')))
     from slice where category = 'call' and context is not null group by 1, 2";
 
-/// The rows of [`TOTALS`], by the report.
+/// The rows that [`TOTALS`] should give, according to the report.
 fn report(bytes: &[u8]) -> Vec<String> {
     let summary =
         Summary::of(&machine::open(bytes).unwrap(), 0, &machine::gross(), |_| {}).unwrap();
-    let functions = summary.paths.functions.iter().zip(&summary.functions);
-    let mut rows = Vec::from_iter(functions.filter(|(_, sums)| sums.calls > 0).map(
-        |(function, sums)| {
-            let (name, context) = (&function.name, function.context.name());
-            format!(
-                "{name}\t{context}\t{}\t{}\t{}",
-                sums.calls, sums.own.net, sums.total.cycles.net
-            )
-        },
-    ));
+    let mut rows = Vec::new();
+    for (function, sums) in summary.paths.functions.iter().zip(&summary.functions) {
+        let (name, context) = (&function.name, function.context.name());
+        let (calls, own, total) = (sums.calls, sums.own.net, sums.total.cycles.net);
+        rows.extend((calls > 0).then(|| format!("{name}\t{context}\t{calls}\t{own}\t{total}")));
+    }
     rows.sort();
     rows
 }
@@ -173,7 +152,7 @@ fn a_profiles_stay_lasts_until_its_task_exits() {
 fn a_profiles_switch_that_goes_back_in_time_is_left_out() {
     const SWITCH: u32 = 14;
     const OUT: u8 = 1 << 5;
-    // A switch is a header, the task, the stamp, and then the same for each event of its CPU.
+    // A switch's record has a header, the task and the stamp. The rest depends only on its CPU.
     let mut arrivals = records_of(SWITCH);
     arrivals.retain(|at| PROFILE[at + 5] & OUT == 0);
     let cpu = |at: usize| &PROFILE[at + 24..at + usize::from(PROFILE[at + 6])];
@@ -210,16 +189,30 @@ fn counts_are_never_given_as_time() {
 }
 
 #[test]
+fn sync_records_are_read_once() {
+    let read = || {
+        let text = fs::read_to_string("/proc/thread-self/io").unwrap();
+        let rchar = text.split_whitespace().nth(1).unwrap();
+        rchar.parse::<usize>().unwrap()
+    };
+    let mut machine = Machine::new(5);
+    (0..30_000).for_each(|_| machine.run(1).sync_all());
+    let (bytes, before) = (machine.bytes(), read());
+    // Opening the file looks for the note among the records' pages. That is not counted.
+    machine::open(&bytes).unwrap();
+    let opened = read();
+    perfetto(&[&bytes]).unwrap();
+    let times = (read() - opened - (opened - before)) as f64 / bytes.len() as f64;
+    assert!(times < 1.5, "the file was read {times} times");
+}
+
+#[test]
 fn damage_never_panics() {
     let trace = Machine::new(3).run(300).finish().bytes();
     let mut accepted = 0;
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut bytes = if seed % 2 == 0 {
-            trace.clone()
-        } else {
-            PROFILE.into()
-        };
+        let mut bytes = [&trace[..], PROFILE][seed as usize % 2].to_vec();
         for _ in 0..random.u8(1..6) {
             let at = random.usize(..bytes.len() / 4) * 4;
             let value = [0, u32::MAX, random.u32(..64), random.u32(..)][random.usize(..4)];

@@ -58,25 +58,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     for warning in &plan.warnings {
         say!("warning: {warning}");
     }
-    let (mut stdout, bounds) = (io::stdout(), &plan.bounds);
-    writeln!(
-        stdout,
-        "converted {} stamps from {} to {to}",
-        bounds.count, plan.from
-    )?;
+    let (mut out, from, count) = (io::stdout(), plan.from, plan.bounds.count);
+    writeln!(out, "converted {count} stamps from {from} to {to}")?;
     for (path, dump) in &plan.jitdumps {
-        writeln!(
-            stdout,
-            "converted a jitdump from {} to {to}: {}",
-            dump.from,
-            path.display()
-        )?;
+        let (from, path) = (dump.from, path.display());
+        writeln!(out, "converted a jitdump from {from} to {to}: {path}")?;
     }
+    let (bound, usual) = (plan.bounds.greatest, plan.bounds.usual());
     writeln!(
-        stdout,
-        "error bound: {} ns (for 99% of the stamps, {} ns)",
-        bounds.greatest,
-        bounds.usual()
+        out,
+        "error bound: {bound} ns (for 99% of the stamps, {usual} ns)"
     )?;
     Ok(ExitCode::SUCCESS)
 }
@@ -85,15 +76,11 @@ fn write_jitdumps(plan: &Plan, directory: &Path) -> Result<()> {
     if plan.jitdumps.is_empty() {
         return Ok(());
     }
-    fs::DirBuilder::new()
-        .mode(0o700)
-        .create(directory)
-        .with_context(|| {
-            format!(
-                "cannot create {} for the jitdumps: remove it, or name another output",
-                directory.display()
-            )
-        })?;
+    let created = fs::DirBuilder::new().mode(0o700).create(directory);
+    let name = directory.display();
+    created.with_context(|| {
+        format!("cannot create {name} for the jitdumps: remove it, or name another output")
+    })?;
     for (path, dump) in &plan.jitdumps {
         let write = || {
             let mut out = BufWriter::new(File::create_new(path)?);

@@ -5,9 +5,8 @@
 use crate::progress::Progress;
 use anyhow::{ensure, Context, Result};
 use pmuclock_analysis::calls::Method;
-use pmuclock_analysis::export::{
-    export, perfetto::Perfetto, text::Text, Axis, Contents, Recording, Symbols,
-};
+use pmuclock_analysis::export::{export, text::Text, Axis, Contents, Recording, Sink, Symbols};
+use pmuclock_formats::perfetto::Perfetto;
 use pmuclock_record::{output::Output, perf::locate, say};
 use std::{
     io::{self, BufRead, BufReader, BufWriter, IsTerminal, Write},
@@ -38,13 +37,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let recordings = args.files.iter().map(|path| Recording::open(path));
     let mut recordings = recordings.collect::<Result<Vec<_>>>()?;
     let axis = Axis::of(&recordings, args.trust_clocks)?;
-    let output = args
-        .output
-        .as_deref()
-        .filter(|&path| path != Path::new("-"))
-        .map(Output::create_private)
-        .transpose()?
-        .map(Output::interruptible);
+    let path = args.output.as_deref().filter(|&p| p != Path::new("-"));
+    let output = path.map(Output::create_private).transpose()?;
+    let output = output.map(Output::interruptible);
     ensure!(
         output.is_some() || args.text || !io::stdout().is_terminal(),
         "a Perfetto trace is not text: send it to a file or a pipe, or use --text"
@@ -56,10 +51,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     for Recording { path, contents } in &mut recordings {
         if let Contents::Profile(_, symbols) = contents {
             if let Err(error) = find_symbols(path, symbols) {
-                say!(
-                    "warning: {}: samples are named by address: {error:#}",
-                    path.display()
-                );
+                let path = path.display();
+                say!("warning: {path}: samples are named by address: {error:#}");
             }
         }
     }
@@ -68,30 +61,27 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Some(output) => Box::new(output.open()?),
         None => Box::new(io::stdout()),
     };
-    let (mut out, mut progress) = (
-        BufWriter::with_capacity(256 << 10, out),
-        Progress::new("exporting"),
-    );
-    let mut show = move |done| progress.show(done);
-    let outcomes = if args.text {
-        let spool = || tempfile::tempfile().context("cannot make a temporary file: set TMPDIR");
-        let mut text = Text::new(&axis.machines, &spool);
-        let outcomes = export(&recordings, &axis, &method, &mut text, &mut show)?;
-        drop(show);
+    let mut out = BufWriter::with_capacity(256 << 10, out);
+    let export = |sink: Sink| {
+        let mut progress = Progress::new("exporting");
+        export(&recordings, &axis, &method, sink, &mut |done| {
+            progress.show(done)
+        })
+    };
+    let outcomes;
+    if args.text {
+        let mut text = Text::new(&axis.machines);
+        outcomes = export(&mut |entry| text.add(entry))?;
+        let is_unread = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
         match text.finish(&mut out) {
-            Err(error)
-                if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {
-            }
+            Err(error) if error.downcast_ref().is_some_and(is_unread) => {}
             result => result.context("cannot write the timeline")?,
         }
-        outcomes
     } else {
-        let mut perfetto = Perfetto::new(out, &axis.machines)?;
-        let outcomes = export(&recordings, &axis, &method, &mut perfetto, &mut show)?;
-        drop(show);
-        perfetto.finish().context("cannot write the trace")?;
-        outcomes
-    };
+        let mut perfetto = Perfetto::new(&mut out, &axis.machines)?;
+        outcomes = export(&mut |entry| perfetto.add(entry))?;
+        out.flush().context("cannot write the trace")?;
+    }
     output.map_or(Ok(()), Output::commit)?;
 
     say!("times are {}", axis.description);
@@ -104,7 +94,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Only perf knows where each program's symbols are kept.
+/// Asks `perf script` for the function of each sample, since perf knows where to find symbols.
 fn find_symbols(profile: &Path, symbols: &mut Symbols) -> Result<()> {
     let mut perf = Command::new(locate::real_perf().context(pmuclock_record::perf::MISSING)?);
     perf.args(["script", "--hide-call-graph", "-F", "tid,ip,sym", "-i"]);

@@ -6,6 +6,7 @@
 use crate::perf::bytes::{put, u32_at, u64_at};
 use crate::sync::Timebase;
 use anyhow::{bail, ensure, Context, Result};
+use pmuclock_core::clocks::ClockId;
 use std::{
     fs::File,
     io::{self, BufReader, Read, Seek, Write},
@@ -16,11 +17,8 @@ const MAGIC: u32 = 0x4a69_5444;
 const HEADER: usize = 40;
 const PREFIX: usize = 16;
 const ARCH_TIMESTAMP: u64 = 1;
-const CLOCK_FLAGS: [(u64, Timebase); 3] = [
-    (1 << 32, Timebase::CYCLES),
-    (1 << 33, Timebase::RAW),
-    (1 << 34, Timebase::KVM_HOST),
-];
+/// The flag of one of our clocks is this bit, shifted left by the clock's minor number.
+const FIRST_CLOCK: u64 = 1 << 32;
 
 /// Whether `perf inject --jit` would read a mapped file of this name.
 pub fn is_named_like_one(path: &[u8]) -> bool {
@@ -31,7 +29,7 @@ pub fn is_named_like_one(path: &[u8]) -> bool {
     pid.is_some_and(|pid| !pid.is_empty() && pid.iter().all(u8::is_ascii_digit))
 }
 
-/// A record that places code. perf ignores the stamps of the others.
+/// A record that loads or moves code. perf ignores the stamps of all other records.
 #[derive(Clone, Copy)]
 pub struct Placement {
     pub tid: u32,
@@ -40,7 +38,7 @@ pub struct Placement {
 
 pub struct Jitdump {
     path: PathBuf,
-    /// As it was at first: the JIT may still be writing.
+    /// The file's length when it was opened. The JIT may still be adding to it.
     len: u64,
     header: [u8; HEADER],
 }
@@ -61,15 +59,16 @@ impl Jitdump {
         })
     }
 
-    /// Gives `None` for the TSC or the arch counter.
+    /// The clock of its stamps, or `None` if that is x86's TSC or arm64's architected counter.
     pub fn clock(&self) -> Result<Option<Timebase>> {
         let flags = u64_at(&self.header, 32)?;
-        let named = CLOCK_FLAGS.iter().find(|(flag, _)| *flag == flags);
-        match (flags, named) {
+        let mut clocks = ClockId::ALL.into_iter();
+        let ours = clocks.find(|&clock| flags == FIRST_CLOCK << clock as u32);
+        match (flags, ours.map(Timebase::Module)) {
             (0, _) => Ok(Some(Timebase::Mono)),
             (ARCH_TIMESTAMP, _) => Ok(None),
-            (_, Some(&(_, clock))) => Ok(Some(clock)),
-            _ => bail!("it has the unknown flags {flags:#x}"),
+            (_, None) => bail!("it has the unknown flags {flags:#x}"),
+            (_, clock) => Ok(clock),
         }
     }
 
@@ -89,7 +88,8 @@ impl Jitdump {
         self.copy(out, start, |_| times.next().context("it has changed"))
     }
 
-    /// Like perf, this stops at a record that the JIT did not finish.
+    /// Copies the file with new stamps. `time` gives each placement's, and any other record gets
+    /// that of the placement before it. Like perf, this stops at a record that is unfinished.
     fn copy(
         &self,
         out: &mut impl Write,

@@ -5,5 +5,6 @@
 pub mod jitdump;
 pub mod origin;
 pub mod perf;
+pub mod perfetto;
 pub mod sync;
 pub mod tracedat;

@@ -39,15 +39,14 @@ fn run() -> Result<()> {
     let trace = TraceDat::open("trace.dat".as_ref())?;
     let (buffer, mut converters) = (trace.event_buffers()[0], HashMap::new());
     for cpu in trace.buffers[buffer].cpus() {
-        let mut records = trace.sync_records(buffer, cpu)?;
-        let records = std::iter::from_fn(move || records.next().ok()?);
-        let (from, to) = (Timebase::CYCLES, Timebase::Mono);
-        converters.insert(cpu, Converter::new(records, from, to));
+        let converter = Converter::new(Timebase::CYCLES, Timebase::Mono);
+        converters.insert(cpu, (converter, trace.sync_records(buffer, cpu)?));
     }
     let mut events = trace.events_of(&[buffer])?;
     while let Some(item) = events.next()? {
         let Item::Event(event) = item else { continue };
-        let converter = converters.get_mut(&event.cpu).context("an unknown CPU")?;
+        let (converter, records) = converters.get_mut(&event.cpu).context("an unknown CPU")?;
+        converter.read_past(event.stamp, || records.next())?;
         let time = converter.convert(event.stamp)?.ns;
         ensure!(
             (halfway..end).contains(&time),

@@ -22,7 +22,7 @@ use crate::overhead::Overhead;
 use anyhow::Result;
 use cost::Deduction;
 use paths::Cue;
-use pmuclock_formats::sync::Timebase;
+use pmuclock_formats::sync::{Record, Timebase};
 use pmuclock_formats::tracedat::graph::{Kind, Layout};
 use pmuclock_formats::tracedat::{Context, Event, Item, TraceDat};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -175,6 +175,16 @@ pub struct Calls<'a> {
 impl<'a> Calls<'a> {
     /// Prepares to find the calls in one of [`TraceDat::event_buffers`].
     pub fn new(trace: &'a TraceDat, buffer: usize, method: &Method) -> Result<Self> {
+        Self::with_sync(trace, buffer, method, true)
+    }
+
+    /// Unless `reads_sync`, the caller reads the sync records, and hands them to [`Self::sync`].
+    pub fn with_sync(
+        trace: &'a TraceDat,
+        buffer: usize,
+        method: &Method,
+        reads_sync: bool,
+    ) -> Result<Self> {
         let (overhead, recorder) = match method.gross {
             true => Default::default(),
             false => (Overhead::of(trace, buffer)?, trace.recorder()),
@@ -192,7 +202,8 @@ impl<'a> Calls<'a> {
             state.deduction = Deduction::new(&overhead, cpu);
             if own.is_pmu() {
                 let ordered = own.clock == Timebase::CYCLES.name();
-                let steps = Steps::new(trace.sync_records(buffer, cpu)?, ordered, net)?;
+                let records = reads_sync.then(|| trace.sync_records(buffer, cpu));
+                let steps = Steps::new(records.transpose()?, ordered, net)?;
                 findings.has_sync |= state.steps.insert(steps).any;
             }
         }
@@ -235,6 +246,18 @@ impl<'a> Calls<'a> {
             }
             _ => Ok(None),
         }
+    }
+
+    /// Whether an item at `stamp` must wait for more of its CPU's sync records, if there are any.
+    pub fn needs_sync(&self, cpu: u32, stamp: u64) -> bool {
+        let steps = self.cpus[cpu as usize].steps.as_ref();
+        steps.is_some_and(|steps| steps.needs_more(stamp))
+    }
+
+    /// Takes the next sync record of a CPU whose next item is at `stamp`.
+    pub fn sync(&mut self, cpu: u32, record: Record, stamp: u64) -> Result<()> {
+        let steps = self.cpus[cpu as usize].steps.as_mut();
+        steps.map_or(Ok(()), |steps| steps.push(record, stamp))
     }
 
     /// The role of the call that an entry on `cpu` has just begun.

@@ -7,7 +7,10 @@ use pmuclock_formats::{
     sync::Record,
     tracedat::{Note, SyncRecords},
 };
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem,
+};
 
 #[derive(Clone, Copy, Default)]
 pub struct Stretch {
@@ -22,7 +25,10 @@ pub struct Stretch {
 }
 
 pub struct Steps<'a> {
-    records: SyncRecords<'a>,
+    /// Where the records come from, unless the caller reads them and uses [`Self::push`].
+    records: Option<SyncRecords<'a>>,
+    /// The records after `next` that have been pushed.
+    pushed: VecDeque<Record>,
     /// Whether stamps are on `pmu_cycles`, and so include the offset.
     ordered: bool,
     unhooking: Option<&'a BTreeSet<(u64, u64)>>,
@@ -31,41 +37,81 @@ pub struct Steps<'a> {
     boundary: u64,
     /// What is known of the stamps between the previous record and `next`.
     present: Stretch,
+    /// What has held since the last call of [`Self::advance`].
+    passed: Stretch,
     /// Whether the CPU has any sync record.
     pub any: bool,
 }
 
 impl<'a> Steps<'a> {
-    pub fn new(records: SyncRecords<'a>, ordered: bool, note: Option<&'a Note>) -> Result<Self> {
+    pub fn new(
+        records: Option<SyncRecords<'a>>,
+        ordered: bool,
+        note: Option<&'a Note>,
+    ) -> Result<Self> {
         let mut steps = Self {
             records,
+            pushed: VecDeque::new(),
             ordered,
             unhooking: note.map(|note| &note.lists.unhooking),
             next: None,
             boundary: 0,
             present: Stretch::default(),
+            passed: Stretch::default(),
             any: false,
         };
-        steps.shift()?;
-        steps.any = steps.next.is_some();
+        steps.start()?;
         Ok(steps)
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.shift()?;
+        (self.any, self.passed) = (self.next.is_some(), self.present);
+        Ok(())
     }
 
     /// Describes the stretch from the previous call's stamp to this one's.
     #[inline]
     pub fn advance(&mut self, stamp: u64) -> Result<Stretch> {
-        let mut stretch = self.present;
         while stamp > self.boundary {
-            if self.ordered {
-                let step = self.next.map_or(0, |record| record.step);
-                stretch.stepped = stretch.stepped.saturating_add(step);
-            }
-            self.shift()?;
-            stretch.stopped |= self.present.stopped;
-            stretch.blind |= self.present.blind;
-            stretch.unhooking |= self.present.unhooking;
+            self.pass()?;
         }
-        Ok(stretch)
+        Ok(mem::replace(&mut self.passed, self.present))
+    }
+
+    /// Whether another record must be pushed before [`Self::advance`] can reach `stamp`.
+    pub fn needs_more(&self, stamp: u64) -> bool {
+        !self.any || stamp > self.boundary
+    }
+
+    /// Takes the CPU's next record. The next call of [`Self::advance`] will reach at least `stamp`.
+    pub fn push(&mut self, record: Record, stamp: u64) -> Result<()> {
+        // A counter that stands still makes any number of like records, and one of them will do.
+        let state = |record: &Record| (record.raw, record.offset, record.step, record.flags);
+        if self.pushed.back().map(state) == Some(state(&record)) {
+            self.pushed.pop_back();
+        }
+        self.pushed.push_back(record);
+        if !self.any {
+            self.start()?;
+        }
+        while stamp > self.boundary && !self.pushed.is_empty() {
+            self.pass()?;
+        }
+        Ok(())
+    }
+
+    /// Moves past the record `next`.
+    fn pass(&mut self) -> Result<()> {
+        if self.ordered {
+            let step = self.next.map_or(0, |record| record.step);
+            self.passed.stepped = self.passed.stepped.saturating_add(step);
+        }
+        self.shift()?;
+        self.passed.stopped |= self.present.stopped;
+        self.passed.blind |= self.present.blind;
+        self.passed.unhooking |= self.present.unhooking;
+        Ok(())
     }
 
     /// Whether the records prove that the module had its counter at `stamp`, which must be the last
@@ -77,7 +123,10 @@ impl<'a> Steps<'a> {
 
     fn shift(&mut self) -> Result<()> {
         let last = self.next;
-        self.next = self.records.next()?;
+        self.next = match &mut self.records {
+            Some(records) => records.next()?,
+            None => self.pushed.pop_front(),
+        };
         let offset_before = |record: Record| record.offset.wrapping_sub(record.step);
         self.boundary = match self.next {
             Some(next) if self.ordered => next.raw.wrapping_add(offset_before(next)),

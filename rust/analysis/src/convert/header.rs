@@ -2,34 +2,25 @@
 
 //! Copies what comes before and after a profile's records, with the new clock in it.
 
+use super::Plan;
 use anyhow::{ensure, Context, Result};
-use pmuclock_formats::perf::appendix::Reference;
 use pmuclock_formats::perf::bytes::put;
-use pmuclock_formats::perf::{event_descriptions, feature, Attr, Profile, DATA_SIZE_AT};
+use pmuclock_formats::perf::{event_descriptions, feature, Attr, DATA_SIZE_AT};
 use pmuclock_formats::sync::Timebase;
 use std::{io::Write, ops::Range};
 
 const DAMAGED: &str = "its header is damaged: sections overlap";
 
-pub struct Header<'a> {
-    pub profile: &'a Profile,
-    pub clock: Timebase,
-    pub reference: Reference,
-    pub data_size: u64,
-    /// The times of the first sample and the last.
-    pub samples: Option<(u64, u64)>,
-}
-
-impl Header<'_> {
-    /// The clock's id, and its value at the reference's time of day.
+impl Plan<'_> {
+    /// The new clock's id, and what that clock read at the time of the appendix's reference.
     fn clock(&self) -> (i32, u64) {
-        match self.clock {
-            Timebase::MonoRaw => (4, self.reference.mono_raw),
-            _ => (1, self.reference.mono),
+        match self.to {
+            Timebase::MonoRaw => (4, self.appendix.reference.mono_raw),
+            _ => (1, self.appendix.reference.mono),
         }
     }
 
-    pub fn write_start(&self, out: &mut impl Write) -> Result<()> {
+    pub(super) fn write_start(&self, out: &mut impl Write) -> Result<()> {
         let mut bytes = self.profile.read(0..self.profile.data.start)?;
         put(&mut bytes, DATA_SIZE_AT, self.data_size.to_le_bytes())?;
         for &offset in &self.profile.attr_offsets {
@@ -39,16 +30,13 @@ impl Header<'_> {
         Ok(out.write_all(&bytes)?)
     }
 
-    pub fn write_end(&self, out: &mut impl Write) -> Result<()> {
+    pub(super) fn write_end(&self, out: &mut impl Write) -> Result<()> {
         let (data, features) = (&self.profile.data, &self.profile.features);
         let mut done = data.end + 16 * features.len() as u64;
         for (_, section) in features {
             let distance = section.start.checked_sub(data.end).context(DAMAGED)?;
-            let entry = [
-                data.start + self.data_size + distance,
-                section.end - section.start,
-            ];
-            out.write_all(entry.map(u64::to_le_bytes).as_flattened())?;
+            out.write_all(&(data.start + self.data_size + distance).to_le_bytes())?;
+            out.write_all(&(section.end - section.start).to_le_bytes())?;
         }
         for (bit, section) in features {
             if let feature::EVENT_DESC | feature::SAMPLE_TIME | feature::CLOCK_DATA = *bit {
@@ -66,11 +54,8 @@ impl Header<'_> {
     fn copy(&self, range: Range<u64>, out: &mut impl Write) -> Result<()> {
         const PIECE: usize = 1 << 20;
         for start in range.clone().step_by(PIECE) {
-            out.write_all(
-                &self
-                    .profile
-                    .read(start..range.end.min(start + PIECE as u64))?,
-            )?;
+            let end = range.end.min(start + PIECE as u64);
+            out.write_all(&self.profile.read(start..end)?)?;
         }
         Ok(())
     }
@@ -90,7 +75,7 @@ impl Header<'_> {
             }
             _ => {
                 put(bytes, 4, clockid.to_le_bytes())?;
-                put(bytes, 8, self.reference.realtime.to_le_bytes())?;
+                put(bytes, 8, self.appendix.reference.realtime.to_le_bytes())?;
                 put(bytes, 16, now.to_le_bytes())?;
             }
         }

@@ -3,21 +3,20 @@
 //! Brings a profile's jitdumps onto `CLOCK_MONOTONIC`, the one clock that `perf inject --jit` takes.
 
 use super::whereabouts::{Place, Whereabouts};
-use super::Bounds;
-use crate::timeline::{self};
-use crate::timeline::{explain, Timeline};
-use anyhow::{anyhow, bail, ensure, Context, Result};
+use super::Plan;
+use crate::timeline::{self, explain, Timeline};
+use anyhow::{bail, ensure, Context, Result};
 use pmuclock_formats::jitdump::{Jitdump, Placement};
-use pmuclock_formats::perf::appendix::Appendix;
-use pmuclock_formats::perf::{Attr, Profile};
+use pmuclock_formats::perf::Attr;
 use pmuclock_formats::sync::Timebase;
 use std::{
     collections::BTreeMap,
-    io::{self, Write},
+    io::Write,
     path::{Path, PathBuf},
 };
 
-/// How long after the recording a JIT that began in it may place its first code.
+/// A JIT that starts during a recording is expected to place its first code no later than this
+/// after the recording's end.
 const GRACE_NS: u64 = 10_000_000_000;
 
 /// The jitdumps that a profile names, and whether each was mapped while it was being recorded.
@@ -28,14 +27,14 @@ pub struct Converted {
     pub path: PathBuf,
     pub from: Timebase,
     dump: Jitdump,
+    placements: Vec<Placement>,
     times: Vec<u64>,
 }
 
 impl Converted {
     pub fn write(&self, out: &mut impl Write) -> Result<()> {
-        self.dump
-            .write(out, &self.times)
-            .with_context(|| about(&self.path))
+        let written = self.dump.write(out, &self.times);
+        written.with_context(|| about(&self.path))
     }
 }
 
@@ -43,7 +42,7 @@ fn about(path: &Path) -> String {
     format!("the jitdump {path:?} (--no-jit leaves it out)")
 }
 
-/// For a profile that cannot be converted: a jitdump that is on another clock, if there is one.
+/// Finds a jitdump that is not on `clock`, to explain why a profile cannot be converted.
 pub fn mismatch(named: &Named, clock: Timebase) -> Option<(&Path, Timebase)> {
     named.keys().find_map(|path| {
         let theirs = Jitdump::open(path).ok()?.clock().ok()??;
@@ -51,62 +50,35 @@ pub fn mismatch(named: &Named, clock: Timebase) -> Option<(&Path, Timebase)> {
     })
 }
 
-pub struct Jit<'a> {
-    pub profile: &'a Profile,
-    pub appendix: &'a Appendix<'a>,
-    pub from: Timebase,
-    pub to: Timebase,
-    pub bounds: &'a mut Bounds,
-    pub warnings: &'a mut Vec<String>,
-}
-
-impl Jit<'_> {
-    pub fn convert(mut self, named: Named) -> Result<Vec<Converted>> {
-        let mut pending = Vec::new();
+impl Plan<'_> {
+    /// Finds the new times of the jitdumps that need them. Their copies will be in `directory`.
+    pub(super) fn add_jitdumps(&mut self, named: Named, directory: &Path) -> Result<()> {
+        let mut dumps = Vec::new();
         for (path, is_new) in named {
-            if let Some(dump) = self.read(&path, is_new).with_context(|| about(&path))? {
-                pending.push((path, dump));
-            }
+            dumps.extend(self.read(&path, is_new).with_context(|| about(&path))?);
         }
-        let in_cycles = pending
-            .iter()
-            .filter(|(_, dump)| dump.1 == Timebase::CYCLES);
-        let mut placements = in_cycles
-            .flat_map(|(_, dump)| dump.2.iter().copied())
-            .peekable();
+        let counted = dumps.iter().filter(|dump| dump.from.is_pmu());
+        let mut placements = counted.flat_map(|dump| &dump.placements).peekable();
         let threads = match placements.peek() {
-            Some(_) => Some(Whereabouts::find(self.profile, placements)?),
+            Some(_) => Some(Whereabouts::find(self.profile, placements.copied())?),
             None => None,
         };
-        let convert = |(path, (dump, from, placements)): (PathBuf, (_, _, Vec<_>))| {
-            let threads = threads.as_ref().filter(|_| from == Timebase::CYCLES);
-            let times = self
-                .times(from, &placements, threads)
-                .with_context(|| about(&path))?;
-            Ok(Converted {
-                path,
-                from,
-                dump,
-                times,
-            })
-        };
-        pending.into_iter().map(convert).collect()
+        for mut dump in dumps {
+            let threads = threads.as_ref().filter(|_| dump.from.is_pmu());
+            let times = self.times(dump.from, &dump.placements, threads);
+            dump.times = times.with_context(|| about(&dump.path))?;
+            let name = dump.path.file_name().unwrap_or_default();
+            self.jitdumps.push((directory.join(name), dump));
+        }
+        Ok(())
     }
 
-    /// Gives a jitdump only if it needs new times, and can have them.
-    fn read(
-        &mut self,
-        path: &Path,
-        is_new: bool,
-    ) -> Result<Option<(Jitdump, Timebase, Vec<Placement>)>> {
+    /// Reads a jitdump, and leaves its times empty. Gives `None` if it is missing or on `mono`.
+    fn read(&mut self, path: &Path, is_new: bool) -> Result<Option<Converted>> {
         let (from, to) = (self.from, self.to);
-        if path
-            .metadata()
-            .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-        {
-            self.warnings.push(format!(
-                "the jitdump {path:?} is missing, so was not converted"
-            ));
+        if !path.try_exists()? {
+            let warning = format!("the jitdump {path:?} is missing, so was not converted");
+            self.warnings.push(warning);
             return Ok(None);
         }
         let dump = Jitdump::open(path)?;
@@ -143,17 +115,24 @@ impl Jit<'_> {
                  put both on pmu_cycles"
             ),
         }
-        Ok(Some((dump, clock, placements)))
+        Ok(Some(Converted {
+            path: path.into(),
+            from: clock,
+            dump,
+            placements,
+            times: Vec::new(),
+        }))
     }
 
-    /// What was placed before the recording, or after it, goes at that end.
+    /// The time of each placement. One that was made before the recording gets the time of the
+    /// recording's start, and one that was made after it gets that of its end.
     fn times(
         &mut self,
         from: Timebase,
         placements: &[Placement],
         threads: Option<&Whereabouts>,
     ) -> Result<Vec<u64>> {
-        let mut timeline = Timeline::new(self.appendix, from, self.to);
+        let mut timeline = Timeline::new(&self.appendix, from, self.to);
         let ((first, last), (start, end)) = (self.appendix.span(from), self.appendix.span(self.to));
         let any_cpu = self.appendix.cpus().next().unwrap_or(0);
         let time = |&placement: &Placement| {
@@ -163,14 +142,12 @@ impl Jit<'_> {
                 Place::AfterRecording => return Ok(end),
                 Place::Unseen if placement.stamp <= first => return Ok(start),
                 Place::Unseen if placement.stamp >= last => return Ok(end),
-                Place::Unseen | Place::Unknown => {
-                    return Err(anyhow!(
+                Place::Unseen | Place::Unknown => bail!(
                     "the profile does not tell where thread {} ran at {} on {from}: record every \
                      CPU, in the JIT's PID namespace, with a larger -m if perf lost records",
                     placement.tid,
                     placement.stamp
-                ))
-                }
+                ),
             };
             match timeline.convert(cpu, placement.stamp) {
                 Ok(time) => Ok(self.bounds.add(time)),

@@ -10,11 +10,10 @@ mod jit;
 mod rounds;
 mod whereabouts;
 
-use crate::timeline::Time;
-use crate::timeline::{explain, Timeline};
+use crate::timeline::{explain, Time, Timeline};
 use anyhow::{anyhow, bail, ensure, Result};
-use header::Header;
 pub use jit::Converted;
+use pmuclock_formats::jitdump::is_named_like_one;
 use pmuclock_formats::perf::appendix::Appendix;
 use pmuclock_formats::perf::records::{kind, Record};
 use pmuclock_formats::perf::{Profile, HOW_TO_RECORD};
@@ -30,11 +29,11 @@ use std::{
 
 const NO_CPUS: &str = "its records do not say which CPU they come from (perf's --sample-cpu)";
 
-/// The bounds of many times.
+/// A summary of the error bounds of all the converted times.
 pub struct Bounds {
     pub count: u64,
     pub greatest: u64,
-    /// How many have each number of bits.
+    /// How many bounds there are of each length in bits.
     by_bits: [u64; 65],
 }
 
@@ -66,7 +65,7 @@ pub struct Options {
     pub jit_directory: Option<PathBuf>,
 }
 
-/// Is told what fraction of a pass is done.
+/// A callback that is told what fraction of a pass is done.
 pub type Progress<'a> = &'a mut dyn FnMut(f64);
 
 /// A conversion that is known to work.
@@ -74,11 +73,16 @@ pub struct Plan<'a> {
     pub from: Timebase,
     pub bounds: Bounds,
     pub warnings: Vec<String>,
-    /// Each with the path that the output gives it.
+    /// The converted jitdumps, each with the path by which the new profile names it.
     pub jitdumps: Vec<(PathBuf, Converted)>,
     appendix: Appendix<'a>,
-    header: Header<'a>,
+    profile: &'a Profile,
+    to: Timebase,
+    /// The size of the output's records, and the positions of the `FINISHED_ROUND`s among them.
+    data_size: u64,
     rounds: Vec<u64>,
+    /// The times of the first sample and the last.
+    samples: Option<(u64, u64)>,
 }
 
 impl<'a> Plan<'a> {
@@ -96,7 +100,7 @@ impl<'a> Plan<'a> {
             greatest: 0,
             by_bits: [0; 65],
         };
-        let (mut rounds, mut samples, mut data_size) = (Rounds::new(), None, 0);
+        let (mut rounds, mut samples, mut data_size) = (Rounds::default(), None, 0);
         let (mut named, mut mappings) = (jit::Named::new(), Vec::new());
         while let Some(record) = records.read()? {
             if record.kind == kind::FINISHED_ROUND {
@@ -121,55 +125,39 @@ impl<'a> Plan<'a> {
         }
 
         drop(timeline);
-        let (mut warnings, mut jitdumps) = (Vec::from_iter(appendix.shortfall()), Vec::new());
-        if let Some(directory) = &options.jit_directory {
-            let (appendix, bounds, warnings) = (&appendix, &mut bounds, &mut warnings);
-            let jit = jit::Jit {
-                profile,
-                appendix,
-                from,
-                to,
-                bounds,
-                warnings,
-            };
-            for dump in jit.convert(named)? {
-                jitdumps.push((
-                    directory.join(dump.path.file_name().unwrap_or_default()),
-                    dump,
-                ));
-            }
-        }
-        let renamed = renamed(&jitdumps);
-        for (path, old_size) in mappings {
-            if let Some(name) = renamed.get(path.as_path()) {
-                data_size = data_size - old_size + (name.len() as u64 + 1).next_multiple_of(8);
-            }
-        }
         let rounds = rounds.kept();
-        let header = Header {
-            profile,
-            clock: to,
-            reference: appendix.reference,
-            data_size: data_size + (FINISHED_ROUND.len() * rounds.len()) as u64,
-            samples,
-        };
-        Ok(Self {
+        let mut plan = Self {
             from,
             bounds,
-            warnings,
-            jitdumps,
+            warnings: Vec::from_iter(appendix.shortfall()),
+            jitdumps: Vec::new(),
             appendix,
-            header,
+            profile,
+            to,
+            data_size: data_size + (FINISHED_ROUND.len() * rounds.len()) as u64,
             rounds,
-        })
+            samples,
+        };
+        if let Some(directory) = &options.jit_directory {
+            plan.add_jitdumps(named, directory)?;
+        }
+        // A mapping's record changes in size when it is made to name the jitdump's copy.
+        let renamed = renamed(&plan.jitdumps);
+        for (path, old_size) in mappings {
+            if let Some(name) = renamed.get(path.as_path()) {
+                plan.data_size += (name.len() as u64 + 1).next_multiple_of(8);
+                plan.data_size -= old_size;
+            }
+        }
+        Ok(plan)
     }
 
     pub fn write(&self, out: &mut impl Write, progress: Progress) -> Result<()> {
-        let (profile, renamed) = (self.header.profile, renamed(&self.jitdumps));
-        let mut timeline = Timeline::new(&self.appendix, self.from, self.header.clock);
+        let renamed = renamed(&self.jitdumps);
+        let mut timeline = Timeline::new(&self.appendix, self.from, self.to);
         let (mut rounds, mut position) = (self.rounds.iter().peekable(), 0);
-        self.header.write_start(out)?;
-        let mut records = profile.records()?;
+        self.write_start(out)?;
+        let mut records = self.profile.records()?;
         while let Some(mut record) = records.read()? {
             if record.kind == kind::FINISHED_ROUND {
                 if rounds.next_if_eq(&&position).is_some() {
@@ -187,7 +175,7 @@ impl<'a> Plan<'a> {
                 None => out.write_all(record.bytes)?,
             }
         }
-        self.header.write_end(out)
+        self.write_end(out)
     }
 }
 
@@ -201,10 +189,8 @@ fn renamed(jitdumps: &[(PathBuf, Converted)]) -> HashMap<&Path, &[u8]> {
 }
 
 fn jitdump_of<'a>(record: &'a Record) -> Option<&'a Path> {
-    let name = record
-        .mapped_file()
-        .filter(|name| pmuclock_formats::jitdump::is_named_like_one(name))?;
-    Some(Path::new(OsStr::from_bytes(name)))
+    let name = record.mapped_file()?;
+    is_named_like_one(name).then(|| Path::new(OsStr::from_bytes(name)))
 }
 
 fn time_of(record: &Record, timeline: &mut Timeline) -> Result<Option<Time>> {
@@ -218,7 +204,7 @@ fn time_of(record: &Record, timeline: &mut Timeline) -> Result<Option<Time>> {
     time.map(Some).map_err(|error| explain(error, cpu))
 }
 
-/// For a profile that is on the wanted clock already, or has no sync records.
+/// The most helpful error for a profile that is already on `to`, or has no sync records.
 fn why_not(profile: &Profile, from: Timebase, to: Timebase) -> Result<anyhow::Error> {
     let (mut records, mut named, mut has_cpus) = (profile.records()?, jit::Named::new(), true);
     while let Some(record) = records.read()? {
@@ -229,10 +215,11 @@ fn why_not(profile: &Profile, from: Timebase, to: Timebase) -> Result<anyhow::Er
         bail!("it is on {from}, and its jitdump {path:?} is on {clock}: {HOW_TO_RECORD}");
     }
     ensure!(from != to, "it is on {to} already");
-    Ok(match has_cpus {
-        true => anyhow!("it is on {from}, but has no sync records: {HOW_TO_RECORD}"),
-        false => {
-            anyhow!("it is on {from}, but has no sync records, and {NO_CPUS}: {HOW_TO_RECORD}")
-        }
-    })
+    ensure!(
+        has_cpus,
+        "it is on {from}, but has no sync records, and {NO_CPUS}: {HOW_TO_RECORD}"
+    );
+    Ok(anyhow!(
+        "it is on {from}, but has no sync records: {HOW_TO_RECORD}"
+    ))
 }

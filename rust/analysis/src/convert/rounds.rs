@@ -2,10 +2,11 @@
 
 //! Decides which `FINISHED_ROUND` records stay true after conversion.
 //!
-//! At each, perf releases what is no later than everything before the one before it. Estimated
-//! times can cross where the true ones did not, and perf would then take records out of order.
+//! perf sorts records as it reads them. A `FINISHED_ROUND` promises that no record after it is
+//! older than any record before the previous `FINISHED_ROUND`, so perf stops holding those back.
+//! Estimated times can be in another order than the stamps were, which would break the promise.
 
-/// A round shorter than this runs on into the next, which bounds the memory needed here.
+/// A round with fewer stamps than this is joined to the next, so that less memory is needed.
 const LEAST_STAMPS: u32 = 256;
 
 struct Round {
@@ -15,14 +16,17 @@ struct Round {
     latest: u64,
 }
 
-impl Round {
-    const EMPTY: Self = Self {
-        position: 0,
-        earliest: u64::MAX,
-        latest: 0,
-    };
+impl Default for Round {
+    fn default() -> Self {
+        Self {
+            position: 0,
+            earliest: u64::MAX,
+            latest: 0,
+        }
+    }
 }
 
+#[derive(Default)]
 pub struct Rounds {
     finished: Vec<Round>,
     current: Round,
@@ -30,14 +34,6 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    pub fn new() -> Self {
-        Self {
-            finished: Vec::new(),
-            current: Round::EMPTY,
-            stamps: 0,
-        }
-    }
-
     pub fn stamp(&mut self, ns: u64) {
         self.current.earliest = self.current.earliest.min(ns);
         self.current.latest = self.current.latest.max(ns);
@@ -46,15 +42,12 @@ impl Rounds {
 
     pub fn finish(&mut self, position: u64) {
         if self.stamps >= LEAST_STAMPS {
-            self.finished.push(Round {
-                position,
-                ..self.current
-            });
-            (self.current, self.stamps) = (Round::EMPTY, 0);
+            (self.current.position, self.stamps) = (position, 0);
+            self.finished.push(std::mem::take(&mut self.current));
         }
     }
 
-    /// The positions of those to keep, in order.
+    /// The positions of the `FINISHED_ROUND` records whose promise still holds, in order.
     pub fn kept(mut self) -> Vec<u64> {
         // Each round's `earliest` becomes that of all the rounds after it.
         let mut after = self.current.earliest;
@@ -79,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_round_goes_if_a_later_record_is_older_than_what_it_releases() {
-        let mut rounds = Rounds::new();
+        let mut rounds = Rounds::default();
         for (position, times) in (0..).zip([[1, 10], [5, 20], [15, 30], [9, 40], [35, 50]]) {
             let stamps = times.repeat(LEAST_STAMPS as usize);
             stamps.into_iter().for_each(|ns| rounds.stamp(ns));

@@ -10,6 +10,7 @@ use pmuclock_formats::jitdump::Placement;
 use pmuclock_formats::perf::Profile;
 use std::collections::HashMap;
 
+/// A record of the profile that shows a thread on a CPU.
 #[derive(Clone, Copy)]
 struct Sighting {
     stamp: u64,
@@ -17,7 +18,8 @@ struct Sighting {
     switches_out: Option<bool>,
 }
 
-/// A stamp, between its thread's nearest records.
+/// A stamp whose CPU is wanted, with its thread's nearest records on each side.
+#[derive(Default)]
 struct Question {
     stamp: u64,
     before: Option<Sighting>,
@@ -43,18 +45,8 @@ impl Whereabouts {
         let mut threads = Self::new(placements);
         let mut records = profile.records()?;
         while let Some(record) = records.read()? {
-            if let (Some(tid), Some(stamp), Some(cpu)) =
-                (record.tid(), record.stamp(), record.cpu())
-            {
-                let switches_out = record.switches_out();
-                threads.see(
-                    tid,
-                    Sighting {
-                        stamp,
-                        cpu,
-                        switches_out,
-                    },
-                );
+            if let Some(((tid, stamp), cpu)) = record.tid().zip(record.stamp()).zip(record.cpu()) {
+                threads.see(tid, stamp, cpu, record.switches_out());
             }
         }
         threads.spread();
@@ -64,12 +56,11 @@ impl Whereabouts {
     fn new(placements: impl Iterator<Item = Placement>) -> Self {
         let mut threads = HashMap::<_, Vec<_>>::new();
         for Placement { tid, stamp } in placements {
-            let (before, after) = (None, None);
-            threads.entry(tid).or_default().push(Question {
+            let question = Question {
                 stamp,
-                before,
-                after,
-            });
+                ..Question::default()
+            };
+            threads.entry(tid).or_default().push(question);
         }
         for questions in threads.values_mut() {
             questions.sort_unstable_by_key(|question| question.stamp);
@@ -77,10 +68,16 @@ impl Whereabouts {
         Self(threads)
     }
 
-    /// Tells the question on each side. Where stamps tie, a switch in follows the switch out.
-    fn see(&mut self, tid: u32, seen: Sighting) {
+    /// Offers a record to the nearest question on each side of it. If two records have the same
+    /// stamp, a switch out is taken to come first.
+    fn see(&mut self, tid: u32, stamp: u64, cpu: u32, switches_out: Option<bool>) {
         let Some(questions) = self.0.get_mut(&tid) else {
             return;
+        };
+        let seen = Sighting {
+            stamp,
+            cpu,
+            switches_out,
         };
         let order = |sighting: Sighting| (sighting.stamp, sighting.switches_out != Some(true));
         let split = questions.partition_point(|question| question.stamp < seen.stamp);
@@ -146,28 +143,12 @@ mod tests {
             (20, 0, true),
             (40, 2, true),
         ] {
-            let switches_out = Some(out);
-            threads.see(
-                1,
-                Sighting {
-                    stamp,
-                    cpu,
-                    switches_out,
-                },
-            );
+            threads.see(1, stamp, cpu, Some(out));
         }
         threads.spread();
         use Place::*;
-        assert_eq!(
-            placements.map(|placement| threads.of(placement)),
-            [
-                BeforeRecording,
-                Cpu(0),
-                Cpu(0),
-                Cpu(1),
-                Unknown,
-                AfterRecording
-            ]
-        );
+        let places = placements.map(|placement| threads.of(placement));
+        assert_eq!(places[..3], [BeforeRecording, Cpu(0), Cpu(0)]);
+        assert_eq!(places[3..], [Cpu(1), Unknown, AfterRecording]);
     }
 }

@@ -2,23 +2,24 @@
 
 //! Finds the timeline that some recordings share, or says why there is none.
 //!
-//! Recordings of one boot share its `CLOCK_MONOTONIC_RAW`. A guest shares its host's through
-//! `kvm_host`, which the two show by having the same epoch.
+//! Recordings of one boot share its `CLOCK_MONOTONIC_RAW`. A guest reads its host's as the clock
+//! `kvm_host`. A host's module draws a number, its epoch, when it is loaded, so a guest and a host
+//! belong together if their recordings have the same epoch.
 
 use super::{Contents, Recording, HOW_TO_RECORD};
-use anyhow::{anyhow, bail, ensure, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use pmuclock_formats::origin::Origin;
 use pmuclock_formats::sync::Timebase;
 use pmuclock_formats::tracedat::UNKNOWN_CLOCK;
-use std::path::Path;
+use std::{collections::HashMap, path::Path};
 
 #[derive(Debug)]
 pub struct Axis {
-    /// What the nanoseconds are.
+    /// Which clock the timeline's nanoseconds are on, in words for the user.
     pub description: String,
-    /// Their names, which all differ.
+    /// The machines' names. No two are the same.
     pub machines: Vec<String>,
-    /// Each recording's machine, and the clock by which that knows the axis.
+    /// For each recording, its machine, and the clock of that machine that runs with the axis.
     pub(super) places: Vec<(usize, Option<Timebase>)>,
 }
 
@@ -45,20 +46,17 @@ impl<'a> Facts<'a> {
                     "something switched its clock from {clock} while it was recorded, so its \
                      stamps cannot be trusted: record again"
                 );
-                (
-                    trace.note.as_ref().map(|note| note.origin.clone()),
-                    clock.clone(),
-                    trace.buffers[buffers[0]].counts_nanoseconds(),
-                )
+                let origin = trace.note.as_ref().map(|note| note.origin.clone());
+                let first = &trace.buffers[buffers[0]];
+                (origin, clock.clone(), first.counts_nanoseconds())
             }
             Contents::Profile(profile, _) => {
                 let origin = profile.appendix()?.map(|appendix| appendix.origin);
                 (origin, profile.clock_name()?.into(), true)
             }
         };
-        let path = &recording.path;
         Ok(Self {
-            path,
+            path: &recording.path,
             origin,
             clock,
             counts_nanoseconds,
@@ -70,18 +68,14 @@ impl Axis {
     /// With `trust`, a recording that does not tell its origin is taken to share the others'
     /// timeline if it is on `mono_raw` or `kvm_host`.
     pub fn of(recordings: &[Recording], trust: bool) -> Result<Self> {
-        let facts = recordings.iter().map(|recording| {
-            Facts::of(recording)
-                .with_context(|| format!("cannot export {}", recording.path.display()))
-        });
-        Self::from_facts(&facts.collect::<Result<Vec<_>>>()?, trust)
+        let facts = |recording| Facts::of(recording).with_context(|| recording.failure());
+        let facts: Result<Vec<_>> = recordings.iter().map(facts).collect();
+        Self::from_facts(&facts?, trust)
     }
 
     fn from_facts(all: &[Facts], trust: bool) -> Result<Self> {
-        let known = Vec::from_iter(
-            all.iter()
-                .filter_map(|facts| Some((facts, facts.origin.as_ref()?))),
-        );
+        let known = all.iter().filter_map(|f| Some((f, f.origin.as_ref()?)));
+        let known = Vec::from_iter(known);
         let epoch = shared_epoch(&known)?;
         let guest = known.iter().find(|(_, o)| o.kvm_host_epoch.is_some());
         if let Some((guest, _)) = guest.filter(|_| epoch.is_none() && known.len() < all.len()) {
@@ -91,7 +85,8 @@ impl Axis {
                 guest.path.display()
             );
         }
-        let (mut machines, mut places) = (Vec::<(&str, String)>::new(), Vec::new());
+        let (mut machines, mut places) = (Vec::<String>::new(), Vec::new());
+        let mut by_key = HashMap::new();
         for facts in all {
             let clock = match &facts.origin {
                 Some(origin) if epoch.is_some() && origin.kvm_host_epoch.as_deref() == epoch => {
@@ -101,54 +96,33 @@ impl Axis {
                 None => unknown_origin(facts, all.len() == 1, trust)?,
             };
             let path = facts.path.to_str().unwrap_or("?");
-            let (key, name) = facts
-                .origin
-                .as_ref()
-                .map_or((path, path), |o| (&o.boot_id, &o.hostname));
-            let machine = machines
-                .iter()
-                .position(|machine| machine.0 == key)
-                .unwrap_or_else(|| {
-                    let role = if clock == Some(Timebase::KVM_HOST) {
-                        "guest"
-                    } else {
-                        "host"
-                    };
-                    let number = 1 + machines
-                        .iter()
-                        .filter(|other| other.1.starts_with("guest"))
-                        .count();
-                    let name = match role {
-                        "guest" => format!("guest{number}:{name}"),
-                        _ if machines
-                            .iter()
-                            .any(|other| other.1 == format!("host:{name}")) =>
-                        {
-                            format!("host:{key}")
-                        }
-                        _ => format!("host:{name}"),
-                    };
-                    machines.push((key, name));
-                    machines.len() - 1
+            let origin = facts.origin.as_ref();
+            let (key, name) = origin.map_or((path, path), |o| (&o.boot_id, &o.hostname));
+            let machine = by_key.entry(key).or_insert_with(|| {
+                let guests = machines.iter().filter(|other| other.starts_with("guest"));
+                machines.push(match format!("host:{name}") {
+                    _ if clock == Some(Timebase::KVM_HOST) => {
+                        format!("guest{}:{name}", guests.count() + 1)
+                    }
+                    taken if machines.contains(&taken) => format!("host:{key}"),
+                    free => free,
                 });
-            places.push((machine, clock));
+                machines.len() - 1
+            });
+            places.push((*machine, clock));
         }
+        let has_guest = places.iter().any(|p| p.1 == Some(Timebase::KVM_HOST));
         let description = match places[..] {
             [(_, None)] if all[0].clock == UNKNOWN_CLOCK => {
                 "on an unknown clock, and are wrong unless that counts nanoseconds".into()
             }
             [(_, None)] => format!("the trace clock {}", all[0].clock),
-            _ if places
-                .iter()
-                .any(|place| place.1 == Some(Timebase::KVM_HOST)) =>
-            {
-                "the host's CLOCK_MONOTONIC_RAW".into()
-            }
+            _ if has_guest => "the host's CLOCK_MONOTONIC_RAW".into(),
             _ => "CLOCK_MONOTONIC_RAW".into(),
         };
         Ok(Self {
             description,
-            machines: machines.into_iter().map(|machine| machine.1).collect(),
+            machines,
             places,
         })
     }
@@ -159,66 +133,46 @@ fn shared_epoch<'a>(known: &[(&Facts, &'a Origin)]) -> Result<Option<&'a str>> {
     let Some(&(first_facts, first)) = known.first() else {
         return Ok(None);
     };
-    let one_boot = known
+    let other_boot = known.iter().find(|(_, o)| o.boot_id != first.boot_id);
+    let on_kvm_host = known
         .iter()
-        .all(|(_, origin)| origin.boot_id == first.boot_id);
-    if one_boot
-        && known
-            .iter()
-            .all(|(facts, _)| facts.clock != Timebase::KVM_HOST.name())
-    {
+        .any(|(f, _)| f.clock == Timebase::KVM_HOST.name());
+    if other_boot.is_none() && !on_kvm_host {
         return Ok(None);
     }
-    // The epoch changes when the host's module is reloaded, but its clock goes on.
+    // A recording is on a host's timeline if it comes from a guest of that epoch, or from the boot
+    // that served the epoch. A reload of the host's module changes its epoch, but not its clock.
     let is_on = |origin: &Origin, epoch: &str| {
-        let serves = |other: &Origin| other.host_epoch.as_deref() == Some(epoch);
+        let mut same_boot = known.iter().filter(|(_, o)| o.boot_id == origin.boot_id);
         origin.kvm_host_epoch.as_deref() == Some(epoch)
-            || known
-                .iter()
-                .any(|(_, other)| other.boot_id == origin.boot_id && serves(other))
+            || same_boot.any(|(_, o)| o.host_epoch.as_deref() == Some(epoch))
     };
-    let epochs = known
-        .iter()
-        .filter_map(|(_, origin)| origin.kvm_host_epoch.as_deref());
-    let stranger = |epoch| known.iter().find(|(_, origin)| !is_on(origin, epoch));
-    if let Some(epoch) = epochs.clone().find(|epoch| stranger(epoch).is_none()) {
-        return Ok(Some(epoch));
-    }
-    let guest = known
-        .iter()
-        .find_map(|&(facts, origin)| Some((facts, origin.kvm_host_epoch.as_deref()?)));
-    let (one, other, why) =
-        match guest.and_then(|(facts, epoch)| Some((facts, epoch, stranger(epoch)?))) {
-            Some((facts, epoch, (other, _))) => (
-                facts,
-                *other,
-                format!(
-                "the first follows the host of epoch {epoch}, and the second is neither that host \
-                 nor its guest (reloading the host's module starts a new epoch)"
-            ),
-            ),
-            None => (
-                first_facts,
-                known
-                    .iter()
-                    .find(|(_, origin)| origin.boot_id != first.boot_id)
-                    .map_or(first_facts, |pair| pair.0),
-                "they come from different boots, and neither had kvm_host (see `pmuclock vm-args`)"
-                    .into(),
-            ),
+    let mut mismatch = None;
+    for &(guest, origin) in known {
+        let Some(epoch) = origin.kvm_host_epoch.as_deref() else {
+            continue;
         };
-    Err(anyhow!(
-        "{} and {} share no timeline: {why}",
-        one.path.display(),
-        other.path.display()
-    ))
+        let Some(&(stranger, _)) = known.iter().find(|(_, o)| !is_on(o, epoch)) else {
+            return Ok(Some(epoch));
+        };
+        let why = format!(
+            "the first follows the host of epoch {epoch}, and the second is neither that host \
+             nor its guest (reloading the host's module starts a new epoch)"
+        );
+        mismatch.get_or_insert((guest, stranger, why));
+    }
+    let why = "they come from different boots, and neither had kvm_host (see `pmuclock vm-args`)";
+    let other = other_boot.map_or(first_facts, |pair| pair.0);
+    let (one, other, why) = mismatch.unwrap_or((first_facts, other, why.into()));
+    let (one, other) = (one.path.display(), other.path.display());
+    bail!("{one} and {other} share no timeline: {why}")
 }
 
-/// The clock that stands for the axis in a recording that stock tools made.
+/// For a recording that stock tools made, the clock of its machine that runs with the axis.
 fn unknown_origin(facts: &Facts, alone: bool, trust: bool) -> Result<Option<Timebase>> {
     let (path, clock) = (facts.path.display(), Timebase::named(&facts.clock));
     match clock {
-        Some(Timebase::CYCLES | Timebase::RAW) if alone => Ok(Some(Timebase::MonoRaw)),
+        Some(clock) if alone && clock.is_pmu() => Ok(Some(Timebase::MonoRaw)),
         Some(Timebase::MonoRaw | Timebase::KVM_HOST) if alone || trust => Ok(clock),
         _ if alone => {
             ensure!(
@@ -266,11 +220,8 @@ mod tests {
         match Axis::from_facts(&Vec::from_iter(facts), trust) {
             Ok(axis) => {
                 let place = |&(machine, clock): &(usize, Option<Timebase>)| {
-                    format!(
-                        "{} {}",
-                        axis.machines[machine],
-                        clock.map_or("own", Timebase::name)
-                    )
+                    let clock = clock.map_or("own", Timebase::name);
+                    format!("{} {clock}", axis.machines[machine])
                 };
                 Vec::from_iter(axis.places.iter().map(place)).join(", ")
             }

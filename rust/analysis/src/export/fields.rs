@@ -32,13 +32,14 @@ fn value(trace: &TraceDat, field: &Field, event: &[u8]) -> Option<Value> {
 fn scalar(field: &Field, number: u64) -> Value {
     match number {
         _ if field.signed => Value::Signed(number as i64),
-        // Perfetto's integers are signed, and what is this large is an address or a mask.
+        // Perfetto would show this number as negative. It is most likely an address or a mask.
         _ if number > i64::MAX as u64 => Value::Address(number),
         _ => Value::Unsigned(number),
     }
 }
 
-/// The innermost function comes first. A kernel's stack runs on past the size that its field has.
+/// A stack trace as text, with the innermost function first. The kernel writes as many addresses as
+/// there are, whatever size the format gives for the field.
 fn stack(trace: &TraceDat, format: &Format, field: &Field, event: &Event) -> Value {
     let bytes = event.data.get(field.offset..).unwrap_or_default();
     let depth = event

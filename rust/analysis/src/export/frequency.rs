@@ -2,64 +2,52 @@
 
 //! A CPU's effective frequency: the cycles that it counted, over the time that passed.
 
-use super::{Entry, Lane, Phase, Target};
-use anyhow::{ensure, Result};
-use pmuclock_formats::sync::Record;
-use pmuclock_formats::sync::Timebase;
+use super::{Lane, Phase, Target};
+use anyhow::Result;
+use pmuclock_formats::sync::{Record, Timebase};
 
-/// Shorter stretches are joined, unless a long one follows.
+/// Stretches between sync records are joined until they last this long, or a long one follows.
 const WINDOW_NS: u64 = 1_000_000;
 
-/// Also checks that a guest's records were all on its host's timeline.
-pub(super) fn export(
-    cpu: u32,
-    records: impl Iterator<Item = Record>,
-    target: &mut Target,
-) -> Result<()> {
-    let Some(clock) = target.clock else {
-        return Ok(());
-    };
-    let track = target.track(0, Lane::Frequency(cpu));
-    let mut add = |from: &Record, to: &Record| {
-        let ns = clock.at(to).saturating_sub(clock.at(from));
-        let mhz = 1000.0 * to.raw.saturating_sub(from.raw) as f64 / ns.max(1) as f64;
-        target.sink.add(&Entry {
-            ns: clock.at(from),
-            track,
-            cpu: Some(cpu),
-            command: "",
-            phase: Phase::Counter(mhz),
-            category: "frequency",
-            name: "",
-            notes: &[],
-        })
-    };
-    // A record's own reads are up to `span` apart, which must stay under 1% of the window.
-    let is_precise = |from: &Record, to: &Record| {
-        clock.at(to).saturating_sub(clock.at(from)) / 100 > from.span.saturating_add(to.span)
-    };
-    // The window's first record, and its latest.
-    let mut window = None::<(Record, Record)>;
-    for record in records {
-        ensure!(
-            clock != Timebase::KVM_HOST || record.is_synchronised(),
-            "kvm_host was unsynchronised while it was recorded, so it is not on the host's timeline: \
-             see `pmuclock status` in the guest"
-        );
-        let (mut start, last) = window.unwrap_or((record, record));
-        let is_long = |from: &Record| clock.at(&record).saturating_sub(clock.at(from)) >= WINDOW_NS;
-        if is_long(&last) && is_precise(&start, &last) {
-            add(&start, &last)?;
+pub(super) struct Frequency {
+    pub cpu: u32,
+    pub clock: Timebase,
+    /// The first and the latest record of the time that has no value yet.
+    pub window: Option<(Record, Record)>,
+}
+
+impl Frequency {
+    pub fn push(&mut self, record: Record, target: &mut Target) -> Result<()> {
+        let (mut start, last) = self.window.unwrap_or((record, record));
+        let is_long = |from: &Record| self.ns(from, &record) >= WINDOW_NS;
+        if is_long(&last) && self.add(&start, &last, target)? {
             start = last;
         }
-        if is_long(&start) && is_precise(&start, &record) {
-            add(&start, &record)?;
+        if is_long(&start) && self.add(&start, &record, target)? {
             start = record;
         }
-        window = record.is_counting().then_some((start, record));
+        self.window = record.is_counting().then_some((start, record));
+        Ok(())
     }
-    match window {
-        Some((start, last)) if is_precise(&start, &last) => add(&start, &last),
-        _ => Ok(()),
+
+    pub fn finish(self, target: &mut Target) -> Result<()> {
+        let add = |(start, last)| self.add(&start, &last, target).map(drop);
+        self.window.map_or(Ok(()), add)
+    }
+
+    fn ns(&self, from: &Record, to: &Record) -> u64 {
+        self.clock.at(to).saturating_sub(self.clock.at(from))
+    }
+
+    /// Adds the frequency between two records, if it is known to within 1%, and says whether it is.
+    /// The error comes from each record's `span`, which is how far apart its clocks were read.
+    fn add(&self, from: &Record, to: &Record, target: &mut Target) -> Result<bool> {
+        let ns = self.ns(from, to);
+        if ns / 100 <= from.span.saturating_add(to.span) {
+            return Ok(false);
+        }
+        let mhz = Phase::Counter(1000.0 * to.raw.saturating_sub(from.raw) as f64 / ns as f64);
+        let entry = target.entry(self.clock.at(from), Lane::Frequency(self.cpu), None, mhz);
+        (target.sink)(&entry).map(|()| true)
     }
 }

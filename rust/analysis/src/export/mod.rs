@@ -3,13 +3,13 @@
 //! Merges recordings, from a host and its guests, into one timeline.
 //!
 //! Each [`Recording`] is read alone and gives [`Entry`]s in nanoseconds of the shared [`Axis`].
-//! They are in order only within a [`Track`]; a [`Sink`] that needs more sorts them.
+//! They are in order of time only within a [`Track`], so the text's writer has to sort them.
 
 mod axis;
 mod fields;
 mod frequency;
-pub mod perfetto;
 mod profile;
+mod sync;
 pub mod text;
 mod trace;
 
@@ -20,10 +20,10 @@ use crate::calls::Method;
 use crate::timeline::{self, Time};
 use anyhow::{bail, ensure, Context, Result};
 use pmuclock_formats::perf::Profile;
+use pmuclock_formats::perfetto::{Entry, Lane, Phase, Track, Value};
 use pmuclock_formats::sync::Timebase;
 use pmuclock_formats::tracedat::{self, TraceDat};
 use std::{
-    fmt,
     fs::File,
     io::Read,
     path::{Path, PathBuf},
@@ -57,70 +57,14 @@ impl Recording {
         let path = path.into();
         Ok(Self { path, contents })
     }
-}
 
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub enum Lane {
-    /// What runs on a CPU.
-    Cpu(u32),
-    Frequency(u32),
-    /// A task, with its CPU where the number alone does not tell.
-    Task(u32, Option<u32>),
-}
-
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub struct Track {
-    /// An index into [`Axis::machines`].
-    pub machine: usize,
-    /// The recording, and the buffer in it. Two sources' slices may overlap, so cannot share a track.
-    pub source: (usize, usize),
-    pub lane: Lane,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Phase {
-    Begin,
-    /// Ends the track's latest open slice.
-    End,
-    Instant,
-    Counter(f64),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Value {
-    Unsigned(u64),
-    Signed(i64),
-    Address(u64),
-    Text(String),
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Unsigned(number) => number.fmt(f),
-            Self::Signed(number) => number.fmt(f),
-            Self::Address(address) => write!(f, "{address:#x}"),
-            Self::Text(text) => write!(f, "{text:?}"),
-        }
+    fn failure(&self) -> String {
+        format!("cannot export {}", self.path.display())
     }
 }
 
-pub struct Entry<'a> {
-    pub ns: u64,
-    pub track: Track,
-    /// A profile need not tell it.
-    pub cpu: Option<u32>,
-    /// The name of a [`Lane::Task`].
-    pub command: &'a str,
-    pub phase: Phase,
-    pub category: &'static str,
-    pub name: &'a str,
-    pub notes: &'a [(&'a str, Value)],
-}
-
-pub trait Sink {
-    fn add(&mut self, entry: &Entry) -> Result<()>;
-}
+/// Takes the entries of a timeline.
+pub type Sink<'a> = &'a mut dyn FnMut(&Entry) -> Result<()>;
 
 /// What became of one recording.
 #[derive(Default)]
@@ -128,70 +72,82 @@ pub struct Outcome {
     /// The greatest error of any converted time.
     pub bound: u64,
     pub warnings: Vec<String>,
-}
-
-/// Where one recording's entries go, and the account of its stamps.
-struct Target<'a> {
-    sink: &'a mut dyn Sink,
-    progress: &'a mut dyn FnMut(f64),
-    machine: usize,
-    recording: usize,
-    /// The axis, as this recording's machine knows it. `None` keeps the stamps as they are.
-    clock: Option<Timebase>,
-    outcome: Outcome,
-    placed: u64,
+    /// Whether any stamp could be converted, how many could not, and the CPU and error of the first.
+    placed: bool,
     left_out: u64,
     first_fault: Option<(u32, timeline::Error)>,
 }
 
+/// Where one recording's entries go.
+struct Target<'a> {
+    sink: Sink<'a>,
+    progress: &'a mut dyn FnMut(f64),
+    machine: usize,
+    /// The recording, and the buffer in it that is being read.
+    source: (usize, usize),
+    /// The clock of this recording's machine that runs with the axis. `None` means that the stamps
+    /// are used as they are.
+    clock: Option<Timebase>,
+    outcome: Outcome,
+}
+
 impl Target<'_> {
-    fn track(&self, buffer: usize, lane: Lane) -> Track {
-        Track {
-            machine: self.machine,
-            source: (self.recording, buffer),
+    fn entry(&self, ns: u64, lane: Lane, cpu: Option<u32>, phase: Phase) -> Entry<'static> {
+        let (machine, source) = (self.machine, self.source);
+        let track = Track {
+            machine,
+            source,
             lane,
-        }
+        };
+        Entry::new(ns, track, cpu, phase)
     }
 
-    /// Ends the slice of the task that is on `cpu`.
-    fn end_stay(&mut self, buffer: usize, cpu: u32, ns: u64) -> Result<()> {
-        self.sink.add(&Entry {
-            ns,
-            track: self.track(buffer, Lane::Cpu(cpu)),
-            cpu: Some(cpu),
-            command: "",
-            phase: Phase::End,
-            category: "sched",
-            name: "",
-            notes: &[],
-        })
+    /// Begins the slice of a task's stay on `cpu`.
+    fn begin_stay(&mut self, cpu: u32, ns: u64, tid: u32, command: &str) -> Result<()> {
+        let notes = [("tid", Value::Unsigned(tid.into()))];
+        let mut entry = self.entry(ns, Lane::Cpu(cpu), Some(cpu), Phase::Begin);
+        (entry.category, entry.name, entry.notes) = ("sched", command, &notes);
+        (self.sink)(&entry)
     }
 
-    /// Counts a stamp, and gives its time if it has one.
+    fn end_stay(&mut self, cpu: u32, ns: u64) -> Result<()> {
+        let mut entry = self.entry(ns, Lane::Cpu(cpu), Some(cpu), Phase::End);
+        entry.category = "sched";
+        (self.sink)(&entry)
+    }
+
+    /// Marks the end of a stretch in which `cpu` lost events.
+    fn loss(&mut self, cpu: u32, ns: u64, count: Option<u64>) -> Result<()> {
+        let count = count.map(|count| ("count", Value::Unsigned(count)));
+        let mut entry = self.entry(ns, Lane::Cpu(cpu), Some(cpu), Phase::Instant);
+        (entry.category, entry.name, entry.notes) = ("loss", "lost events", count.as_slice());
+        (self.sink)(&entry)
+    }
+
+    /// Adds a warning about `count` things, unless there are none.
+    fn warn(&mut self, count: u64, warning: String) {
+        self.outcome.warnings.extend((count > 0).then_some(warning));
+    }
+
+    /// Adds a stamp to the outcome, and gives its time if it has one.
     fn account(&mut self, cpu: u32, time: Result<Time, timeline::Error>) -> Option<Time> {
-        match time {
-            Ok(time) => {
-                self.placed += 1;
-                self.outcome.bound = self.outcome.bound.max(time.bound);
-            }
-            Err(error) => {
-                self.left_out += 1;
-                self.first_fault.get_or_insert((cpu, error));
-            }
-        }
+        let outcome = &mut self.outcome;
+        outcome.placed |= time.is_ok();
+        outcome.left_out += u64::from(time.is_err());
+        outcome.first_fault = outcome.first_fault.or(time.err().map(|error| (cpu, error)));
+        outcome.bound = outcome.bound.max(time.map_or(0, |time| time.bound));
         time.ok()
     }
 
     fn finish(mut self) -> Result<Outcome> {
-        if let Some((cpu, error)) = self.first_fault {
+        if let Some((cpu, error)) = self.outcome.first_fault {
             ensure!(
-                self.placed > 0,
+                self.outcome.placed,
                 "none of its stamps can be converted, as on CPU {cpu} ({error}): {HOW_TO_RECORD}"
             );
-            let count = self.left_out;
-            let warning =
-                format!("{count} events have no time, and are left out: on CPU {cpu}, {error}");
-            self.outcome.warnings.push(warning);
+            let count = self.outcome.left_out;
+            let warning = format!("{count} events have no time, and are left out");
+            self.warn(count, format!("{warning}: on CPU {cpu}, {error}"));
         }
         Ok(self.outcome)
     }
@@ -199,7 +155,12 @@ impl Target<'_> {
 
 const HOW_TO_RECORD: &str = "record with `pmuclock record`";
 
-/// What an instant says of its own time.
+/// The name of a task, or a stand-in if the recording has none.
+fn command(tid: u32, name: Option<&str>) -> &str {
+    name.unwrap_or(if tid == 0 { "idle" } else { "?" })
+}
+
+/// The notes that give an instant's original stamp and its error, if its time is an estimate.
 fn time_notes(from: Option<Timebase>, stamp: u64, time: Time) -> Vec<(&'static str, Value)> {
     match from.filter(|_| time.bound > 0) {
         Some(clock) => vec![
@@ -215,7 +176,7 @@ pub fn export(
     recordings: &[Recording],
     axis: &Axis,
     method: &Method,
-    sink: &mut dyn Sink,
+    sink: Sink,
     progress: &mut dyn FnMut(f64),
 ) -> Result<Vec<Outcome>> {
     let mut outcomes = Vec::new();
@@ -224,20 +185,16 @@ pub fn export(
             sink,
             progress: &mut |done| progress((index as f64 + done) / recordings.len() as f64),
             machine,
-            recording: index,
+            source: (index, 0),
             clock,
             outcome: Outcome::default(),
-            placed: 0,
-            left_out: 0,
-            first_fault: None,
         };
         let read = match &recording.contents {
             Contents::Trace(trace) => trace::export(trace, method, &mut target),
             Contents::Profile(profile, symbols) => profile::export(profile, symbols, &mut target),
         };
         let outcome = read.and_then(|()| target.finish());
-        outcomes
-            .push(outcome.with_context(|| format!("cannot export {}", recording.path.display()))?);
+        outcomes.push(outcome.with_context(|| recording.failure())?);
     }
     Ok(outcomes)
 }

@@ -2,16 +2,16 @@
 
 //! A perf.data's samples and context switches.
 
-use super::{frequency, time_notes, Entry, Lane, Phase, Target, Value};
-use crate::timeline::Time;
-use crate::timeline::Timeline;
+use super::{command, sync::SyncReader, time_notes, Lane, Phase, Target, Value};
+use crate::timeline::{Error, Time, Timeline};
 use anyhow::{ensure, Context, Result};
-use pmuclock_formats::perf::bytes::u32_at;
-use pmuclock_formats::perf::records::{kind, Record};
+use pmuclock_formats::perf::bytes::{c_string, u32_at};
+use pmuclock_formats::perf::records::kind;
 use pmuclock_formats::perf::{Profile, HOW_TO_RECORD};
 use std::collections::{BTreeMap, HashMap};
 
-/// The function at each address of each thread, where that was always the same.
+/// The function at each address of each thread. An address has `None` if perf knows no function
+/// there, or gave it different names at different times.
 #[derive(Default)]
 pub struct Symbols(HashMap<(u32, u64), Option<String>>);
 
@@ -33,7 +33,7 @@ impl Symbols {
     }
 }
 
-/// Each thread's last name.
+/// The name that each thread had last. One that was never named has that of its nearest ancestor.
 fn commands(profile: &Profile) -> Result<HashMap<u32, String>> {
     let (mut named, mut parents) = (HashMap::<u32, (u64, String)>::new(), HashMap::new());
     let mut records = profile.records()?;
@@ -42,28 +42,19 @@ fn commands(profile: &Profile) -> Result<HashMap<u32, String>> {
             parents.insert(u32_at(record.bytes, 16)?, u32_at(record.bytes, 20)?);
         } else if record.kind == kind::COMM {
             let (tid, stamp) = (u32_at(record.bytes, 12)?, record.stamp().unwrap_or(0));
-            let name = record.bytes[16..].split(|&byte| byte == 0).next();
             if named.get(&tid).is_none_or(|old| old.0 <= stamp) {
-                named.insert(
-                    tid,
-                    (
-                        stamp,
-                        String::from_utf8_lossy(name.unwrap_or_default()).into(),
-                    ),
-                );
+                let name = String::from_utf8_lossy(c_string(&record.bytes[16..]));
+                named.insert(tid, (stamp, name.into()));
             }
         }
     }
-    // Numbers are reused, so a thread may seem to be its own ancestor.
+    // Thread ids are reused, so a thread may seem to be its own ancestor. The search has a limit.
     let name = |&tid: &u32| {
         let mut line = std::iter::successors(Some(tid), |tid| parents.get(tid).copied()).take(64);
         Some((tid, line.find_map(|tid| named.get(&tid))?.1.clone()))
     };
-    Ok(named
-        .keys()
-        .chain(parents.keys())
-        .filter_map(name)
-        .collect())
+    let threads = named.keys().chain(parents.keys());
+    Ok(threads.filter_map(name).collect())
 }
 
 #[derive(Default)]
@@ -85,11 +76,11 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
         })?;
         timeline = Some(Timeline::new(appendix, from, to));
     }
+    let mut syncs = BTreeMap::new();
     if let Some(appendix) = &appendix {
         target.outcome.warnings.extend(appendix.shortfall());
-        for cpu in appendix.cpus() {
-            frequency::export(cpu, appendix.records(cpu), target)?;
-        }
+        let open = |cpu| SyncReader::new(cpu, appendix.records(cpu), from, target.clock);
+        syncs.extend(appendix.cpus().map(|cpu| (cpu, open(cpu))));
     }
     let (commands, events) = (commands(profile)?, profile.event_names()?);
     let mut cpus = BTreeMap::<u32, Cpu>::new();
@@ -99,7 +90,7 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
         match record.kind {
             kind::SAMPLE | kind::SWITCH => {}
             kind::SWITCH_CPU_WIDE => cpu_wide = true,
-            // A task's own events end before its last switch.
+            // perf stops following a task before its last switch, so its exit ends its stay.
             kind::EXIT if !cpu_wide => {}
             kind::LOST => lost += 1,
             kind::FINISHED_ROUND => {
@@ -121,125 +112,81 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
             continue;
         }
         let cpu = known_cpu.unwrap_or(0);
-        let Some(time) = time_of(stamp, cpu, &mut timeline, target)? else {
+        let time = time_of(stamp, cpu, syncs.get_mut(&cpu), &mut timeline, target)?;
+        let Some(time) = target.account(cpu, time) else {
             continue;
         };
-        let unnamed = if tid == 0 { "idle" } else { "?" };
-        let command = commands.get(&tid).map_or(unnamed, String::as_str);
-        let Cpu {
-            open,
-            latest,
-            switched,
-        } = cpus.entry(cpu).or_default();
-        if record.kind != kind::SAMPLE {
-            if stamp < *switched {
-                disordered += 1;
-                continue;
-            }
-            *switched = stamp;
-        }
-        *latest = time.ns.max(*latest);
-        let on_cpu = Entry {
-            ns: *latest,
-            track: target.track(0, Lane::Cpu(cpu)),
-            cpu: known_cpu,
-            command,
-            phase: Phase::End,
-            category: "sched",
-            name: "",
-            notes: &[],
-        };
+        let command = command(tid, commands.get(&tid).map(String::as_str));
+        let state = cpus.entry(cpu).or_default();
         if record.kind == kind::SAMPLE {
+            state.latest = time.ns.max(state.latest);
             let mut notes = time_notes(from, stamp, time);
-            notes.extend(sample_notes(&record, profile, &events));
-            target.sink.add(&Entry {
-                ns: time.ns,
-                track: target.track(0, Lane::Task(tid, (tid == 0).then_some(cpu))),
-                phase: Phase::Instant,
-                category: "sample",
-                name: &record
-                    .ip()
-                    .map_or("sample".into(), |ip| symbols.name(tid, ip)),
-                notes: &notes,
-                ..on_cpu
-            })?;
+            let event = events.get(profile.event_of(&record));
+            notes.extend(event.map(|name| ("event", Value::Text(name.clone()))));
+            notes.extend(record.ip().map(|ip| ("ip", Value::Address(ip))));
+            let name = record
+                .ip()
+                .map_or("sample".into(), |ip| symbols.name(tid, ip));
+            let lane = Lane::Task(tid, (tid == 0).then_some(cpu));
+            let mut entry = target.entry(time.ns, lane, known_cpu, Phase::Instant);
+            (entry.command, entry.category) = (command, "sample");
+            (entry.name, entry.notes) = (&name, &notes);
+            (target.sink)(&entry)?;
             continue;
         }
-        if std::mem::take(open) {
-            target.sink.add(&on_cpu)?;
+        if stamp < state.switched {
+            disordered += 1;
+            continue;
         }
-        if record.kind == kind::LOST {
-            let (phase, category, name) = (Phase::Instant, "loss", "lost events");
-            target.sink.add(&Entry {
-                phase,
-                category,
-                name,
-                ..on_cpu
-            })?;
-        } else if record.switches_out() == Some(false) && tid != 0 {
-            *open = true;
-            let (phase, notes) = (Phase::Begin, &[("tid", Value::Unsigned(tid.into()))]);
-            target.sink.add(&Entry {
-                phase,
-                name: command,
-                notes,
-                ..on_cpu
-            })?;
+        (state.switched, state.latest) = (stamp, time.ns.max(state.latest));
+        if state.open {
+            target.end_stay(cpu, state.latest)?;
+        }
+        state.open = record.switches_out() == Some(false) && tid != 0;
+        if state.open {
+            target.begin_stay(cpu, state.latest, tid, command)?;
+        } else if record.kind == kind::LOST {
+            target.loss(cpu, state.latest, None)?;
         }
     }
     for (number, cpu) in cpus.into_iter().filter(|(_, cpu)| cpu.open) {
-        target.end_stay(0, number, cpu.latest)?;
+        target.end_stay(number, cpu.latest)?;
     }
-    if timeless > 0 {
-        target.outcome.warnings.push(format!(
-            "{timeless} samples have no time or no task, and are left out: record with perf's -T"
-        ));
-    }
-    if disordered > 0 {
-        target.outcome.warnings.push(format!(
-            "{disordered} context switches are out of order, and are left out: \
-             record without perf's --overwrite and --per-thread"
-        ));
-    }
-    if lost > 0 {
-        target
-            .outcome
-            .warnings
-            .push(format!("perf lost records in {lost} places"));
+    let warning = "samples have no time or no task, and are left out: record with perf's -T";
+    target.warn(timeless, format!("{timeless} {warning}"));
+    let warning = "context switches are out of order, and are left out: \
+                   record without perf's --overwrite and --per-thread";
+    target.warn(disordered, format!("{disordered} {warning}"));
+    target.warn(lost, format!("perf lost records in {lost} places"));
+    for sync in syncs.into_values() {
+        sync.finish(target)?;
     }
     Ok(())
 }
 
+/// `timeline` is there if stamps need converting. It is slower than `sync`, and reads records
+/// again, so it gets only the stamps that are far out of order, as with perf's `--overwrite`.
 fn time_of(
     stamp: u64,
     cpu: u32,
+    sync: Option<&mut SyncReader>,
     timeline: &mut Option<Timeline>,
     target: &mut Target,
-) -> Result<Option<Time>> {
-    let time = match timeline
-        .as_mut()
-        .map(|timeline| timeline.convert(cpu, stamp))
-    {
-        None => Ok(Time {
-            ns: stamp,
-            bound: 0,
-        }),
-        Some(Ok(time)) => Ok(time),
-        Some(Err(error)) => Err(error.downcast()?),
+) -> Result<Result<Time, Error>> {
+    let (Some(sync), Some(timeline)) = (sync, timeline.as_mut()) else {
+        return Ok(timeline
+            .is_none()
+            .then_some(Time::exact(stamp))
+            .ok_or(Error::NoRecords));
     };
-    Ok(target.account(cpu, time))
-}
-
-fn sample_notes(
-    record: &Record,
-    profile: &Profile,
-    events: &[String],
-) -> impl Iterator<Item = (&'static str, Value)> {
-    let event = events.get(profile.event_of(record));
-    let event = event.map(|name| ("event", Value::Text(name.clone())));
-    event
-        .into_iter()
-        .chain(record.ip().map(|ip| ("ip", Value::Address(ip))))
+    while sync.is_behind(stamp) && sync.next(target)?.is_some() {}
+    match sync.time(stamp) {
+        Err(Error::Rewound) => timeline
+            .convert(cpu, stamp)
+            .map(Ok)
+            .or_else(|error| error.downcast().map(Err)),
+        time => Ok(time),
+    }
 }
 
 #[cfg(test)]

@@ -2,10 +2,11 @@
 
 //! The timeline as text, one entry a line, in order of time.
 //!
-//! Entries come one recording after another, so they are sorted in runs that are then merged.
+//! Entries come one recording after another. They are sorted in runs that fit in memory, and the
+//! runs are kept in temporary files until they are merged.
 
-use super::{Entry, Lane, Phase, Sink};
-use anyhow::Result;
+use super::{Entry, Lane, Phase};
+use anyhow::{Context, Result};
 use std::{
     cmp::Reverse,
     collections::BinaryHeap,
@@ -20,8 +21,6 @@ const RUN: usize = 64 << 20;
 
 pub struct Text<'a> {
     machines: &'a [String],
-    /// Makes an empty file for a run.
-    spool: &'a dyn Fn() -> Result<File>,
     run_size: usize,
     text: String,
     lines: Vec<(u64, Range<usize>)>,
@@ -29,10 +28,9 @@ pub struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    pub fn new(machines: &'a [String], spool: &'a dyn Fn() -> Result<File>) -> Self {
+    pub fn new(machines: &'a [String]) -> Self {
         Self {
             machines,
-            spool,
             run_size: RUN,
             text: String::new(),
             lines: Vec::new(),
@@ -40,7 +38,7 @@ impl<'a> Text<'a> {
         }
     }
 
-    /// Entries of equal time keep their order.
+    /// Sorts the lines that are in memory, and writes them. Those of equal time keep their order.
     fn write_run(&mut self, out: &mut impl Write) -> Result<()> {
         self.lines.sort_by_key(|line| line.0);
         for (_, line) in self.lines.drain(..) {
@@ -51,7 +49,7 @@ impl<'a> Text<'a> {
     }
 
     fn spill(&mut self) -> Result<()> {
-        let mut file = (self.spool)()?;
+        let mut file = tempfile::tempfile().context("cannot make a temporary file: set TMPDIR")?;
         self.write_run(&mut BufWriter::new(&file))?;
         file.rewind()?;
         self.runs.push(file);
@@ -82,15 +80,8 @@ impl<'a> Text<'a> {
         }
         Ok(out.flush()?)
     }
-}
 
-/// Keeps a name to one column of one line.
-fn word(name: &str) -> String {
-    name.replace(|c: char| c.is_whitespace() || c.is_control(), "_")
-}
-
-impl Sink for Text<'_> {
-    fn add(&mut self, entry: &Entry) -> Result<()> {
+    pub fn add(&mut self, entry: &Entry) -> Result<()> {
         let (kind, name) = match (entry.category, entry.phase) {
             (_, Phase::Counter(_)) => return Ok(()),
             ("sched", Phase::End) => ("switch-out", String::new()),
@@ -105,11 +96,8 @@ impl Sink for Text<'_> {
             _ => "-".into(),
         };
         let (start, machine) = (self.text.len(), word(&self.machines[entry.track.machine]));
-        let (seconds, ns, cpu) = (
-            entry.ns / 1_000_000_000,
-            entry.ns % 1_000_000_000,
-            entry.cpu.map_or("---".into(), |cpu| format!("{cpu:03}")),
-        );
+        let (seconds, ns) = (entry.ns / 1_000_000_000, entry.ns % 1_000_000_000);
+        let cpu = entry.cpu.map_or("---".into(), |cpu| format!("{cpu:03}"));
         write!(
             self.text,
             "{seconds}.{ns:09} {machine:<16} [{cpu}] {task:<22} {kind}{name}"
@@ -126,6 +114,11 @@ impl Sink for Text<'_> {
     }
 }
 
+/// Replaces whatever would take a name out of its column or its line.
+fn word(name: &str) -> String {
+    name.replace(|c: char| c.is_whitespace() || c.is_control(), "_")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -134,8 +127,8 @@ mod tests {
     #[test]
     fn runs_merge_as_one_sort_would_and_text_stays_on_its_line() {
         let print = |run_size| {
-            let (machines, spool) = (["a\nb".to_owned()], || Ok(tempfile::tempfile()?));
-            let (mut text, mut out) = (Text::new(&machines, &spool), Vec::new());
+            let machines = ["a\nb".to_owned()];
+            let (mut text, mut out) = (Text::new(&machines), Vec::new());
             let mut random = fastrand::Rng::with_seed(1);
             text.run_size = run_size;
             for tid in 0..500 {
@@ -144,19 +137,9 @@ mod tests {
                     source: (0, 0),
                     lane: Lane::Task(tid, None),
                 };
-                let (ns, phase) = (random.u64(..40) << 29, Phase::Instant);
-                let (command, category, name) = ("c\r\n", "marker", "d\n\x1b");
-                text.add(&Entry {
-                    ns,
-                    track,
-                    cpu: Some(0),
-                    command,
-                    phase,
-                    category,
-                    name,
-                    notes: &[],
-                })
-                .unwrap();
+                let mut entry = Entry::new(random.u64(..40) << 29, track, Some(0), Phase::Instant);
+                (entry.command, entry.category, entry.name) = ("c\r\n", "marker", "d\n\x1b");
+                text.add(&entry).unwrap();
             }
             text.finish(&mut out).unwrap();
             String::from_utf8(out).unwrap()

@@ -2,96 +2,62 @@
 
 //! A trace.dat's calls, context switches, markers and other events.
 
-use super::{fields, frequency, time_notes, Entry, Lane, Phase, Target, Value};
+use super::{command, fields, sync::SyncReader, time_notes, Lane, Phase, Target, Value};
 use crate::calls::{Call, Calls, Method, Role};
 use crate::overhead::Overhead;
-use crate::timeline::{self, Converter, Time};
-use anyhow::{Error, Result};
-use pmuclock_formats::sync::Timebase;
-use pmuclock_formats::sync::{reason, Record};
-use pmuclock_formats::tracedat::{Event, Item, Loss, SyncRecords, TraceDat};
+use crate::timeline::{self, Time};
+use anyhow::{Context, Result};
+use pmuclock_formats::sync::{reason, Timebase};
+use pmuclock_formats::tracedat::{Event, Item, Loss, TraceDat};
 use std::{
-    collections::{btree_map, BTreeMap},
-    iter::{self, Peekable},
-    mem,
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    iter,
 };
 
-/// Sync records that end at the first error, and keep it.
-struct Checked<'a>(SyncRecords<'a>, Option<Error>);
-
-impl Iterator for Checked<'_> {
-    type Item = Record;
-
-    fn next(&mut self) -> Option<Record> {
-        self.0.next().map_err(|error| self.1 = Some(error)).ok()?
-    }
-}
+const NO_FORMAT: &str = "(a trace_printk whose format is not in the file)";
 
 pub(super) fn export(trace: &TraceDat, method: &Method, target: &mut Target) -> Result<()> {
-    let buffers = trace.event_buffers();
-    let mut cpus = Vec::from_iter(trace.buffers.iter().flat_map(|buffer| buffer.cpus()));
-    cpus.sort_unstable();
-    cpus.dedup();
-    for cpu in cpus {
-        let mut records = Checked(trace.sync_records(buffers[0], cpu)?, None);
-        frequency::export(cpu, &mut records, target)?;
-        records.1.map_or(Ok(()), Err)?;
-    }
-    for buffer in buffers {
-        let mut calls = Calls::new(trace, buffer, method)?;
-        let mut reader = Reader {
+    let numbers = BTreeSet::from_iter(trace.buffers.iter().flat_map(|buffer| buffer.cpus()));
+    for (index, buffer) in trace.event_buffers().into_iter().enumerate() {
+        target.source.1 = buffer;
+        let (from, mut cpus) = (
+            Timebase::named(&trace.buffers[buffer].clock),
+            BTreeMap::new(),
+        );
+        for &number in &numbers {
+            let mut records = trace.sync_records(buffer, number)?;
+            let records = iter::from_fn(move || records.next().transpose());
+            let mut sync = SyncReader::new(number, records, from, target.clock);
+            // A CPU has one track for its frequency, however many buffers there are.
+            sync.frequency.take_if(|_| index > 0);
+            cpus.insert(number, (sync, Cpu::default()));
+        }
+        let reader = Reader {
             trace,
-            buffer,
-            from: Timebase::named(&trace.buffers[buffer].clock),
-            overhead: calls.overhead.clone(),
+            from,
+            calls: Calls::with_sync(trace, buffer, method, false)?,
             target,
-            cpus: BTreeMap::new(),
+            cpus,
             tasks: BTreeMap::new(),
         };
-        let mut events = trace.events_of(&[buffer])?;
-        let mut count = 0u16;
-        while let Some(item) = events.next()? {
-            let call = calls.feed(&item)?;
-            match item {
-                Item::Event(event) => reader.event(&event, call, calls.role_on(event.cpu))?,
-                Item::Loss(loss) => reader.loss(loss)?,
-            }
-            count = count.wrapping_add(1);
-            if count == 0 {
-                let (done, size) = events.progress();
-                (reader.target.progress)(done as f64 / size as f64);
-            }
-        }
-        reader.finish()?;
-        target.outcome.warnings.extend(trace.shortfalls(buffer));
-        let losses = calls.findings().losses;
-        if losses > 0 {
-            target
-                .outcome
-                .warnings
-                .push(format!("the kernel lost events in {losses} places"));
-        }
+        reader.read(buffer)?;
     }
     Ok(())
 }
 
-struct Cpu<'a> {
-    converter: Option<Converter<Checked<'a>>>,
-    /// The sync records since its latest `sched_switch`.
-    records: Peekable<Checked<'a>>,
+#[derive(Default)]
+struct Cpu {
+    /// The time of its latest event, and the task of that event.
     latest: u64,
-    /// The task of its latest event.
     tid: u32,
-    stay: Option<Stay>,
+    /// The task that is running, its name, and when it arrived. A stay is exported only when it
+    /// ends, because a recording of one program does not show when the stays of others end.
+    stay: Option<(u32, String, u64)>,
+    /// The stamps of the switches that sync records have shown since the latest `sched_switch`.
+    switches: VecDeque<u64>,
 }
 
-/// It is exported when it ends, since a recording of one program lacks the ends of others' stays.
-struct Stay {
-    tid: u32,
-    command: String,
-    since: u64,
-}
-
+/// The fields of a [`Lane::Task`].
 type TaskKey = (u32, Option<u32>);
 
 #[derive(Default)]
@@ -104,96 +70,93 @@ struct Task {
 
 struct Reader<'a, 'b> {
     trace: &'a TraceDat,
-    buffer: usize,
     from: Option<Timebase>,
-    overhead: Overhead,
+    calls: Calls<'a>,
     target: &'a mut Target<'b>,
-    cpus: BTreeMap<u32, Cpu<'a>>,
+    cpus: BTreeMap<u32, (SyncReader<'a>, Cpu)>,
     tasks: BTreeMap<TaskKey, Task>,
 }
 
 impl Reader<'_, '_> {
+    fn read(mut self, buffer: usize) -> Result<()> {
+        let (mut events, mut count) = (self.trace.events_of(&[buffer])?, 0u16);
+        while let Some(item) = events.next()? {
+            match item {
+                Item::Event(event) => self.event(&event)?,
+                Item::Loss(loss) => self.loss(loss)?,
+            }
+            count = count.wrapping_add(1);
+            if count == 0 {
+                let (done, size) = events.progress();
+                (self.target.progress)(done as f64 / size as f64);
+            }
+        }
+        for key in Vec::from_iter(self.tasks.keys().copied()) {
+            self.unwind(key, 0)?;
+        }
+        for (number, (sync, mut cpu)) in self.cpus {
+            cpu.end_stay(number, self.target)?;
+            sync.finish(self.target)?;
+        }
+        let (target, shortfalls) = (self.target, self.trace.shortfalls(buffer));
+        target.outcome.warnings.extend(shortfalls);
+        let losses = self.calls.findings().losses;
+        target.warn(losses, format!("the kernel lost events in {losses} places"));
+        Ok(())
+    }
+
+    /// Reads a CPU's sync records as far as `stamp`, and converts it.
     fn time(&mut self, number: u32, stamp: u64) -> Result<Result<Time, timeline::Error>> {
-        let cpu = match self.cpus.entry(number) {
-            btree_map::Entry::Occupied(entry) => entry.into_mut(),
-            btree_map::Entry::Vacant(entry) => {
-                let clocks = self
-                    .from
-                    .zip(self.target.clock)
-                    .filter(|(from, to)| from != to);
-                let open = || self.trace.sync_records(self.buffer, number);
-                let records = Checked(open()?, None);
-                let converter = clocks.map(|(from, to)| Converter::new(records, from, to));
-                entry.insert(Cpu {
-                    converter,
-                    records: Checked(open()?, None).peekable(),
-                    latest: 0,
-                    tid: 0,
-                    stay: None,
-                })
+        let (sync, cpu) = self.cpus.get_mut(&number).context("no such CPU")?;
+        while sync.is_behind(stamp) || self.calls.needs_sync(number, stamp) {
+            let Some(record) = sync.next(self.target)? else {
+                break;
+            };
+            self.calls.sync(number, record, stamp)?;
+            if let Some(clock) = self.from.filter(|_| record.reason == reason::SWITCH) {
+                // Only the two latest that are in the past matter, and one may lie ahead.
+                cpu.switches.truncate(2);
+                cpu.switches.push_front(clock.at(&record));
             }
-        };
-        let time = match &mut cpu.converter {
-            None => Ok(Time {
-                ns: stamp,
-                bound: 0,
-            }),
-            Some(converter) => {
-                let time = converter.convert(stamp);
-                converter.records().1.take().map_or(Ok(time), Err)?
-            }
-        };
+        }
+        let time = sync.time(stamp);
         cpu.latest = time.map_or(cpu.latest, |time| time.ns.max(cpu.latest));
         Ok(time)
     }
 
-    /// `call` is the one that it ends, and `role` that of the one that it begins.
-    fn event(&mut self, event: &Event, call: Option<Call>, role: Option<Role>) -> Result<()> {
+    fn event(&mut self, event: &Event) -> Result<()> {
         let time = self.time(event.cpu, event.stamp)?;
+        let call = self.calls.feed(&Item::Event(*event))?;
         let (Some(mut time), Some(format)) = (self.target.account(event.cpu, time), event.format())
         else {
             return Ok(());
         };
-        self.cpus
-            .entry(event.cpu)
-            .and_modify(|cpu| cpu.tid = event.pid());
+        let (_, cpu) = self.cpus.get_mut(&event.cpu).context("no such CPU")?;
+        cpu.tid = event.pid();
         let apart = event.pid() == 0 || self.from == Some(Timebase::RAW);
         let key = (event.pid(), apart.then_some(event.cpu));
         let task = self.tasks.entry(key).or_default();
-        // Two CPUs' estimates may cross where a task migrates. The earlier event's time is within
-        // its own bound of a moment before this one, so the greater bound covers both.
+        // After a migration, the new CPU's estimate may be earlier than the old CPU's last one.
+        // Keep the task's events in order. The greater of the two bounds still covers the error.
         time.ns = time.ns.max(task.latest);
         (task.cpu, task.latest) = (event.cpu, time.ns);
 
-        let frame = || {
-            event
-                .number("depth")
-                .zip(event.number("func"))
-                .unwrap_or_default()
-        };
+        let number = |field| event.number(field).unwrap_or(0);
+        let frame = || (number("depth"), number("func"));
         let mut notes = Vec::new();
         let (category, name) = match (format.system.as_str(), format.name.as_str()) {
             ("ftrace", "funcgraph_entry" | "fgraph_retaddr_entry") => {
-                return self.enter(key, frame(), role == Some(Role::Shown))
+                let shown = self.calls.role_on(event.cpu) == Some(Role::Shown);
+                return self.enter(key, frame(), shown);
             }
             ("ftrace", "funcgraph_exit") => return self.exit(key, frame(), call),
-            ("sched", "sched_switch") => return self.switch(event),
+            ("sched", "sched_switch") => return cpu.switch(event, self.target),
             ("pmuclock", "sync") => return Ok(()),
-            ("ftrace", "print" | "bprint" | "bputs") => (
-                "marker",
-                self.trace
-                    .printed(event)
-                    .unwrap_or("(a trace_printk whose format is not in the file)".into())
-                    .trim_end_matches('\n')
-                    .into(),
-            ),
-            ("ftrace", "function") => (
-                "event",
-                self.trace
-                    .symbols
-                    .function(event.number("ip").unwrap_or(0))
-                    .into(),
-            ),
+            ("ftrace", "print" | "bprint" | "bputs") => {
+                let text = self.trace.printed(event).unwrap_or(NO_FORMAT.into());
+                ("marker", text.trim_end_matches('\n').into())
+            }
+            ("ftrace", "function") => ("event", self.trace.symbols.function(number("ip")).into()),
             (system, name) => {
                 notes = fields::of(self.trace, format, event);
                 ("event", format!("{system}:{name}"))
@@ -212,18 +175,11 @@ impl Reader<'_, '_> {
         name: &str,
         notes: &[(&str, Value)],
     ) -> Result<()> {
-        let task = &self.tasks[&key];
-        let unnamed = if key.0 == 0 { "idle" } else { "?" };
-        self.target.sink.add(&Entry {
-            ns: task.latest,
-            track: self.target.track(self.buffer, Lane::Task(key.0, key.1)),
-            cpu: Some(task.cpu),
-            command: self.trace.command(key.0).unwrap_or(unnamed),
-            phase,
-            category,
-            name,
-            notes,
-        })
+        let (task, lane) = (&self.tasks[&key], Lane::Task(key.0, key.1));
+        let mut entry = self.target.entry(task.latest, lane, Some(task.cpu), phase);
+        entry.command = command(key.0, self.trace.command(key.0));
+        (entry.category, entry.name, entry.notes) = (category, name, notes);
+        (self.target.sink)(&entry)
     }
 
     fn open(&mut self, key: TaskKey) -> &mut Vec<((u64, u64), bool)> {
@@ -244,13 +200,8 @@ impl Reader<'_, '_> {
         if !shown {
             return Ok(());
         }
-        self.on_task(
-            key,
-            Phase::Begin,
-            "call",
-            &self.trace.symbols.function(frame.1),
-            &[],
-        )
+        let name = self.trace.symbols.function(frame.1);
+        self.on_task(key, Phase::Begin, "call", &name, &[])
     }
 
     fn exit(&mut self, key: TaskKey, frame: (u64, u64), call: Option<Call>) -> Result<()> {
@@ -265,104 +216,52 @@ impl Reader<'_, '_> {
         let Some(((_, address), true)) = self.open(key).pop() else {
             return Ok(());
         };
-        let notes = call_notes(
-            call,
-            &self.overhead,
-            self.from.is_some_and(Timebase::is_pmu),
-        );
-        self.on_task(
-            key,
-            Phase::End,
-            "call",
-            &self.trace.symbols.function(address),
-            &notes,
-        )
-    }
-
-    fn on_cpu(
-        &mut self,
-        cpu: u32,
-        ns: u64,
-        phase: Phase,
-        name: &str,
-        notes: &[(&str, Value)],
-    ) -> Result<()> {
-        self.target.sink.add(&Entry {
-            ns,
-            track: self.target.track(self.buffer, Lane::Cpu(cpu)),
-            cpu: Some(cpu),
-            command: "",
-            phase,
-            category: if phase == Phase::Instant {
-                "loss"
-            } else {
-                "sched"
-            },
-            name,
-            notes,
-        })
-    }
-
-    /// Ends a CPU's stay at its latest event, if that event was the stay's own.
-    fn replace_stay(&mut self, number: u32, next: Option<(u32, String)>) -> Result<()> {
-        let Some(cpu) = self.cpus.get_mut(&number) else {
-            return Ok(());
-        };
-        let since = cpu.latest;
-        let next = next.map(|(tid, command)| Stay {
-            tid,
-            command,
-            since,
-        });
-        let Some(stay) = mem::replace(&mut cpu.stay, next).filter(|stay| stay.tid == cpu.tid)
-        else {
-            return Ok(());
-        };
-        let notes = [("tid", Value::Unsigned(stay.tid.into()))];
-        self.on_cpu(number, stay.since, Phase::Begin, &stay.command, &notes)?;
-        self.target.end_stay(self.buffer, number, since)
-    }
-
-    fn switch(&mut self, event: &Event) -> Result<()> {
-        // A recording of one program lacks the switches between other tasks. Its sync records do not.
-        if let (Some(cpu), Some(clock)) = (self.cpus.get_mut(&event.cpu), self.from) {
-            let since = iter::from_fn(|| cpu.records.next_if(|r| clock.at(r) <= event.stamp));
-            if since.filter(|r| r.reason == reason::SWITCH).count() > 1 {
-                cpu.stay = None;
-            }
-        }
-        let tid = event.number("next_pid").filter(|&tid| tid != 0);
-        let command = event.text("next_comm").unwrap_or_default();
-        self.replace_stay(event.cpu, tid.map(|tid| (tid as u32, command)))
+        let in_cycles = self.from.is_some_and(Timebase::is_pmu);
+        let notes = call_notes(call, &self.calls.overhead, in_cycles);
+        let name = self.trace.symbols.function(address);
+        self.on_task(key, Phase::End, "call", &name, &notes)
     }
 
     fn loss(&mut self, loss: Loss) -> Result<()> {
-        self.replace_stay(loss.cpu, None)?;
-        let Ok(time) = self.time(loss.cpu, loss.until)? else {
+        self.calls.feed(&Item::Loss(loss))?;
+        if let Some((_, cpu)) = self.cpus.get_mut(&loss.cpu) {
+            cpu.end_stay(loss.cpu, self.target)?;
+        }
+        let time = self.time(loss.cpu, loss.until)?;
+        time.map_or(Ok(()), |time| {
+            self.target.loss(loss.cpu, time.ns, loss.count)
+        })
+    }
+}
+
+impl Cpu {
+    /// Ends the stay at the CPU's latest event. If another task made that event, the stay's true
+    /// end is unknown, and it is left out.
+    fn end_stay(&mut self, number: u32, target: &mut Target) -> Result<()> {
+        let Some((tid, command, since)) = self.stay.take().filter(|stay| stay.0 == self.tid) else {
             return Ok(());
         };
-        let count = loss.count.map(|count| ("count", Value::Unsigned(count)));
-        self.on_cpu(
-            loss.cpu,
-            time.ns,
-            Phase::Instant,
-            "lost events",
-            count.as_slice(),
-        )
+        target.begin_stay(number, since, tid, &command)?;
+        target.end_stay(number, self.latest)
     }
 
-    fn finish(mut self) -> Result<()> {
-        for key in Vec::from_iter(self.tasks.keys().copied()) {
-            self.unwind(key, 0)?;
+    fn switch(&mut self, event: &Event, target: &mut Target) -> Result<()> {
+        // A recording of one program has no `sched_switch` between two other tasks, but its sync
+        // records show such a switch. If there was one, this stay was not a single one.
+        let ahead = self.switches.partition_point(|&stamp| stamp > event.stamp);
+        if self.switches.drain(ahead..).count() > 1 {
+            self.stay = None;
         }
-        for cpu in Vec::from_iter(self.cpus.keys().copied()) {
-            self.replace_stay(cpu, None)?;
-        }
+        self.end_stay(event.cpu, target)?;
+        let tid = event.number("next_pid").filter(|&tid| tid != 0);
+        let command = event.text("next_comm").unwrap_or_default();
+        self.stay = tid.map(|tid| (tid as u32, command, self.latest));
         Ok(())
     }
 }
 
-/// The numbers that `pmuclock report` adds up. A call in doubt gets none.
+/// A call's notes are the figures that `pmuclock report` adds up. If they cannot be trusted, the
+/// only note is the reason.
 fn call_notes(
     call: Option<Call>,
     overhead: &Overhead,
@@ -377,38 +276,23 @@ fn call_notes(
         Some(call) if call.role != Role::Shown => return doubt(format!("{:?}", call.role)),
         Some(call) => call,
     };
-    let [total, own, once, gross, error] = match in_cycles {
-        true => [
-            "cycles",
-            "self_cycles",
-            "cycles_once",
-            "gross_cycles",
-            "error_cycles",
-        ],
-        false => [
-            "on_cpu_ns",
-            "self_ns",
-            "on_cpu_ns_once",
-            "gross_ns",
-            "error_ns",
-        ],
-    };
+    let name = |of_cycles, of_time| if in_cycles { of_cycles } else { of_time };
     let cycles = call.total.cycles;
+    let error = overhead
+        .error(cycles.records, cycles.unsure, overhead.uneven)
+        .cycles();
     let mut notes = vec![
-        (total, Value::Signed(cycles.net)),
-        (own, Value::Signed(call.own.net)),
+        (name("cycles", "on_cpu_ns"), Value::Signed(cycles.net)),
+        (name("self_cycles", "self_ns"), Value::Signed(call.own.net)),
         ("context", Value::Text(call.context.name().into())),
-        (gross, Value::Unsigned(cycles.gross)),
         (
-            error,
-            Value::Unsigned(
-                overhead
-                    .error(cycles.records, cycles.unsure, overhead.uneven)
-                    .cycles(),
-            ),
+            name("gross_cycles", "gross_ns"),
+            Value::Unsigned(cycles.gross),
         ),
+        (name("error_cycles", "error_ns"), Value::Unsigned(error)),
     ];
     if call.total_once.cycles != cycles {
+        let once = name("cycles_once", "on_cpu_ns_once");
         notes.push((once, Value::Signed(call.total_once.cycles.net)));
     }
     notes

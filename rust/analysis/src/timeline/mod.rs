@@ -2,10 +2,10 @@
 
 //! Turns one CPU's stamps into time, through that CPU's sync records.
 //!
-//! A stamp lies between the last record that is below it and the first that is above it. Those two
-//! give its [`Time::bound`], which holds whatever the counter did in between. The time itself is
-//! an estimate: on a busy CPU the counter is taken to run steadily, and on an idle one to run only
-//! at the end, for the interrupt that woke the CPU.
+//! A stamp lies between the last record that is below it and the first that is above it. The times
+//! of those two records give its [`Time::bound`], which holds whatever the counter did in between.
+//! The time itself is an estimate. On a busy CPU the counter is taken to run steadily. On an idle
+//! one it is taken to run only at the end, during the interrupt that woke the CPU.
 
 mod profile;
 
@@ -19,6 +19,12 @@ pub struct Time {
     pub ns: u64,
     /// The true time is no further than this from `ns`.
     pub bound: u64,
+}
+
+impl Time {
+    pub fn exact(ns: u64) -> Self {
+        Self { ns, bound: 0 }
+    }
 }
 
 /// Why a stamp cannot be converted.
@@ -50,44 +56,43 @@ impl fmt::Display for Error {
 
 impl error::Error for Error {}
 
-/// How many records a stamp may lie behind an earlier one.
+/// How many records a converter remembers. A stamp that is older than all of them has no time.
 const WINDOW: usize = 512;
-/// The busy speed is averaged over about this many nanoseconds.
+/// The speed of a busy CPU's counter is averaged over about this many nanoseconds.
 const MEMORY: f64 = 20e6;
 
-/// A record, and the stretch that leads up to it.
-#[derive(Clone, Copy)]
+/// What a converter keeps of a record, and of the stretch between it and the previous one.
 struct Point {
     stamp: u64,
     ns: u64,
+    /// The record's true time lies between `earliest` and `latest`.
     earliest: u64,
     latest: u64,
     /// How far the stamps rose in the stretch, less any step.
     counted: u64,
-    /// Nanoseconds for each of those.
+    /// How many nanoseconds each of those counts is taken to have lasted.
     pace: f64,
     fault: Option<Error>,
 }
 
 /// Converts one CPU's stamps, in constant memory. They must come roughly in order.
-pub struct Converter<I> {
-    records: I,
+pub struct Converter {
     from: Timebase,
     to: Timebase,
     last: Option<Record>,
     window: VecDeque<Point>,
+    /// Whether any record has left `window`.
     forgotten: bool,
     idle: bool,
     busy_ns: f64,
     busy_cycles: f64,
 }
 
-impl<I: Iterator<Item = Record>> Converter<I> {
-    /// `records` are one CPU's, in order. `to` is a clock that counts nanoseconds.
-    pub fn new(records: I, from: Timebase, to: Timebase) -> Self {
+impl Converter {
+    /// `to` is a clock that counts nanoseconds.
+    pub fn new(from: Timebase, to: Timebase) -> Self {
         debug_assert!(!to.is_pmu());
         Self {
-            records,
             from,
             to,
             last: None,
@@ -99,19 +104,23 @@ impl<I: Iterator<Item = Record>> Converter<I> {
         }
     }
 
-    /// The records that have not been read yet.
-    pub fn records(&mut self) -> &mut I {
-        &mut self.records
+    /// Pushes records from `next` until one lies above `stamp`, or there are no more.
+    pub fn read_past<E>(
+        &mut self,
+        stamp: u64,
+        mut next: impl FnMut() -> Result<Option<Record>, E>,
+    ) -> Result<(), E> {
+        while self.window.back().is_none_or(|last| last.stamp <= stamp) {
+            let Some(record) = next()? else { break };
+            self.push(record);
+        }
+        Ok(())
     }
 
-    /// A greater stamp never gives an earlier time. An error concerns this stamp alone.
-    pub fn convert(&mut self, stamp: u64) -> Result<Time, Error> {
-        while self.window.back().is_none_or(|last| last.stamp <= stamp) {
-            match self.records.next() {
-                Some(record) => self.push(record),
-                None if self.last.is_none() => return Err(Error::NoRecords),
-                None => return Err(Error::AfterLast),
-            }
+    /// Converts a stamp by the records so far. A greater stamp never gives an earlier time.
+    pub fn convert(&self, stamp: u64) -> Result<Time, Error> {
+        if self.window.back().ok_or(Error::NoRecords)?.stamp <= stamp {
+            return Err(Error::AfterLast);
         }
         let Some(below) = self.window.iter().rposition(|point| point.stamp < stamp) else {
             return Err(match self.forgotten {
@@ -135,9 +144,11 @@ impl<I: Iterator<Item = Record>> Converter<I> {
         Ok(Time { ns, bound })
     }
 
-    fn push(&mut self, record: Record) {
+    /// Takes the CPU's next record.
+    pub fn push(&mut self, record: Record) {
         let ns = self.to.at(&record);
-        // `mono` is read first. The others are read within `span`, and NTP may slew by a tenth.
+        // The module reads `mono`, and then the other clocks within `span` nanoseconds of it. On
+        // those clocks the span may be up to a tenth longer, because NTP slews `mono`.
         let (before, after) = match self.to {
             Timebase::Mono => (0, record.span),
             _ => [record.span.saturating_add(record.span / 8 + 1); 2].into(),
@@ -203,18 +214,16 @@ impl<I: Iterator<Item = Record>> Converter<I> {
 mod tests {
     use super::*;
 
-    /// Records from `(reason, raw, offset, mono)`.
-    fn converter(rows: &[(u8, u64, u64, u64)]) -> Converter<std::vec::IntoIter<Record>> {
-        let record = |(seq, &(reason, raw, offset, mono))| Record {
-            reason,
-            seq,
-            raw,
-            offset,
-            mono,
-            ..Record::default()
-        };
-        let records: Vec<_> = (0..).zip(rows).map(record).collect();
-        Converter::new(records.into_iter(), Timebase::CYCLES, Timebase::Mono)
+    /// A converter that has been given records of `(reason, raw, offset, mono)`.
+    fn converter(rows: &[(u8, u64, u64, u64)]) -> Converter {
+        let mut converter = Converter::new(Timebase::CYCLES, Timebase::Mono);
+        let mut record = Record::default();
+        for &row in rows {
+            (record.reason, record.raw, record.offset, record.mono) = row;
+            record.seq += 1;
+            converter.push(record);
+        }
+        converter
     }
 
     fn time(ns: u64, bound: u64) -> Result<Time, Error> {
@@ -223,7 +232,7 @@ mod tests {
 
     #[test]
     fn a_step_takes_no_time() {
-        let mut cpu = converter(&[(0, 0, 0, 0), (2, 200, 900, 100), (1, 400, 900, 200)]);
+        let cpu = converter(&[(0, 0, 0, 0), (2, 200, 900, 100), (1, 400, 900, 200)]);
         assert_eq!(cpu.convert(50), time(25, 75));
         assert_eq!(cpu.convert(1099), time(100, 100));
         assert_eq!(cpu.convert(1200), time(150, 50));
@@ -232,7 +241,7 @@ mod tests {
 
     #[test]
     fn an_idle_cpu_counts_at_the_end() {
-        let mut cpu = converter(&[(0, 0, 0, 0), (3, 200, 0, 100), (4, 240, 0, 9000)]);
+        let cpu = converter(&[(0, 0, 0, 0), (3, 200, 0, 100), (4, 240, 0, 9000)]);
         assert_eq!(cpu.convert(220), time(8990, 8890));
     }
 
@@ -247,13 +256,11 @@ mod tests {
     #[test]
     fn stamps_without_both_neighbours_are_refused() {
         assert_eq!(converter(&[]).convert(1), Err(Error::NoRecords));
-        let records = [(0, 10), (1, 20), (5, 30), (6, 40)].map(|(seq, raw)| Record {
-            seq,
-            raw,
-            mono: raw,
-            ..Record::default()
-        });
-        let mut cpu = Converter::new(records.into_iter(), Timebase::RAW, Timebase::Mono);
+        let (mut cpu, mut record) = (converter(&[]), Record::default());
+        for (seq, count) in [(0, 10), (1, 20), (5, 30), (6, 40)] {
+            (record.seq, record.raw, record.mono) = (seq, count, count);
+            cpu.push(record);
+        }
         assert_eq!(cpu.convert(5), Err(Error::BeforeFirst));
         assert_eq!(cpu.convert(25), Err(Error::Gap(3)));
         assert_eq!(cpu.convert(35), time(35, 5));
@@ -277,9 +284,9 @@ mod tests {
             }
         }
         let inside = Timebase::CYCLES.at(&records[0]) + 1..Timebase::CYCLES.at(&records[19_999]);
-        let mut cpu = Converter::new(records.into_iter(), Timebase::CYCLES, Timebase::Mono);
-        let mut previous = 0;
+        let (mut cpu, mut records, mut previous) = (converter(&[]), records.into_iter(), 0);
         for (stamp, ns) in truth.into_iter().filter(|pair| inside.contains(&pair.0)) {
+            cpu.read_past(stamp, || anyhow::Ok(records.next())).unwrap();
             let time = cpu.convert(stamp).unwrap();
             assert!(time.ns.abs_diff(ns) <= time.bound && time.ns >= previous);
             previous = time.ns;

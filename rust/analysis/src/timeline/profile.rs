@@ -7,12 +7,12 @@ use anyhow::{anyhow, Result};
 use pmuclock_formats::perf::appendix::{Appendix, Records};
 use pmuclock_formats::sync::Timebase;
 
-/// Converts any CPU's stamps, in any order, though quickest in theirs.
+/// Converts the stamps of any CPU. They may come in any order, but ascending order is quickest.
 pub struct Timeline<'a> {
     appendix: &'a Appendix<'a>,
     from: Timebase,
     to: Timebase,
-    cpus: Vec<Option<Converter<Records<'a>>>>,
+    cpus: Vec<Option<(Converter, Records<'a>)>>,
 }
 
 impl<'a> Timeline<'a> {
@@ -32,20 +32,19 @@ impl<'a> Timeline<'a> {
         let Some(slot) = self.cpus.get_mut(cpu as usize) else {
             return Err(Error::NoRecords.into());
         };
-        if let Some(converter) = slot {
-            let far_ahead = converter.records().is_far_behind(from, stamp);
-            if let Some(Ok(time)) = (!far_ahead).then(|| converter.convert(stamp)) {
-                return Ok(time);
-            }
+        let read = |(converter, records): &mut (Converter, Records)| {
+            converter.read_past(stamp, || records.next().transpose())?;
+            anyhow::Ok(converter.convert(stamp)?)
+        };
+        let near = slot
+            .as_mut()
+            .filter(|(_, records)| !records.is_far_behind(from, stamp));
+        if let Some(Ok(time)) = near.map(read) {
+            return Ok(time);
         }
-        // Starting a chunk early tells whether the CPU is idle, and how fast it runs.
+        // The records before the stamp tell whether the CPU is idle, and how fast it runs.
         let records = self.appendix.records_near(cpu, from, stamp);
-        let converter = slot.insert(Converter::new(records, from, to));
-        let time = converter.convert(stamp);
-        match converter.records().error.take() {
-            Some(error) => Err(anyhow!("cannot read the sync records: {error}")),
-            None => Ok(time?),
-        }
+        read(slot.insert((Converter::new(from, to), records)))
     }
 }
 

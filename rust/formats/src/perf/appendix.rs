@@ -10,9 +10,8 @@ use crate::sync::{Record, Timebase};
 use anyhow::{ensure, Result};
 use std::{
     collections::BTreeMap,
-    fs::File,
     io::{self, Write},
-    os::unix::fs::FileExt,
+    ops::Range,
     slice, vec,
 };
 
@@ -20,12 +19,12 @@ const MAGIC: &[u8; 8] = b"pmuclock";
 const VERSION: u32 = 1;
 const HEAD: u64 = 40;
 const ENDED_EARLY: &str = "ended_early: ";
-/// How far past perf's last section it may start, since perf may leave bytes there.
+/// perf may leave stray bytes after its last section, so the appendix is sought this far past it.
 const REACH: u64 = 1 << 20;
 const RECORD: usize = 72;
 /// How many records make a full chunk.
 const CHUNK: usize = 256;
-/// In the place of a chunk's CPU, it ends the appendix.
+/// A chunk that has this for its CPU marks the end of the appendix.
 const END: u32 = u32::MAX;
 /// The greatest `NR_CPUS`.
 const CPUS: u32 = 8192;
@@ -38,22 +37,18 @@ pub struct Reference {
     pub mono_raw: u64,
 }
 
-/// What the chunks come after. `ended_early` is why the recording ended before its subject.
+/// The start of an appendix, which the chunks follow. If the recording ended before its subject
+/// did, `ended_early` gives the reason.
 pub fn head(origin: &Origin, reference: Reference, ended_early: Option<&str>) -> Vec<u8> {
     let why = ended_early.map(|why| format!("{ENDED_EARLY}{why}\n"));
     let text = origin.to_string() + &why.unwrap_or_default();
     let sizes = [VERSION, text.len() as u32].map(u32::to_le_bytes);
     let times = [reference.realtime, reference.mono, reference.mono_raw].map(u64::to_le_bytes);
-    [
-        MAGIC,
-        sizes.as_flattened(),
-        times.as_flattened(),
-        text.as_bytes(),
-    ]
-    .concat()
+    let (sizes, times) = (sizes.as_flattened(), times.as_flattened());
+    [MAGIC, sizes, times, text.as_bytes()].concat()
 }
 
-/// Writes the chunks.
+/// Gathers each CPU's sync records into chunks, and writes those.
 pub struct Writer<W> {
     out: W,
     pending: BTreeMap<u32, Vec<u8>>,
@@ -109,8 +104,8 @@ fn decode(bytes: &[u8]) -> Record {
 
 /// Some of one CPU's records, which stay in the file until they are needed.
 struct Chunk {
-    offset: u64,
-    count: u32,
+    /// Where its records are in the file.
+    extent: Range<u64>,
     first: Record,
 }
 
@@ -118,7 +113,7 @@ pub struct Appendix<'a> {
     pub origin: Origin,
     pub reference: Reference,
     ended_early: Option<String>,
-    file: &'a File,
+    profile: &'a Profile,
     /// By CPU.
     chunks: Vec<Vec<Chunk>>,
 }
@@ -151,7 +146,7 @@ impl<'a> Appendix<'a> {
                 mono: u64_at(&head, 24)?,
                 mono_raw: u64_at(&head, 32)?,
             },
-            file: &profile.file,
+            profile,
             chunks: Vec::new(),
         };
         loop {
@@ -168,16 +163,13 @@ impl<'a> Appendix<'a> {
             let first = decode(&profile.read(offset..offset + RECORD as u64)?);
             let cpus = appendix.chunks.len().max(cpu as usize + 1);
             appendix.chunks.resize_with(cpus, Vec::new);
-            appendix.chunks[cpu as usize].push(Chunk {
-                offset,
-                count,
-                first,
-            });
-            offset += u64::from(count) * RECORD as u64;
+            let extent = offset..offset + u64::from(count) * RECORD as u64;
+            offset = extent.end;
+            appendix.chunks[cpu as usize].push(Chunk { extent, first });
         }
     }
 
-    /// What the profile lacks.
+    /// A warning for the user, if the profile lacks its end.
     pub fn shortfall(&self) -> Option<String> {
         let why = self.ended_early.as_ref()?;
         Some(format!("the recording of every CPU ended early, {why}"))
@@ -194,67 +186,63 @@ impl<'a> Appendix<'a> {
     }
 
     pub fn records(&self, cpu: u32) -> Records<'_> {
-        Records::new(self.file, self.chunks(cpu))
+        self.records_in(self.chunks(cpu))
     }
 
-    /// The same from a little before `stamp`: at least a whole chunk before it, if there is one.
+    /// A CPU's records from shortly before `stamp`. They start at least a whole chunk before it,
+    /// if the CPU has that many.
     pub fn records_near(&self, cpu: u32, clock: Timebase, stamp: u64) -> Records<'_> {
         let chunks = self.chunks(cpu);
         let below = chunks.partition_point(|chunk| clock.at(&chunk.first) < stamp);
-        Records::new(self.file, &chunks[below.saturating_sub(2)..])
+        self.records_in(&chunks[below.saturating_sub(2)..])
+    }
+
+    fn records_in<'b>(&'b self, chunks: &'b [Chunk]) -> Records<'b> {
+        Records {
+            profile: self.profile,
+            chunks,
+            ready: Vec::new().into_iter(),
+        }
     }
 
     /// The least and the greatest value of `clock` in any record.
     pub fn span(&self, clock: Timebase) -> (u64, u64) {
         let ends = self.chunks.iter().filter_map(|chunks| {
-            let last = Records::new(self.file, slice::from_ref(chunks.last()?)).last()?;
-            Some((clock.at(&chunks[0].first), clock.at(&last)))
+            let last = self.records_in(slice::from_ref(chunks.last()?)).last()?;
+            Some((clock.at(&chunks[0].first), clock.at(&last.ok()?)))
         });
         let span = ends.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         span.unwrap_or_default()
     }
 }
 
-/// One CPU's records. They end early if the file cannot be read.
+/// One CPU's records, which are read from the file a chunk at a time.
 pub struct Records<'a> {
-    file: &'a File,
+    profile: &'a Profile,
     chunks: &'a [Chunk],
     ready: vec::IntoIter<Record>,
-    pub error: Option<io::Error>,
 }
 
-impl<'a> Records<'a> {
-    fn new(file: &'a File, chunks: &'a [Chunk]) -> Self {
-        Self {
-            file,
-            chunks,
-            ready: Vec::new().into_iter(),
-            error: None,
-        }
-    }
-
+impl Records<'_> {
     /// Whether [`Appendix::records_near`] would reach `stamp` sooner than reading on.
     pub fn is_far_behind(&self, clock: Timebase, stamp: u64) -> bool {
-        self.chunks
-            .get(4)
-            .is_some_and(|chunk| clock.at(&chunk.first) < stamp)
+        matches!(self.chunks.get(4), Some(chunk) if clock.at(&chunk.first) < stamp)
     }
 }
 
 impl Iterator for Records<'_> {
-    type Item = Record;
+    type Item = Result<Record>;
 
-    fn next(&mut self) -> Option<Record> {
+    fn next(&mut self) -> Option<Self::Item> {
         if self.ready.len() == 0 {
             let (chunk, rest) = self.chunks.split_first()?;
-            let mut bytes = vec![0; chunk.count as usize * RECORD];
-            if let Err(error) = self.file.read_exact_at(&mut bytes, chunk.offset) {
-                self.error = Some(error);
-                return None;
-            }
             self.chunks = rest;
+            let bytes = match self.profile.read(chunk.extent.clone()) {
+                Ok(bytes) => bytes,
+                Err(error) => return Some(Err(error.context("cannot read the sync records"))),
+            };
             self.ready = Vec::from_iter(bytes.chunks_exact(RECORD).map(decode)).into_iter();
         }
-        self.ready.next()
+        self.ready.next().map(Ok)
     }
 }

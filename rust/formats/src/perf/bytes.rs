@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Little-endian fields that may lie outside their record.
+//! Reads and writes little-endian fields, with an error where a record is too short for one.
 
 use anyhow::{Context, Result};
 
@@ -17,6 +17,11 @@ pub fn u32_at(bytes: &[u8], at: usize) -> Result<u32> {
 
 pub fn u64_at(bytes: &[u8], at: usize) -> Result<u64> {
     field(bytes, at).map(u64::from_le_bytes)
+}
+
+/// The text that comes before the first zero.
+pub fn c_string(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
 pub fn put<const N: usize>(bytes: &mut [u8], at: usize, value: [u8; N]) -> Result<()> {

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The records of `perf record -z`. They are one zstd stream, which is cut into other records
-//! without regard for their boundaries.
+//! The records of `perf record -z`. perf compresses its records as one zstd stream, and stores
+//! that in pieces. A record may begin in one piece and end in the next.
 
 use super::bytes::u32_at;
 use anyhow::{anyhow, ensure, Result};
 use std::ops::Range;
 use zstd_safe::{DCtx, InBuffer, OutBuffer};
 
-/// It holds the largest record twice.
+/// The size of `plain`, which is twice that of the largest record.
 const BUFFER: usize = 128 << 10;
 
 pub(super) struct Inflater {
@@ -31,7 +31,7 @@ impl Inflater {
         }
     }
 
-    /// Call it only once [`Self::next`] has given `None`.
+    /// Takes the next piece of the stream. Call this only after [`Self::next`] has given `None`.
     pub fn feed(&mut self, packed: &[u8]) {
         (self.packed, self.taken) = (packed.into(), 0);
     }

@@ -13,12 +13,13 @@ pub mod records;
 use crate::sync::Timebase;
 use anyhow::{bail, ensure, Context, Result};
 use appendix::Appendix;
-use bytes::{put, u32_at, u64_at};
+use bytes::{c_string, put, u32_at, u64_at};
 use records::{kind, Record, Records};
 use std::{collections::HashMap, fs::File, ops::Range, os::unix::fs::FileExt, path::Path};
 
 const HEADER_SIZE: u64 = 104;
-/// What `perf record -o -` writes has this header, and records in the place of sections.
+/// The output of `perf record -o -` has a header of this size. It has no sections, and keeps what
+/// they would hold in records.
 const PIPE_HEADER_SIZE: u64 = 16;
 const FEATURES_AT: usize = 72;
 /// Where the header keeps the size of the records.
@@ -73,7 +74,8 @@ impl Attr {
     }
 }
 
-/// The clock that a perf.data means by `id`. Documentation/perf.md has the rule for ours.
+/// The clock that a perf.data means by `id`. One of ours is known by the last decimal digit of the
+/// descriptor on which perf had its device open, as Documentation/perf.md explains.
 fn clock_of(id: i32) -> Option<Timebase> {
     match (id, id & 7, !(id >> 3) % 10) {
         (1, ..) => Some(Timebase::Mono),
@@ -169,10 +171,7 @@ impl Profile {
                     let bytes = self.read(at + 8..at + size)?;
                     let parts = bytes.split_at_checked(u32_at(&bytes, 4)? as usize);
                     let (attr, ids) = parts.context("an event's attributes are damaged")?;
-                    for id in ids.chunks_exact(8) {
-                        self.ids.insert(u64_at(id, 0)?, self.attrs.len());
-                    }
-                    self.attrs.push(Attr::parse(attr)?);
+                    self.add_event(attr, ids)?;
                 }
                 kind::HEADER_FEATURE => {
                     let bit = u64_at(&self.read(at + 8..at + size)?, 0)?;
@@ -187,7 +186,7 @@ impl Profile {
         Ok(())
     }
 
-    /// The kind of the record at `at`, and how far the next one is.
+    /// The kind of the record at `at`, and the distance from there to the next record.
     fn extent_at(&self, at: u64) -> Result<(u32, u64)> {
         let start = self.read(at..self.len.min(at + 16))?;
         let (kind, size) = (u32_at(&start, 0)?, u64::from(u32_at(&start, 4)? >> 16));
@@ -230,20 +229,25 @@ impl Profile {
         let mut id_bytes = 0;
         for (index, entry) in bytes.chunks_exact(size as usize).enumerate() {
             let attr = &entry[..entry.len() - 16];
-            self.attrs.push(Attr::parse(attr)?);
             self.attr_offsets.push(section.start + index as u64 * size);
             let ids = self.read(self.section(entry, attr.len())?)?;
             id_bytes += ids.len() as u64;
             ensure!(id_bytes <= SECTION_LIMIT, "its event ids are damaged");
-            for id in ids.chunks_exact(8) {
-                self.ids.insert(u64_at(id, 0)?, index);
-            }
+            self.add_event(attr, &ids)?;
         }
         ensure!(!self.attrs.is_empty(), "its header is damaged: no events");
         Ok(())
     }
 
-    /// The `perf_file_section` at `at`.
+    fn add_event(&mut self, attr: &[u8], ids: &[u8]) -> Result<()> {
+        for id in ids.chunks_exact(8) {
+            self.ids.insert(u64_at(id, 0)?, self.attrs.len());
+        }
+        self.attrs.push(Attr::parse(attr)?);
+        Ok(())
+    }
+
+    /// The part of the file that the `perf_file_section` at `at` points to.
     fn section(&self, bytes: &[u8], at: usize) -> Result<Range<u64>> {
         let start = u64_at(bytes, at)?;
         self.inside(start..start.saturating_add(u64_at(bytes, at + 8)?))
@@ -290,7 +294,7 @@ impl Profile {
         })
     }
 
-    /// The same, if sync records tell of it.
+    /// The clock of every stamp. This fails for one that sync records cannot convert.
     pub fn clock(&self) -> Result<Timebase> {
         let name = self.clock_name()?;
         Timebase::named(name).with_context(|| match name {
@@ -299,16 +303,13 @@ impl Profile {
         })
     }
 
-    /// In the order of `attrs`.
+    /// The names of the events, in the order of `attrs`.
     pub fn event_names(&self) -> Result<Vec<String>> {
         let Some((_, section)) = self.features.iter().find(|f| f.0 == feature::EVENT_DESC) else {
             return Ok(Vec::new());
         };
         let bytes = self.read(section.clone())?;
-        let name = |(_, name): (_, Range<usize>)| {
-            let name = bytes[name].split(|&byte| byte == 0).next();
-            String::from_utf8_lossy(name.unwrap_or_default()).into()
-        };
+        let name = |(_, name)| String::from_utf8_lossy(c_string(&bytes[name])).into();
         Ok(event_descriptions(&bytes)?.into_iter().map(name).collect())
     }
 

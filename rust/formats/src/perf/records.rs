@@ -2,7 +2,7 @@
 
 //! The records of a perf.data, in the file's order and in constant memory.
 
-use super::bytes::{put, u32_at, u64_at};
+use super::bytes::{c_string, put, u32_at, u64_at};
 use super::inflate::Inflater;
 use super::{Attr, Profile};
 use anyhow::{bail, ensure, Context, Result};
@@ -45,7 +45,7 @@ const HEADER: usize = 8;
 const SWITCH_OUT: u8 = 1 << 5;
 const BUFFER: usize = 256 << 10;
 
-/// Where a run of optional fields puts those that matter here.
+/// The offsets of the fields that matter here. An event's `sample_type` says which it has.
 #[derive(Clone, Copy, Default)]
 struct Fields {
     ip: Option<usize>,
@@ -80,11 +80,7 @@ struct Layout {
 
 impl Layout {
     fn new(attr: &Attr) -> Self {
-        let in_trailer = if attr.sample_id_all() {
-            attr.sample_type
-        } else {
-            0
-        };
+        let in_trailer = attr.sample_type * u64::from(attr.sample_id_all());
         Self {
             sample: Fields::new(
                 attr.sample_type,
@@ -110,14 +106,14 @@ impl Layout {
 
 pub struct Record<'a> {
     pub kind: u32,
-    /// All of it, from its header on.
+    /// The whole record, including its header.
     pub bytes: &'a mut [u8],
     fields: Fields,
     fields_at: usize,
 }
 
 impl Record<'_> {
-    /// perf gives no stamp to what it makes up, such as the mappings that were there before it.
+    /// Records that perf makes itself have none, such as those of mappings that are older than it.
     pub fn stamp(&self) -> Option<u64> {
         let stamp = u64_at(self.bytes, self.fields_at + self.fields.time?).ok()?;
         (stamp != 0 && stamp != u64::MAX).then_some(stamp)
@@ -170,9 +166,7 @@ impl Record<'_> {
 
     /// For a mapping, the file's name.
     pub fn mapped_file(&self) -> Option<&[u8]> {
-        self.bytes[self.name_field()?]
-            .split(|&byte| byte == 0)
-            .next()
+        Some(c_string(&self.bytes[self.name_field()?]))
     }
 
     /// A copy of a mapping's record that names another file.
@@ -187,7 +181,7 @@ impl Record<'_> {
     }
 }
 
-/// How many bytes follow a record that its size does not count.
+/// Some records are followed by data that their size leaves out. This gives the size of that.
 pub(super) fn payload(kind: u32, record: &[u8]) -> Result<u64> {
     match kind {
         kind::TRACING_DATA => u32_at(record, HEADER).map(u64::from),
@@ -198,12 +192,12 @@ pub(super) fn payload(kind: u32, record: &[u8]) -> Result<u64> {
 
 pub struct Records<'a> {
     profile: &'a Profile,
-    /// One for each event, or one for all.
+    /// Each event's layout, or a single one if they are all alike.
     layouts: Vec<Layout>,
     buffer: Vec<u8>,
-    /// What `buffer` holds that has not been returned.
+    /// The part of `buffer` that has not been returned yet.
     unread: Range<usize>,
-    /// Where the file goes on after that.
+    /// The offset of the first byte of the file that has not been read into `buffer`.
     offset: u64,
     inflater: Option<Inflater>,
 }
@@ -212,11 +206,8 @@ impl<'a> Records<'a> {
     pub(super) fn new(profile: &'a Profile) -> Result<Self> {
         let mut layouts = Vec::from_iter(profile.attrs.iter().map(Layout::new));
         let shape = |attr: &Attr| (attr.sample_type, attr.sample_id_all());
-        if profile
-            .attrs
-            .iter()
-            .all(|attr| shape(attr) == shape(&profile.attrs[0]))
-        {
+        let first = shape(&profile.attrs[0]);
+        if profile.attrs.iter().all(|attr| shape(attr) == first) {
             layouts.truncate(1);
         }
         Ok(Self {
@@ -229,7 +220,7 @@ impl<'a> Records<'a> {
         })
     }
 
-    /// How much of the records has been returned.
+    /// The fraction of the records' bytes that has been returned.
     pub fn fraction(&self) -> f64 {
         self.position() as f64 / (self.profile.data.end - self.profile.data.start) as f64
     }
@@ -312,8 +303,9 @@ impl<'a> Records<'a> {
     }
 }
 
-/// Every event keeps its id at the same distance from the start of a sample, or the end of
-/// another record. The id 0 is perf's own, and stands for the first event.
+/// Finds the layout of a record by its event's id. All events keep that id at the same distance
+/// from the start of a sample, or from the end of any other record. perf puts the id 0 in the
+/// records that it makes itself, and lays them out as for the first event.
 fn layout<'a>(
     layouts: &'a [Layout],
     profile: &Profile,

@@ -3,10 +3,86 @@
 //! Perfetto's trace format: a sequence of protobuf `TracePacket`s, here of tracks and track events.
 //! The field numbers are those of protos/perfetto/trace/, which never change.
 
-use super::{Entry, Lane, Phase, Sink, Track, Value};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use std::io::Write;
+use std::{fmt, io::Write};
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Lane {
+    /// What runs on a CPU.
+    Cpu(u32),
+    Frequency(u32),
+    /// A task's id. Its CPU is there too if each CPU needs a track, as the idle tasks do.
+    Task(u32, Option<u32>),
+}
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Track {
+    /// An index into the names that [`Perfetto::new`] was given.
+    pub machine: usize,
+    /// The recording, and the buffer in it. Slices from two of these may overlap without nesting,
+    /// so each needs tracks of its own.
+    pub source: (usize, usize),
+    pub lane: Lane,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    Begin,
+    /// Ends the track's latest open slice.
+    End,
+    Instant,
+    Counter(f64),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Unsigned(u64),
+    Signed(i64),
+    Address(u64),
+    Text(String),
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Unsigned(number) => number.fmt(f),
+            Self::Signed(number) => number.fmt(f),
+            Self::Address(address) => write!(f, "{address:#x}"),
+            Self::Text(text) => write!(f, "{text:?}"),
+        }
+    }
+}
+
+/// Something that happens on a track. It becomes one of Perfetto's track events.
+pub struct Entry<'a> {
+    pub ns: u64,
+    pub track: Track,
+    /// A profile may not say on which CPU a sample was taken.
+    pub cpu: Option<u32>,
+    /// For a [`Lane::Task`], the task's name.
+    pub command: &'a str,
+    pub phase: Phase,
+    pub category: &'static str,
+    pub name: &'a str,
+    pub notes: &'a [(&'a str, Value)],
+}
+
+impl Entry<'_> {
+    /// An entry with no name and no notes.
+    pub fn new(ns: u64, track: Track, cpu: Option<u32>, phase: Phase) -> Self {
+        Self {
+            ns,
+            track,
+            cpu,
+            command: "",
+            phase,
+            category: "",
+            name: "",
+            notes: &[],
+        }
+    }
+}
 
 /// A protobuf message.
 #[derive(Default)]
@@ -91,7 +167,7 @@ mod annotation {
 pub struct Perfetto<W> {
     out: W,
     message: Message,
-    /// The machines' groups have the uuids from 1 to this.
+    /// How many machines there are. The tracks that group them have the uuids from 1 to this.
     machines: u64,
     tracks: FxHashMap<Track, u64>,
 }
@@ -106,16 +182,11 @@ impl<W: Write> Perfetto<W> {
         };
         for (uuid, name) in (1..).zip(machines) {
             perfetto.packet(None, packet::TRACK_DESCRIPTOR, |track| {
-                track
-                    .number(descriptor::UUID, uuid)
-                    .bytes(descriptor::NAME, name);
+                track.number(descriptor::UUID, uuid);
+                track.bytes(descriptor::NAME, name);
             })?;
         }
         Ok(perfetto)
-    }
-
-    pub fn finish(mut self) -> Result<()> {
-        Ok(self.out.flush()?)
     }
 
     fn packet(
@@ -134,28 +205,24 @@ impl<W: Write> Perfetto<W> {
         Ok(self.out.write_all(&self.message.0)?)
     }
 
-    /// Describes the entry's track, the first time.
+    /// The uuid of an entry's track. A new track gets its descriptor written first.
     fn uuid(&mut self, entry: &Entry) -> Result<u64> {
         if let Some(&uuid) = self.tracks.get(&entry.track) {
             return Ok(uuid);
         }
-        let (uuid, lane) = (
-            self.machines + 1 + self.tracks.len() as u64,
-            entry.track.lane,
-        );
+        let uuid = self.machines + 1 + self.tracks.len() as u64;
         self.tracks.insert(entry.track, uuid);
-        let name = match lane {
+        let name = match entry.track.lane {
             Lane::Cpu(cpu) => format!("CPU {cpu}"),
             Lane::Frequency(cpu) => format!("CPU {cpu} frequency"),
             Lane::Task(tid, None) => format!("{} {tid}", entry.command),
             Lane::Task(tid, Some(cpu)) => format!("{} {tid} on CPU {cpu}", entry.command),
         };
         self.packet(None, packet::TRACK_DESCRIPTOR, |track| {
-            track
-                .number(descriptor::UUID, uuid)
-                .bytes(descriptor::NAME, name);
+            track.number(descriptor::UUID, uuid);
+            track.bytes(descriptor::NAME, name);
             track.number(descriptor::PARENT_UUID, 1 + entry.track.machine as u64);
-            if let Lane::Frequency(_) = lane {
+            if let Lane::Frequency(_) = entry.track.lane {
                 track.nested(descriptor::COUNTER, |counter| {
                     counter.bytes(descriptor::UNIT_NAME, "MHz");
                 });
@@ -163,10 +230,8 @@ impl<W: Write> Perfetto<W> {
         })?;
         Ok(uuid)
     }
-}
 
-impl<W: Write> Sink for Perfetto<W> {
-    fn add(&mut self, entry: &Entry) -> Result<()> {
+    pub fn add(&mut self, entry: &Entry) -> Result<()> {
         let uuid = self.uuid(entry)?;
         self.packet(Some(entry.ns), packet::TRACK_EVENT, |out| {
             out.number(event::TRACK_UUID, uuid);
