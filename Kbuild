@@ -13,8 +13,9 @@ pmuclock-y := rust/module/pmuclock.o $(c-objects)
 
 CFLAGS_rust/module/sync/event.o := -I$(src)/rust/module/sync
 
-# Clock reads call the helpers, so the function tracer must not see them.
-CFLAGS_REMOVE_$(sys)/helpers.o := $(CC_FLAGS_FTRACE)
+# Only Rust calls the helpers. Clock reads do, so the function tracer must not see them.
+no-prototypes := -Wmissing-prototypes -Wmissing-declarations
+CFLAGS_REMOVE_$(sys)/helpers.o := $(CC_FLAGS_FTRACE) $(no-prototypes)
 
 probed := $(obj)/$(compat)/probes_generated.h
 ccflags-y := -I$(obj)/$(compat) -I$(src)/$(sys)
@@ -46,7 +47,7 @@ quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = $(BINDGEN) $< -o $@ \
 	$(shell grep -v '^$(pound)' $(dir $<)bindgen_parameters) -- $(bindgen_c_flags)
 
-$(obj)/$(sys)/bindings_generated.rs: $(src)/$(sys)/helpers.h $(src)/$(sys)/bindgen_parameters FORCE
+$(obj)/$(sys)/bindings_generated.rs: $(src)/$(sys)/helpers.c $(src)/$(sys)/bindgen_parameters FORCE
 	$(call if_changed_dep,bindgen)
 
 quiet_cmd_layout = GEN     $@

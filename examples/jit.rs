@@ -9,6 +9,8 @@
 //! in its first 64 bytes and `function_b` in its second, so a sample's address shows which name
 //! is right.
 
+use nix::sched::{sched_getaffinity, sched_setaffinity, CpuSet};
+use nix::{libc, unistd::Pid};
 use pmuclock::Clock;
 use std::{env, error::Error, fs::File, io, io::Write, mem, os::fd::AsRawFd, process, ptr};
 
@@ -18,7 +20,7 @@ const SIZE: usize = 128;
 
 #[cfg(target_arch = "x86_64")]
 mod arch {
-    pub const MACHINE: u16 = libc::EM_X86_64;
+    pub const MACHINE: u16 = nix::libc::EM_X86_64;
     pub const NOP: &[u8] = &[0x90];
     /// `1: dec rdi; jnz 1b; ret`
     pub const SPIN: &[u8] = &[0x48, 0xff, 0xcf, 0x75, 0xfb, 0xc3];
@@ -26,7 +28,7 @@ mod arch {
 
 #[cfg(target_arch = "aarch64")]
 mod arch {
-    pub const MACHINE: u16 = libc::EM_AARCH64;
+    pub const MACHINE: u16 = nix::libc::EM_AARCH64;
     pub const NOP: &[u8] = &[0x1f, 0x20, 0x03, 0xd5];
     /// `1: subs x0, x0, 1; b.ne 1b; ret`
     pub const SPIN: &[u8] = &[0, 4, 0, 0xf1, 0xe1, 0xff, 0xff, 0x54, 0xc0, 3, 0x5f, 0xd6];
@@ -83,27 +85,10 @@ fn map_code(protection: i32, flags: i32, descriptor: i32) -> Result<*mut u8> {
     }
 }
 
-fn allowed_cpus() -> Vec<usize> {
-    // SAFETY: Zeroes are an empty set, the size is the set's, and each CPU is inside it.
-    unsafe {
-        let mut set = mem::zeroed();
-        libc::sched_getaffinity(0, mem::size_of_val(&set), &mut set);
-        Vec::from_iter((0..libc::CPU_SETSIZE as usize).filter(|&cpu| libc::CPU_ISSET(cpu, &set)))
-    }
-}
-
-fn move_to(cpu: Option<&usize>) -> Result {
-    let cpu = *cpu.ok_or("cannot tell which CPUs there are")?;
-    // SAFETY: As in `allowed_cpus`.
-    let status = unsafe {
-        let mut set = mem::zeroed();
-        libc::CPU_SET(cpu, &mut set);
-        libc::sched_setaffinity(0, mem::size_of_val(&set), &set)
-    };
-    match status {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error().into()),
-    }
+fn move_to(cpu: Option<usize>) -> Result {
+    let mut set = CpuSet::new();
+    set.set(cpu.ok_or("cannot tell which CPUs there are")?)?;
+    Ok(sched_setaffinity(Pid::this(), &set)?)
 }
 
 fn run() -> Result {
@@ -112,11 +97,12 @@ fn run() -> Result {
     let clock = Clock::open(&name).map_err(|error| format!("{name}: {error}"))?;
     let mut dump = Jitdump::create(clock)?;
     let address = map_code(libc::PROT_WRITE, libc::MAP_ANONYMOUS, -1)?;
-    let cpus = allowed_cpus();
+    let allowed = sched_getaffinity(Pid::this())?;
+    let cpus = || (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
     println!("code at {address:p}");
 
     for (name, start) in [("function_a", 0), ("function_b", SIZE / 2)].repeat(4) {
-        move_to(cpus.first())?;
+        move_to(cpus().min())?;
         let mut code = arch::NOP.repeat(SIZE / arch::NOP.len());
         code[start..][..arch::SPIN.len()].copy_from_slice(arch::SPIN);
         // SAFETY: The mapping holds `SIZE` bytes, and nothing is running them.
@@ -126,7 +112,7 @@ fn run() -> Result {
         }
         dump.load(name, address as u64, &code)?;
 
-        move_to(cpus.last())?;
+        move_to(cpus().max())?;
         // SAFETY: The code counts its argument down to zero and returns.
         let spin = unsafe { mem::transmute::<*mut u8, extern "C" fn(u64)>(address.add(start)) };
         spin(u64::max(turns, 1));

@@ -19,8 +19,8 @@
 //! # Locks
 //!
 //! These nest in this order: `poll`, `scheduler`, `user_page`, `guest`, `host`, `kvm`, the kernel's
-//! CPU hotplug lock, and `counters`. `vms` and `host_page` nest inside `mmap_lock`, so no other is
-//! taken under them. Clock reads and probes take none.
+//! CPU hotplug lock, and `counters`. `host_page` nests inside `mmap_lock`, so no other is
+//! taken under it. Clock reads and probes take none.
 
 #![deny(unsafe_code)]
 
@@ -59,13 +59,15 @@ use pmu::counters::Counters;
 use pmuclock_core::clocks::ClockId;
 use scheduler::Scheduler;
 use status::Status;
-use sys::module::Loaded;
+use sys::module::{Load, Loaded};
 use sys::procfs::{Dir, File, TextFile};
 use sys::work::Poller;
 use user_page::UserPage;
 
+type Module = Loaded<PmuClock>;
+
 module! {
-    type: PmuClock,
+    type: Module,
     name: "pmuclock",
     authors: ["The pmuclock authors"],
     description: "CPU cycles as a trace clock for ftrace and perf",
@@ -80,7 +82,6 @@ module! {
 
 /// An unload drops these from the top down.
 struct PmuClock {
-    _loaded: Loaded,
     _poller: Poller,
     _status: TextFile<Status>,
     _attachment: Arc<Attachment>,
@@ -91,8 +92,8 @@ struct PmuClock {
     _counters: Counters,
 }
 
-impl kernel::Module for PmuClock {
-    fn init(_: &'static ThisModule) -> Result<Self> {
+impl Load for PmuClock {
+    fn load() -> Result<Self> {
         pmu::init();
         guest::init();
         let _counters = Counters::start(compat::is_set(&module_parameters::exclude_guest))?;
@@ -124,7 +125,6 @@ impl kernel::Module for PmuClock {
         let poll = KBox::new(poll, GFP_KERNEL)?;
         Ok(Self {
             _poller: Poller::start(poll),
-            _loaded: Loaded::new(),
             _status,
             _attachment,
             _user_page,

@@ -2,7 +2,7 @@
 
 //! Reading a clock by system call, through its device.
 
-use crate::error::{checked, Error};
+use crate::error::{checked, clock_gettime, Error};
 use crate::Reading;
 use pmuclock_core::{clocks::ClockId, user};
 use std::{
@@ -22,14 +22,7 @@ impl Device {
     }
 
     pub(crate) fn read(&self) -> Result<u64, Error> {
-        let id = ClockId::posix_id(self.0.as_raw_fd());
-        let mut time = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
-        // SAFETY: `time` is there to be written.
-        checked(|| unsafe { libc::clock_gettime(id, &mut time) }).map_err(lost_descriptor)?;
-        Ok(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+        clock_gettime(ClockId::posix_id(self.0.as_raw_fd())).map_err(lost_descriptor)
     }
 
     /// The value with its CPU, and the [`user::Obstacle`] to reading it directly, if any.
@@ -38,12 +31,8 @@ impl Device {
         // SAFETY: The request writes one `Reading`.
         checked(|| unsafe { libc::ioctl(self.0.as_raw_fd(), user::IOCTL_READ as _, &mut reply) })
             .map_err(lost_descriptor)?;
-        let user::Reading {
-            value,
-            cpu,
-            obstacle,
-        } = reply;
-        Ok((Reading { value, cpu }, obstacle))
+        let (value, cpu) = (reply.value, reply.cpu);
+        Ok((Reading { value, cpu }, reply.obstacle))
     }
 }
 

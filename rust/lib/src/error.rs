@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Errors, which are `errno` values with messages of our own.
+//! Errors, which are `errno` values with messages of our own, and the calls that give them.
 
-use std::{ffi::CStr, fmt, io};
+use std::{ffi::CStr, fmt, io, mem};
 
 /// Why a clock could not be opened or read. It shows as the cause and the remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,4 +49,13 @@ pub(crate) fn checked<T: PartialEq + From<i8>>(call: impl FnOnce() -> T) -> Resu
         result if result == T::from(-1) => Err(Error(unsafe { errno.replace(saved) })),
         result => Ok(result),
     }
+}
+
+/// The value of a POSIX clock, in nanoseconds.
+pub(crate) fn clock_gettime(id: libc::clockid_t) -> Result<u64, Error> {
+    // SAFETY: Zeroes are a valid time.
+    let mut time = unsafe { mem::zeroed() };
+    // SAFETY: `time` is there to be written.
+    checked(|| unsafe { libc::clock_gettime(id, &mut time) })?;
+    Ok(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }

@@ -92,15 +92,18 @@ typedef ktime_t *pmuclock_hrtimer_now;
 
 #ifdef CONFIG_X86_64
 
-/* The per-CPU symbol that holds the preemption count, and the count's place in it. */
+/* The per-CPU symbols that hold the preemption count and the current task, and where. */
 #ifdef HAVE_PCPU_HOT
 extern char pmuclock_preempt_symbol asm("pcpu_hot");
 enum { PMUCLOCK_PREEMPT_OFFSET = offsetof(struct pcpu_hot, preempt_count) };
 static_assert(sizeof(pcpu_hot.preempt_count) == sizeof(u32));
+extern char pmuclock_current_symbol asm("pcpu_hot");
+static_assert(offsetof(struct pcpu_hot, current_task) == 0);
 #else
 extern char pmuclock_preempt_symbol asm("__preempt_count");
 enum { PMUCLOCK_PREEMPT_OFFSET = 0 };
 static_assert(sizeof(__preempt_count) >= sizeof(u32));
+extern char pmuclock_current_symbol asm("current_task");
 #endif
 
 #ifdef HAVE_CSID_X86_TSC

@@ -25,7 +25,8 @@ pub(crate) struct Guest {
 }
 
 impl Guest {
-    /// `is_in_use` tells whether the clock has a user, who must not see its timeline change.
+    /// `is_in_use` tells whether the clock has a user. The clock changes timelines only without
+    /// one.
     pub(crate) fn start(is_in_use: fn() -> bool) -> Result<Self> {
         state::set_is_in_use(is_in_use);
         let _suspend = suspend::register::<Self>()?;

@@ -26,7 +26,8 @@ use core::sync::atomic::{
 
 /// The ring buffer keeps no more of a stamp.
 const STAMP_BITS: u32 = 59;
-/// The lines of scaled counters differ by a nanosecond or two, which is no reason to stop following.
+/// Where the host scales the counter, the times of two vCPUs differ by a nanosecond or two from
+/// rounding. A time that is behind by no more than this is no reason to stop following.
 const ROUNDING_NS: u64 = 16;
 
 const FOLLOWING: u8 = 0;
@@ -47,10 +48,7 @@ per_cpu! {
 pub(super) fn find(slots: &[ReadOnly], cpu: CpuId, id: u64) -> Option<usize> {
     let hint = HINT.on(cpu);
     let index = hint.load(Relaxed);
-    if slots
-        .get(index)
-        .is_some_and(|slot| page::belongs_to(slot, id))
-    {
+    if matches!(slots.get(index), Some(slot) if page::belongs_to(slot, id)) {
         return Some(index);
     }
     let index = slots.iter().position(|slot| page::belongs_to(slot, id))?;
@@ -58,7 +56,7 @@ pub(super) fn find(slots: &[ReadOnly], cpu: CpuId, id: u64) -> Option<usize> {
     Some(index)
 }
 
-/// The time at `counter`, if the line can be that counter's.
+/// The time at `counter`. A line that starts in the future, or gives too large a time, is damaged.
 #[inline(always)]
 pub(super) fn time_by(line: &Line, counter: u64) -> Result<u64, Refusal> {
     let ns = line.at(counter);
@@ -91,20 +89,15 @@ pub(super) fn sample(here: &PreemptOff) -> Result<Sample, Refusal> {
 
 #[inline(always)]
 fn sample_in_epoch(here: &PreemptOff) -> Option<Sample> {
-    sample(here)
-        .ok()
-        .filter(|sample| sample.slot.epoch == epoch())
+    let sample = sample(here).ok()?;
+    (sample.slot.epoch == epoch()).then_some(sample)
 }
 
-/// Has the holdover take note of the stamps that CPUs took by their trusted slots.
+/// Raises the holdover's floor to every CPU's latest stamp, which it has not seen while following.
 #[inline(always)]
 fn gather_stamps() {
-    HOLDOVER.raise_floor(
-        CpuId::all()
-            .map(|cpu| READERS.on(cpu).latest())
-            .max()
-            .unwrap_or(0),
-    );
+    let latest = CpuId::all().map(|cpu| READERS.on(cpu).latest());
+    HOLDOVER.raise_floor(latest.max().unwrap_or(0));
 }
 
 /// The host's time, if this CPU's slot gives it and it is not behind any stamp.
@@ -119,7 +112,7 @@ fn follow(here: &PreemptOff) -> Option<u64> {
     READERS
         .here(here)
         .trust(here, sample.index, sample.slot.sequence);
-    // Either this sees that `leave` has begun, or `leave` undoes the trust.
+    // If `leave` runs meanwhile, either this load sees it, or it undoes the trust given above.
     if MODE.load(SeqCst) != FOLLOWING {
         raw::distrust(here.cpu(), here);
         return None;

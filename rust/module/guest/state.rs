@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Watching over the host's page, so that reads need not.
+//! Checking the host's page from the poller, so that clock reads need not.
 
 use super::problem::Problem;
 use super::raw::ivshmem::Device;
@@ -26,7 +26,7 @@ per_cpu! {
     static ID: AtomicU64 = AtomicU64::new(UNKNOWN_ID);
 }
 
-/// A CPU that has never been online has none.
+/// A CPU's hardware id, or `None` if it has not been online for us to ask.
 fn id_of(cpu: CpuId) -> Option<u64> {
     let id = ID.on(cpu);
     if id.load(Relaxed) == UNKNOWN_ID {
@@ -57,19 +57,15 @@ static PAGE: Mutex<Page> = Mutex::new(
 );
 
 impl Page {
-    /// The index of a CPU's slot, if that is right. An idle vCPU's may be out of date.
+    /// The index of a CPU's slot, if the slot is valid. An idle vCPU's may be out of date.
     pub(crate) fn slot_of(&self, cpu: CpuId) -> Result<usize, Problem> {
-        let slots = self
-            .publication
-            .as_ref()
-            .map_err(|&problem| problem)?
-            .slots();
+        let slots = self.publication.as_ref().map_err(|&why| why)?.slots();
         let id = id_of(cpu).ok_or(Refusal::NoSlot)?;
         let index = read::find(slots, cpu, id).ok_or(Refusal::NoSlot)?;
         let (slot, counter) =
             page::read_slot(&slots[index], time::tick_khz(), time::ordered_ticks)?;
         if let Err(refusal) = read::time_by(&slot.line?, counter) {
-            // That CPU's counter may be far from this one's, so it has the last word.
+            // We read this CPU's counter, which may be far from that one's, so ask it to check.
             let verdict = cpu.run(|here| read::sample(here).map(drop));
             verdict.unwrap_or(Err(refusal))?;
         }
@@ -107,13 +103,9 @@ impl Page {
         let Some(device) = self.device.clone().filter(|_| !self.suspended) else {
             return;
         };
-        let published = self
-            .publication
-            .as_ref()
-            .ok()
-            .map(|page| page.slots().len());
+        let published = self.publication.as_ref().map(|page| page.slots().len());
         match page::slots(device.blocks()).map(<[_]>::len) {
-            Ok(count) if published == Some(count) => {}
+            Ok(count) if published == Ok(count) => {}
             Ok(count) => {
                 self.withdraw(Problem::NoMemory);
                 self.publication = Publication::new(&device, count).map_err(|_| Problem::NoMemory);
@@ -122,8 +114,8 @@ impl Page {
         }
     }
 
-    /// The host writes a slot only as its vCPU enters, so each CPU whose slot is missing, or is
-    /// wrong where this CPU's is right, goes out and back in.
+    /// The host writes a slot only when its vCPU enters the guest. So this makes a CPU leave the
+    /// guest and come back if its slot is missing, or is invalid while this CPU's is valid.
     fn refresh_slots(&self) {
         let (Some(device), Ok(_)) = (&self.device, &self.publication) else {
             return;
@@ -141,7 +133,8 @@ impl Page {
         }
     }
 
-    /// A new timeline may begin behind the old one, so it has to wait until nothing can compare them.
+    /// Moves the clock to the page's timeline. Its times may be earlier than those of the old one,
+    /// so this waits until the clock has no user who could see it go back.
     fn adopt_new_epoch(&self) {
         let Ok(sample) = PreemptOff::with(read::sample) else {
             return;
@@ -151,7 +144,8 @@ impl Page {
             if (self.is_in_use)() {
                 return;
             }
-            // Users check that the clock is offered, and count themselves, with preemption off.
+            // A new user checks `OFFERED` and counts itself with preemption off, so after a grace
+            // period every user that got in has been counted.
             rcu::synchronize();
             if (self.is_in_use)() {
                 return;
@@ -196,7 +190,7 @@ pub(super) fn unplug(why: Problem) {
     page.device = None;
 }
 
-/// PCI memory is not there while the machine sleeps, and reads go on until the last moment.
+/// Withdraws the page for a suspend: PCI memory goes away, but clock reads go on to the end.
 pub(super) fn suspend(suspended: bool) {
     let mut page = PAGE.lock();
     page.suspended = suspended;
@@ -220,7 +214,7 @@ pub(crate) fn is_offered() -> bool {
     OFFERED.load(Acquire)
 }
 
-/// It leaves the clock as it is, since any user may read the status.
+/// The clock's state. This changes nothing, since any user may read the status.
 pub(crate) fn health() -> Health {
     let page = PAGE.lock();
     let mut others = CpuId::online().filter_map(|cpu| Some((cpu, page.slot_of(cpu).err()?)));

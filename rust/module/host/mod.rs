@@ -25,37 +25,38 @@ use raw::timekeeper;
 use timeline::{Timeline, TIMELINE};
 use vm::Vm;
 
-/// How often the file can be open at once.
+/// How many opens of the file can exist at once.
 pub(crate) const MAX_PAGES: usize = 512;
-/// How many pages one process can map. Each of them is written at each change.
+/// How many pages one process can map. A vCPU's entry may have to write every one of them.
 const MAX_PAGES_PER_PROCESS: usize = 4;
 
 const BUCKET_BITS: u32 = 12;
 const BUCKETS: usize = 1 << BUCKET_BITS;
+/// Values of [`VmPage::bucket`] before the page is mapped, and while that is under way.
 const UNMAPPED: usize = usize::MAX;
+const MAPPING: usize = usize::MAX - 1;
 
-/// The mapped pages, hashed by address space. Each is within [`REACH`] of its bucket.
+/// The mapped pages, in a hash table that is keyed by address space and needs no lock. A page lies
+/// in one of the [`REACH`] buckets that start at its hash.
 static VMS: [RcuCell<Vm>; BUCKETS] = [const { RcuCell::new() }; BUCKETS];
 static REACH: AtomicUsize = AtomicUsize::new(0);
-/// The right to add a page. The hook reads both without a lock.
-static TABLE: Mutex<Table> = Mutex::new(c"pmuclock_vms", Table);
 
-struct Table;
-
-impl Table {
-    /// Returns the page's bucket.
-    fn insert(&mut self, shared: Shared) -> Result<usize> {
-        let mm = shared.mm();
-        if PreemptOff::with(|here| pages_of(mm, here).count()) == MAX_PAGES_PER_PROCESS {
-            return Err(ENOSPC);
-        }
-        let vm = KBox::new(Vm::new(shared, epoch())?, GFP_KERNEL)?;
-        let distance = (0..BUCKETS).find(|&n| VMS[bucket(mm, n)].is_empty());
-        let distance = distance.ok_or(ENOSPC)?;
-        REACH.fetch_max(distance + 1, Relaxed);
-        VMS[bucket(mm, distance)].set(Some(vm));
-        Ok(bucket(mm, distance))
+/// Adds a page and returns its bucket. The caller's `mmap_lock` keeps its process from adding two
+/// at once, and so from passing the limit.
+fn insert(shared: Shared) -> Result<usize> {
+    let mm = shared.mm();
+    if PreemptOff::with(|here| pages_of(mm, here).count()) >= MAX_PAGES_PER_PROCESS {
+        return Err(ENOSPC);
     }
+    let mut vm = KBox::new(Vm::new(shared, epoch())?, GFP_KERNEL)?;
+    for distance in 0..BUCKETS {
+        REACH.fetch_max(distance + 1, Relaxed);
+        match VMS[bucket(mm, distance)].fill(vm) {
+            Ok(()) => return Ok(bucket(mm, distance)),
+            Err(unplaced) => vm = unplaced,
+        }
+    }
+    Err(ENOSPC)
 }
 
 /// The bucket at `distance` from that of an address space.
@@ -73,7 +74,8 @@ fn pages_of(mm: usize, here: &PreemptOff) -> impl Iterator<Item = &Vm> {
 
 struct Host {
     opens: usize,
-    /// The timeline is followed before the first vCPU can ask for it.
+    /// The hook on KVM, and the timekeeper's notifier, which is registered first so that the host's
+    /// time is known before any vCPU enters.
     hooks: Option<(Hook, Registration)>,
 }
 
@@ -88,13 +90,13 @@ static HOST: Mutex<Host> = Mutex::new(
 impl Kvm for Host {
     #[inline(always)]
     fn entering(here: &PreemptOff, vcpu: &Vcpu) {
-        for vm in pages_of(vcpu.mm(), here) {
+        for vm in pages_of(vcpu.mm, here) {
             vm.entering(vcpu);
         }
     }
 }
 
-/// Names this host's timeline, until the module is unloaded. It gives nothing else away.
+/// A random number that names this host's timeline until the module is unloaded.
 pub(crate) fn epoch() -> u64 {
     static EPOCH: AtomicU64 = AtomicU64::new(0);
     if EPOCH.load(Relaxed) == 0 {
@@ -103,7 +105,7 @@ pub(crate) fn epoch() -> u64 {
     EPOCH.load(Relaxed)
 }
 
-/// How often the file is open, and the word that the status gives.
+/// The number of opens of the file, and the state that the status shows.
 pub(crate) fn state() -> (usize, &'static str) {
     let host = HOST.lock();
     let word = match &host.hooks {
@@ -143,19 +145,18 @@ impl Open for VmPage {
     }
 
     fn mapped(&self, shared: Shared) -> Result {
-        let mut table = TABLE.lock();
-        if self.bucket.load(Relaxed) != UNMAPPED {
-            return Err(EBUSY);
-        }
-        self.bucket.store(table.insert(shared)?, Relaxed);
-        Ok(())
+        let claim = (self.bucket).compare_exchange(UNMAPPED, MAPPING, Relaxed, Relaxed);
+        claim.map_err(|_| EBUSY)?;
+        let bucket = insert(shared);
+        self.bucket.store(bucket.unwrap_or(UNMAPPED), Relaxed);
+        bucket.map(drop)
     }
 }
 
 impl Drop for VmPage {
     fn drop(&mut self) {
         if let Some(cell) = VMS.get(*self.bucket.get_mut()) {
-            cell.set(None);
+            cell.take();
         }
         let mut host = HOST.lock();
         host.opens -= 1;

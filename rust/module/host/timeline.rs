@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The host's `CLOCK_MONOTONIC_RAW`, as a line in its counter.
+//! The host's `CLOCK_MONOTONIC_RAW`, as a linear function of its counter: a [`Line`].
 //!
-//! The timekeeper describes it anew at every tick, but it becomes another line only on a
-//! clocksource switch or a resume. No vCPU is in its guest at either.
+//! The timekeeper reports the line at every tick, each time from a later point. The line itself
+//! changes only on a clocksource switch or a resume, and no vCPU is in its guest during either.
 
 use super::raw::timekeeper::Timekeeper;
 use crate::pmuclock_core::line::Line;
@@ -67,11 +67,8 @@ impl Timeline {
         let line = new.unwrap_or_default();
         self.generation.store(generation.wrapping_add(1), Relaxed);
         fence(Release);
-        for (word, value) in
-            self.words
-                .iter()
-                .zip([line.counter, line.slope, line.ns, line.fraction])
-        {
+        let values = [line.counter, line.slope, line.ns, line.fraction];
+        for (word, value) in self.words.iter().zip(values) {
             word.store(value, Relaxed);
         }
         self.generation.store(generation.wrapping_add(2), Release);

@@ -8,8 +8,8 @@ use crate::pmuclock_core::page::{self, Refusal, Slot};
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use kernel::prelude::*;
 
-/// What a slot was last written from, since the page is never read back. Only the thread that runs
-/// the slot's vCPU touches it.
+/// The values from which a slot was last computed. The page itself is never read back. Only the
+/// thread that runs the slot's vCPU touches these.
 #[derive(Default)]
 struct Written {
     generation: AtomicU64,
@@ -20,7 +20,8 @@ struct Written {
 
 /// [`Vm::owner`] before any vCPU has run.
 const NOBODY: usize = 0;
-/// [`Vm::owner`] once the process has run a second VM. Which of them sees the page is unknown.
+/// [`Vm::owner`] once the process has run a second VM. We cannot tell which of the two has the
+/// page, so both are refused.
 const CONTESTED: usize = 1;
 
 pub(super) struct Vm {
@@ -53,16 +54,16 @@ impl Vm {
         self.shared.mm()
     }
 
-    /// Brings a vCPU's slot up to date. One that is beyond the page has none.
+    /// Brings a vCPU's slot up to date, if the page is long enough to have a slot for it.
     #[inline(always)]
     pub(super) fn entering(&self, vcpu: &Vcpu) {
-        let Some(written) = self.written.get(vcpu.index()) else {
+        let Some(written) = self.written.get(vcpu.index) else {
             return;
         };
         if written.generation.load(Relaxed) != TIMELINE.generation()
             || written.offset.load(Relaxed) != vcpu.offset
             || written.ratio.load(Relaxed) != vcpu.ratio
-            || self.owner.load(Relaxed) != vcpu.vm()
+            || self.owner.load(Relaxed) != vcpu.vm
         {
             self.write(vcpu, written);
         }
@@ -73,8 +74,8 @@ impl Vm {
     fn write(&self, vcpu: &Vcpu, written: &Written) {
         let claim = self
             .owner
-            .compare_exchange(NOBODY, vcpu.vm(), Relaxed, Relaxed);
-        let owned = claim.is_ok() || claim == Err(vcpu.vm());
+            .compare_exchange(NOBODY, vcpu.vm, Relaxed, Relaxed);
+        let owned = claim.is_ok() || claim == Err(vcpu.vm);
         if !owned {
             self.owner.store(CONTESTED, Relaxed);
         }
@@ -92,7 +93,7 @@ impl Vm {
             epoch: self.epoch,
             line,
         };
-        if let Some(block) = self.shared.blocks().get(vcpu.index().wrapping_add(1)) {
+        if let Some(block) = self.shared.blocks().get(vcpu.index.wrapping_add(1)) {
             page::write_slot(block, &slot);
         }
         written.generation.store(generation, Relaxed);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! bindgen's view of `helpers.h`, held against the C compiler's.
+//! What bindgen makes of `helpers.c`, with assertions that the C compiler lays it out alike.
 
 #![allow(
     clippy::all,

@@ -36,7 +36,7 @@ impl CpuId {
             .map(Self)
     }
 
-    /// Every CPU that is online as the walk comes to it.
+    /// Every CPU that is online at the moment when the iterator reaches it.
     pub(crate) fn online() -> impl Iterator<Item = Self> {
         Self::all().filter(|cpu| cpu.is_online())
     }

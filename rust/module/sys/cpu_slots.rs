@@ -38,16 +38,14 @@ impl<S: Atomics> CpuSlots<S> {
     /// Makes the memory, with zeroes in its slots. `header` is told how many there are.
     pub(crate) fn allocate(&'static self, header: fn(u32) -> [u64; 4]) -> Result<Allocation> {
         const { assert!(size_of::<S>() >= size_of::<[u64; 4]>()) };
-        if self.exists() {
-            return Err(EBUSY);
-        }
         let slots = kernel::cpu::nr_cpu_ids();
         let memory = UserMemory::zeroed((slots as usize + 1) * size_of::<S>())?;
         for (word, value) in memory.as_slice::<AtomicU64>().iter().zip(header(slots)) {
             word.store(value, Relaxed);
         }
         let memory = Arc::new(memory, GFP_KERNEL)?;
-        self.0.set(Some(KBox::new(memory.clone(), GFP_KERNEL)?));
+        let shared = KBox::new(memory.clone(), GFP_KERNEL)?;
+        self.0.fill(shared).map_err(|_| EBUSY)?;
         Ok(Allocation(memory, &self.0))
     }
 }
@@ -63,7 +61,7 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let _old = self.1.set(None);
+        let _old = self.1.take();
         rcu::synchronize_idle();
     }
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Hooks on the entry of kernel functions that must never be missed. A kprobe would not do: it is
-//! skipped in an NMI that interrupts another, and can be disarmed.
+//! Hooks on the entry of kernel functions, through ftrace, for calls that must never be missed. A
+//! kprobe would not do: it can be disarmed, and is skipped if an NMI interrupts another kprobe.
 
 use super::bindings;
 use core::ffi::CStr;

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The kernel's macros and inline functions, as symbols that Rust can link to. */
+/*
+ * The kernel's macros and inline functions, as symbols that Rust can link to.
+ * bindgen reads this file, so they need no prototypes.
+ */
 
 #include "helpers.h"
 
@@ -11,11 +14,6 @@ void pmuclock_mutex_init(struct mutex *lock, const char *name, struct lock_class
 void pmuclock_mutex_lock(struct mutex *lock)
 {
 	mutex_lock(lock);
-}
-
-void pmuclock_mutex_unlock(struct mutex *lock)
-{
-	mutex_unlock(lock);
 }
 
 /* Both are in work.rs. */
@@ -38,11 +36,6 @@ void pmuclock_poll_queue_now(void)
 struct module *pmuclock_this_module(void)
 {
 	return THIS_MODULE;
-}
-
-struct task_struct *pmuclock_current(void)
-{
-	return current;
 }
 
 void pmuclock_preempt_disable(void)
@@ -250,23 +243,7 @@ void pmuclock_instruction_pointer_set(struct pt_regs *regs, unsigned long addres
 	instruction_pointer_set(regs, address);
 }
 
-/* The owner of the task's preempt notifier, if that is the one from vcpu_load(). */
-struct kvm_vcpu *pmuclock_loaded_vcpu(void)
-{
-#ifdef CONFIG_PREEMPT_NOTIFIERS
-	return hlist_entry_safe(current->preempt_notifiers.first, struct kvm_vcpu,
-				preempt_notifier.link);
-#else
-	return NULL;
-#endif
-}
-
 #ifdef CONFIG_ARM64
-struct arch_timer_context *pmuclock_vcpu_get_timer(struct kvm_vcpu *vcpu, unsigned int index)
-{
-	return vcpu_get_timer(vcpu, index);
-}
-
 u64 pmuclock_timer_get_offset(struct arch_timer_context *timer)
 {
 	return timer_get_offset(timer);

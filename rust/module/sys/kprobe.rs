@@ -33,14 +33,16 @@ impl Regs {
         arch::set_second_argument(&mut self.0, value);
     }
 
-    /// On return.
+    /// On return from the function, its result.
     pub(crate) fn return_value(&mut self) -> usize {
         // SAFETY: The registers are valid.
         unsafe { bindings::pmuclock_regs_return_value(&mut self.0) }
     }
 
-    /// On return from a function that returns an `int`.
-    pub(crate) fn fail(&mut self, error: Error) {
+    /// # Safety
+    ///
+    /// These must be the registers on return from a function that returns an `int`.
+    pub(crate) unsafe fn fail(&mut self, error: Error) {
         // SAFETY: The registers are valid.
         unsafe { bindings::pmuclock_regs_set_return_value(&mut self.0, error.to_errno() as usize) };
     }
@@ -87,7 +89,8 @@ pub(crate) trait Around {
 ///
 /// # Safety
 ///
-/// An address that `enter` returns must be as it says, and its code must stay loaded until it returns.
+/// An address that `enter` returns must be that of a function as described there, whose code must
+/// stay loaded until it has returned.
 pub(crate) unsafe trait Detour {
     const FUNCTION: &'static CStr;
 
@@ -105,7 +108,7 @@ pub(crate) unsafe trait Detour {
 pub(crate) enum Useless {
     /// The kernel would not place it.
     Refused(&'static CStr, Error),
-    /// The kernel did what it watches for, and it did not fire.
+    /// The watched function was called, and the probe did not fire.
     Silent(&'static CStr),
 }
 
@@ -132,7 +135,7 @@ const MAX_CALLS: c_int = 256;
 
 /// # Invariants
 ///
-/// It is registered: whole if `around`, and otherwise only its `kp`.
+/// If `around`, the whole kretprobe is registered. Otherwise only its kprobe, `kp`, is.
 pub(crate) struct Probe {
     raw: KBox<Opaque<bindings::kretprobe>>,
     around: bool,
@@ -173,7 +176,8 @@ impl Probe {
             unsafe { bindings::pmuclock_instruction_pointer_set(regs, address) };
             1
         }
-        /// A probe with one of these is never optimised into a jump, which would ignore the address.
+        /// A post handler keeps the kernel from optimising the probe into a jump, after which it
+        /// would ignore our change to the instruction pointer.
         extern "C" fn after(_: *mut bindings::kprobe, _: *mut bindings::pt_regs, _: c_ulong) {}
 
         let mut raw = bindings::kretprobe::default();
@@ -241,7 +245,7 @@ impl Probe {
         Ok(Self { raw, around })
     }
 
-    /// Where it is: on the first instruction that a direct call of its function must run.
+    /// The probe's address, which is the first instruction that a direct call of its function runs.
     pub(crate) fn address(&self) -> usize {
         // SAFETY: It is registered, and the kernel does not change the field meanwhile.
         unsafe { (*self.raw.get()).kp.addr }.expose_provenance()

@@ -40,7 +40,7 @@ static_assert(offsetof(struct task_struct, thread_info) == 0);
 #define EMIT(rust, value) asm volatile("\n.ascii \"->" rust " %0\"" : : "i" (value))
 #define SIZE(type) EMIT("size_of::<" #type ">()", sizeof(struct type))
 #define FIELD(type, field) EMIT("offset_of!(" #type ", " #field ")", offsetof(struct type, field))
-/* One in the first structure of the first union, both of which bindgen has to name. */
+/* A field of an anonymous structure in an anonymous union, to which bindgen gives names. */
 #define INNER(type, field) \
 	EMIT("offset_of!(" #type ", __bindgen_anon_1.__bindgen_anon_1." #field ")", offsetof(struct type, field))
 
@@ -120,9 +120,16 @@ static void __used layout(void)
 	FIELD(kvm_vcpu, kvm);
 	FIELD(kvm_vcpu, vcpu_id);
 	FIELD(kvm_vcpu, vcpu_idx);
+#ifdef CONFIG_PREEMPT_NOTIFIERS
+	FIELD(task_struct, preempt_notifiers.first);
+	FIELD(kvm_vcpu, preempt_notifier.link);
+#endif
 #ifdef CONFIG_X86_64
 	FIELD(kvm_vcpu, arch.guest_state_protected);
 	FIELD(kvm_vcpu, arch.l1_tsc_offset);
 	FIELD(kvm_vcpu, arch.l1_tsc_scaling_ratio);
+#else
+	FIELD(kvm_vcpu, arch.timer_cpu.timers);
+	SIZE(arch_timer_context);
 #endif
 }

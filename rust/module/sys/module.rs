@@ -7,6 +7,7 @@ use core::sync::atomic::{
     AtomicBool,
     Ordering::{Acquire, Release},
 };
+use kernel::prelude::*;
 
 static LOADED: AtomicBool = AtomicBool::new(false);
 
@@ -14,8 +15,8 @@ static LOADED: AtomicBool = AtomicBool::new(false);
 pub(crate) struct ModuleRef(());
 
 impl ModuleRef {
-    /// Fails before the load is certain, since a failed load frees the module whatever refers to
-    /// it, and once the unload has begun. Any context will do.
+    /// Fails while the module is unloading, and also while it is loading, because a load that fails
+    /// frees the module even if references exist. Any context may call it.
     pub(crate) fn get() -> Option<Self> {
         if !LOADED.load(Acquire) {
             return None;
@@ -29,7 +30,7 @@ impl ModuleRef {
     ///
     /// # Safety
     ///
-    /// Once for each that was forgotten.
+    /// It may be called once for each reference that was forgotten.
     pub(crate) unsafe fn reclaim() -> Self {
         Self(())
     }
@@ -42,18 +43,23 @@ impl Drop for ModuleRef {
     }
 }
 
-/// The last thing that a load makes, and the first that an unload drops.
-pub(crate) struct Loaded(());
+/// The module's state, which a load makes and an unload drops.
+pub(crate) trait Load: Sized + Send + Sync {
+    fn load() -> Result<Self>;
+}
 
-impl Loaded {
-    /// Nothing may fail after this.
-    pub(crate) fn new() -> Self {
+/// The type to name in `module!`. It allows a [`ModuleRef`] only once the load can no longer fail.
+pub(crate) struct Loaded<S>(S);
+
+impl<S: Load> kernel::Module for Loaded<S> {
+    fn init(_: &'static ThisModule) -> Result<Self> {
+        let state = S::load()?;
         LOADED.store(true, Release);
-        Self(())
+        Ok(Self(state))
     }
 }
 
-impl Drop for Loaded {
+impl<S> Drop for Loaded<S> {
     fn drop(&mut self) {
         // A reference is dropped a moment before its holder lets go: a probe on entry to
         // `ring_buffer_set_clock` runs before the pointer is overwritten, and any holder has yet to

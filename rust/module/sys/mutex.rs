@@ -85,6 +85,6 @@ impl<T> DerefMut for Guard<T> {
 impl<T> Drop for Guard<T> {
     fn drop(&mut self) {
         // SAFETY: By the invariant.
-        unsafe { bindings::pmuclock_mutex_unlock(self.0.raw.get()) };
+        unsafe { bindings::mutex_unlock(self.0.raw.get()) };
     }
 }

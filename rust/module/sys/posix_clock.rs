@@ -138,8 +138,8 @@ impl Device {
 impl Drop for Device {
     fn drop(&mut self) {
         let raw = self.raw.get();
-        // SAFETY: By the invariant; either call drops our reference. The others belong to opens
-        // and closes under way, since an open file holds the module.
+        // SAFETY: By the invariant. Either call drops our reference to the device. No file is open,
+        // since that would hold the module, so the wait is only for opens and closes under way.
         unsafe {
             if self.registered {
                 bindings::posix_clock_unregister(&raw mut (*raw).clock);
@@ -174,28 +174,20 @@ unsafe extern "C" fn open<C: PosixClock>(
     context: *mut bindings::pmuclock_clock_file,
     _: bindings::fmode_t,
 ) -> c_int {
-    let Some(module) = ModuleRef::get() else {
-        return ENODEV.to_errno();
-    };
-    // SAFETY: The context names our clock.
-    match C::open(unsafe { minor(bindings::pmuclock_clock_of(context)) }) {
-        Ok(()) => {
-            mem::forget(module);
-            0
-        }
-        Err(error) => error.to_errno(),
-    }
+    from_result(|| {
+        let module = ModuleRef::get().ok_or(ENODEV)?;
+        // SAFETY: The context names our clock.
+        C::open(unsafe { minor(bindings::pmuclock_clock_of(context)) })?;
+        mem::forget(module);
+        Ok(0)
+    })
 }
 
 unsafe extern "C" fn release<C: PosixClock>(context: *mut bindings::pmuclock_clock_file) -> c_int {
-    // SAFETY: The context names our clock, and `open` forgot a reference for this file.
-    let (minor, _module) = unsafe {
-        (
-            minor(bindings::pmuclock_clock_of(context)),
-            ModuleRef::reclaim(),
-        )
-    };
-    C::release(minor);
+    // SAFETY: `open` forgot a reference for this file.
+    let _module = unsafe { ModuleRef::reclaim() };
+    // SAFETY: The context names our clock.
+    C::release(unsafe { minor(bindings::pmuclock_clock_of(context)) });
     0
 }
 
@@ -210,15 +202,11 @@ unsafe extern "C" fn gettime<C: PosixClock>(
     clock: *mut bindings::posix_clock,
     time: *mut bindings::timespec64,
 ) -> c_int {
-    // SAFETY: The clock is ours.
-    match C::read(unsafe { minor(clock) }) {
-        Ok(value) => {
-            // SAFETY: The argument is there for us to write.
-            unsafe { time.write(timespec(value)) };
-            0
-        }
-        Err(error) => error.to_errno(),
-    }
+    // SAFETY: The clock is ours, and `time` is there for us to write.
+    from_result(|| unsafe {
+        time.write(timespec(C::read(minor(clock))?));
+        Ok(0)
+    })
 }
 
 unsafe extern "C" fn ioctl<C: PosixClock>(

@@ -9,58 +9,49 @@ use kernel::prelude::*;
 use kernel::seq_file::SeqFile;
 use kernel::sync::Arc;
 
+/// A file in procfs, which keeps its directory in place.
+///
 /// # Invariants
 ///
-/// The entry is registered, and this value owns it.
-pub(crate) struct Entry(NonNull<bindings::proc_dir_entry>);
+/// `entry` is registered, and this value owns it.
+pub(crate) struct File {
+    entry: NonNull<bindings::proc_dir_entry>,
+    _parent: Option<Arc<Dir>>,
+}
 
 // SAFETY: Any thread may remove it.
-unsafe impl Send for Entry {}
+unsafe impl Send for File {}
 // SAFETY: procfs does its own locking.
-unsafe impl Sync for Entry {}
+unsafe impl Sync for File {}
 
-impl Entry {
-    /// # Safety
-    ///
-    /// `raw` must be null or newly created. Its directory must outlive the value.
-    pub(crate) unsafe fn new(raw: *mut bindings::proc_dir_entry) -> Result<Self> {
-        NonNull::new(raw).map(Self).ok_or(ENOMEM)
-    }
-
-    pub(crate) fn as_ptr(&self) -> *mut bindings::proc_dir_entry {
-        self.0.as_ptr()
-    }
-}
-
-impl Drop for Entry {
+impl Drop for File {
     fn drop(&mut self) {
         // SAFETY: By the invariant. It waits for operations under way, and closes open files.
-        unsafe { bindings::proc_remove(self.as_ptr()) };
+        unsafe { bindings::proc_remove(self.entry.as_ptr()) };
     }
 }
 
-/// The directory, which each of its files holds.
-pub(crate) struct Dir(pub(crate) Entry);
+/// A directory directly under `/proc`.
+pub(crate) struct Dir(File);
 
 impl Dir {
     pub(crate) fn new(name: &CStr) -> Result<Arc<Self>> {
         let name = name.as_ptr().cast();
         // SAFETY: The name is copied, and the parent is `/proc` itself.
-        let entry = unsafe { Entry::new(bindings::proc_mkdir(name, ptr::null_mut())) }?;
-        Ok(Arc::new(Self(entry), GFP_KERNEL)?)
+        let file = unsafe { File::own(bindings::proc_mkdir(name, ptr::null_mut()), None) }?;
+        Ok(Arc::new(Self(file), GFP_KERNEL)?)
     }
 }
 
 /// The contents of a [`TextFile`].
-pub(crate) trait Show: Send + Sync {
+pub(crate) trait Show: Send + Sync + 'static {
     fn show(&self, file: &SeqFile);
 }
 
 /// A file that anyone may read.
 pub(crate) struct TextFile<S> {
-    _entry: Entry,
+    _file: File,
     _contents: KBox<S>,
-    _dir: Arc<Dir>,
 }
 
 impl<S: Show> TextFile<S> {
@@ -74,28 +65,18 @@ impl<S: Show> TextFile<S> {
 
         let contents = KBox::new(contents, GFP_KERNEL)?;
         let data = ptr::from_ref::<S>(&contents).cast_mut().cast();
-        // SAFETY: The name is copied. The entry is dropped before the contents and the directory.
-        let entry = unsafe {
-            Entry::new(bindings::proc_create_single_data(
-                name.as_ptr().cast(),
-                0o444,
-                dir.0.as_ptr(),
-                Some(show::<S>),
-                data,
-            ))
+        let (name, parent) = (name.as_ptr().cast(), dir.0.entry.as_ptr());
+        // SAFETY: The name is copied, and the file is dropped before the contents.
+        let file = unsafe {
+            let entry =
+                bindings::proc_create_single_data(name, 0o444, parent, Some(show::<S>), data);
+            File::own(entry, Some(dir))
         }?;
         Ok(Self {
-            _entry: entry,
+            _file: file,
             _contents: contents,
-            _dir: dir,
         })
     }
-}
-
-/// A file with operations of its own.
-pub(crate) struct File {
-    entry: Entry,
-    _dir: Arc<Dir>,
 }
 
 impl File {
@@ -106,6 +87,14 @@ impl File {
 
     /// # Safety
     ///
+    /// `entry` must be null, or newly created in `_parent`.
+    unsafe fn own(entry: *mut bindings::proc_dir_entry, _parent: Option<Arc<Dir>>) -> Result<Self> {
+        let entry = NonNull::new(entry).ok_or(ENOMEM)?;
+        Ok(Self { entry, _parent })
+    }
+
+    /// # Safety
+    ///
     /// The operations must be sound for any open of the file.
     pub(crate) unsafe fn new(
         dir: Arc<Dir>,
@@ -113,10 +102,14 @@ impl File {
         mode: u16,
         operations: &'static bindings::proc_ops,
     ) -> Result<Self> {
-        let (name, parent) = (name.as_ptr().cast(), dir.0.as_ptr());
-        // SAFETY: The name is copied. The entry is dropped before the directory.
-        let entry = unsafe { Entry::new(bindings::proc_create(name, mode, parent, operations)) }?;
-        Ok(Self { entry, _dir: dir })
+        let (name, parent) = (name.as_ptr().cast(), dir.0.entry.as_ptr());
+        // SAFETY: The name is copied, and the caller vouches for the operations.
+        unsafe {
+            Self::own(
+                bindings::proc_create(name, mode, parent, operations),
+                Some(dir),
+            )
+        }
     }
 
     /// A file that only root may write. A write calls `F`, and its text is ignored.

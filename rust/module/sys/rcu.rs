@@ -47,12 +47,18 @@ impl<T: Send + Sync> RcuCell<T> {
         self.0.load(Relaxed).is_null()
     }
 
-    /// Sleeps until no reader has the old value, if there was one, and gives it back. If clock reads
-    /// use the cell, keep that value until after [`synchronize_idle`].
-    pub(crate) fn set(&self, value: Option<KBox<T>>) -> Option<KBox<T>> {
-        let old = self
-            .0
-            .swap(value.map_or(ptr::null_mut(), KBox::into_raw), AcqRel);
+    /// Stores the value if the cell is empty, and otherwise gives it back.
+    pub(crate) fn fill(&self, value: KBox<T>) -> Result<(), KBox<T>> {
+        let (empty, new) = (ptr::null_mut(), KBox::into_raw(value));
+        let stored = self.0.compare_exchange(empty, new, AcqRel, Relaxed);
+        // SAFETY: The pointer was made above, and was not stored.
+        stored.map(drop).map_err(|_| unsafe { KBox::from_raw(new) })
+    }
+
+    /// Empties the cell, and sleeps until no reader has the old value. If clock reads use the cell,
+    /// the caller must keep that value until after [`synchronize_idle`].
+    pub(crate) fn take(&self) -> Option<KBox<T>> {
+        let old = self.0.swap(ptr::null_mut(), AcqRel);
         (!old.is_null()).then(|| {
             synchronize();
             // SAFETY: By the invariant, and the swap gave it to us alone.

@@ -4,6 +4,5 @@
 
 /// Tells the current task from every other living one. Never zero.
 pub(crate) fn current_id() -> usize {
-    // SAFETY: It has no preconditions.
-    unsafe { super::bindings::pmuclock_current() }.addr()
+    super::arch::current().addr()
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What a direct read of `kvm_host` needs beside the slots: the host's page, and a memory.
+//! What a direct read of `kvm_host` needs beside the slots: the host's page, and the latest values.
 
 use crate::direct::mapping::Mapping;
 use crate::error::checked;
@@ -17,7 +17,7 @@ use std::{ffi::c_int, fs::File, os::fd::AsRawFd};
 #[repr(C, align(128))]
 pub(crate) struct Latest(AtomicU64);
 
-// So that one offset finds both a CPU's slot and this.
+// A read uses one offset to find both its CPU's slot and its CPU's `Latest`.
 const _: () = assert!(size_of::<Latest>() == SLOT_BYTES);
 
 /// # Invariants
@@ -25,8 +25,8 @@ const _: () = assert!(size_of::<Latest>() == SLOT_BYTES);
 /// `host_page` is the whole of the module's, and `latest` has an entry for each slot.
 #[derive(Debug)]
 pub(crate) struct Host {
-    pub(crate) host_page: Mapping,
-    pub(crate) latest: Box<[Latest]>,
+    pub(super) host_page: Mapping,
+    pub(super) latest: Box<[Latest]>,
 }
 
 impl Host {
@@ -49,8 +49,8 @@ impl Host {
         })
     }
 
-    /// Raises one of the kernel's values to the direct reads so far. The kernel has not seen those,
-    /// so when it loses the host's time it may go on from a little before them.
+    /// Raises a value from the kernel to the greatest that a direct read has given. The kernel has
+    /// not seen those, so when it loses the host's time it may go on from a little before them.
     pub(crate) fn raise(&self, value: u64) -> u64 {
         let all = || self.latest.iter().map(|latest| &latest.0);
         let floor = all().map(|word| word.load(Relaxed)).max().unwrap_or(0);

@@ -3,7 +3,7 @@
 //! Memory mappings, made and undone without touching `errno`.
 
 use crate::error::{checked, Error};
-use std::{ffi::c_int, mem::ManuallyDrop, os::fd::RawFd, ptr};
+use std::{ffi::c_int, os::fd::RawFd, ptr};
 
 /// # Invariants
 ///
@@ -48,14 +48,9 @@ impl Mapping {
         self.address as *const T
     }
 
-    /// Gives up the duty to unmap it.
-    pub(crate) fn into_address(self) -> usize {
-        ManuallyDrop::new(self).address
-    }
-
     /// # Safety
     ///
-    /// `address` must be from [`Self::into_address`] on a mapping of `bytes`, and not used again.
+    /// `address` and `bytes` must be those of a mapping that was forgotten, and is taken back once.
     pub(crate) unsafe fn from_address(address: usize, bytes: usize) -> Self {
         Self { address, bytes }
     }

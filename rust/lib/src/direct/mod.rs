@@ -16,7 +16,8 @@ use pmuclock_core::clocks::{self, ClockId};
 use pmuclock_core::user::{CounterSlot, Header, Obstacle, IOCTL_GRANT, SLOT_BYTES};
 use std::{fs::File, mem::offset_of, os::fd::AsRawFd};
 
-/// A debugger's single steps abandon every attempt, so there has to be a last.
+/// How often a direct read is tried. There is a limit because under a debugger's single steps the
+/// kernel abandons every attempt.
 const ATTEMPTS: usize = 3;
 
 /// What every direct read needs.
@@ -27,12 +28,12 @@ const ATTEMPTS: usize = 3;
 #[derive(Debug)]
 pub(crate) struct Slots {
     page: Mapping,
-    pub(crate) count: u32,
-    pub(crate) area: Area,
+    count: u32,
+    area: Area,
 }
 
 impl Slots {
-    /// Gives the open file too.
+    /// Maps the slots of the clock behind `device`, and also returns the file that they are in.
     fn map(device: &Device) -> Result<(Self, File), Reason> {
         let area = Area::find().ok_or(Reason::NoRseq)?;
         let file = File::open("/proc/pmuclock/page").map_err(|_| Reason::NoPage)?;
@@ -62,16 +63,9 @@ impl Slots {
     }
 }
 
-/// The place in a [`CounterSlot`] of one of its two clocks.
+/// The offset in a [`CounterSlot`] of the value that a clock counts from.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Base(usize);
-
-impl Base {
-    #[inline(always)]
-    pub(crate) fn offset(self) -> usize {
-        self.0
-    }
-}
 
 #[derive(Debug)]
 enum Source {

@@ -1,39 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Getting the kernel's leave to read counters, which it gives to the owner of a perf event.
+//! Getting permission to read counters, which the kernel gives to the owner of a perf event.
 //!
 //! The event counts nothing and holds no counter. The module tells a thread when it needs one, so
 //! nothing here has to follow threads or forks. All of it may run in a signal handler.
 
-use crate::direct::{arch::Permit, mapping::Mapping};
-use crate::error::checked;
+use crate::direct::{arch, mapping::Mapping};
+use crate::error::{checked, clock_gettime, Error};
 use crate::Reason;
+use std::mem;
 use std::os::fd::{FromRawFd, OwnedFd};
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const MAX_PERMITS: usize = 256;
-
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub(crate) const DISABLED: u64 = 1 << 0;
+/// How much of a perf event is mapped. The mapping keeps the event alive: a descriptor would do so
+/// too, but a forked child would inherit it.
+pub(crate) const PAGE_BYTES: usize = 4096;
+/// No thread's id needs more bits, so an id and a page's number fit in one word.
+const THREAD_BITS: u32 = 22;
 
 /// Opens a cycles event on the calling thread.
 pub(crate) fn open_event(flags: u64, config1: u64) -> Result<OwnedFd, Reason> {
     /// What an unprivileged user must leave out, and what KVM's mediated vPMU demands.
     const EXCLUDE_KERNEL_HV_GUEST: u64 = (1 << 5) | (1 << 6) | (1 << 20);
-    const PERF_FLAG_FD_CLOEXEC: u64 = 1 << 3;
+    const FD_CLOEXEC: u64 = 1 << 3;
     // The first version of `perf_event_attr`. Zeroes mean hardware cycles, and that version's size.
     let attr: [u64; 8] = [0, 0, 0, 0, 0, flags | EXCLUDE_KERNEL_HV_GUEST, 0, config1];
+    let (call, thread, any_cpu, no_group) = (libc::SYS_perf_event_open, 0, -1, -1);
     // SAFETY: The attributes hold no pointer.
-    let open = || unsafe {
-        libc::syscall(
-            libc::SYS_perf_event_open,
-            &attr,
-            0,
-            -1,
-            -1,
-            PERF_FLAG_FD_CLOEXEC,
-        )
-    };
+    let open = || unsafe { libc::syscall(call, &attr, thread, any_cpu, no_group, FD_CLOEXEC) };
     match checked(open).map_err(|error| error.0) {
         // SAFETY: It was just opened.
         Ok(event) => Ok(unsafe { OwnedFd::from_raw_fd(event as i32) }),
@@ -43,9 +38,10 @@ pub(crate) fn open_event(flags: u64, config1: u64) -> Result<OwnedFd, Reason> {
 }
 
 struct Table {
-    /// The second of `CLOCK_MONOTONIC` before which reads ask no more.
-    quiet_until: AtomicI64,
-    /// Each is zero, or owns a [`Permit`].
+    /// After a failure, reads do not ask again before this second of `CLOCK_MONOTONIC`.
+    quiet_until: AtomicU64,
+    /// Each is zero, or owns the page of an event. It holds the page's number, and below that the
+    /// thread that the event serves, or zero if it serves them all.
     permits: [AtomicU64; MAX_PERMITS],
 }
 
@@ -74,14 +70,14 @@ impl Permits {
         let quiet_until = match result {
             Ok(()) => 0,
             // A security module may log each refusal.
-            Err(Reason::PerfRefused) => i64::MAX,
+            Err(Reason::PerfRefused) => u64::MAX,
             Err(_) => seconds() + 1,
         };
         self.table().quiet_until.store(quiet_until, Relaxed);
         result
     }
 
-    /// As [`Self::ask`], unless that has failed too lately.
+    /// As [`Self::ask`], unless that has failed only recently.
     pub(crate) fn ask_now_and_then(&self) {
         if seconds() >= self.table().quiet_until.load(Relaxed) {
             let _ = self.ask();
@@ -89,26 +85,25 @@ impl Permits {
     }
 
     fn add(&self) -> Result<(), Reason> {
-        let word = Permit::new()?.into_word();
-        self.release(Permit::is_spent);
+        let (page, thread) = arch::permit()?;
+        self.release(has_exited);
+        let word = (((page.as_ptr::<u8>().addr() / PAGE_BYTES) as u64) << THREAD_BITS) | thread;
         let take = |place: &AtomicU64| place.compare_exchange(0, word, Relaxed, Relaxed).is_ok();
-        if self.table().permits.iter().any(take) {
-            return Ok(());
-        }
-        // SAFETY: The word was made above, and not stored.
-        drop(unsafe { Permit::from_word(word) });
-        Err(Reason::NoRoom)
+        let stored = self.table().permits.iter().any(take);
+        stored.then(|| mem::forget(page)).ok_or(Reason::NoRoom)
     }
 
+    /// Frees the events of the threads that are `unwanted`.
     fn release(&self, unwanted: impl Fn(u64) -> bool) {
         for place in &self.table().permits {
             let word = place.load(Relaxed);
             if word != 0
-                && unwanted(word)
+                && unwanted(word % (1 << THREAD_BITS))
                 && place.compare_exchange(word, 0, Relaxed, Relaxed).is_ok()
             {
-                // SAFETY: The place owned it, and the exchange gave it to us alone.
-                drop(unsafe { Permit::from_word(word) });
+                let address = (word >> THREAD_BITS) as usize * PAGE_BYTES;
+                // SAFETY: The place owned the page, and the exchange gave it to us alone.
+                drop(unsafe { Mapping::from_address(address, PAGE_BYTES) });
             }
         }
     }
@@ -120,12 +115,12 @@ impl Drop for Permits {
     }
 }
 
-fn seconds() -> i64 {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: `time` is there to be written.
-    let _ = checked(|| unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) });
-    time.tv_sec
+fn has_exited(thread: u64) -> bool {
+    // SAFETY: Signal zero is never sent.
+    let probe = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, 0) };
+    thread != 0 && checked(probe) == Err(Error(libc::ESRCH))
+}
+
+fn seconds() -> u64 {
+    clock_gettime(libc::CLOCK_MONOTONIC_COARSE).unwrap_or(0) / 1_000_000_000
 }

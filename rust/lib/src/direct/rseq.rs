@@ -38,7 +38,8 @@ impl Area {
     }
 }
 
-/// The descriptor, at label 9, of a sequence from label 2 to label 3 that is abandoned to label 4.
+/// Describes a sequence to the kernel, at label 9. The sequence runs from label 2 to label 3, and
+/// the kernel jumps to label 4 to abandon it.
 macro_rules! descriptor {
     () => {
         ".pushsection .data.rel.ro.pmuclock_rseq, \"aw\"

@@ -80,7 +80,8 @@ impl<F: Ftrace> Around for SetClock<F> {
 
     unsafe fn leave(selection: Self::Call, regs: &mut Regs) {
         if !F::selected(selection) {
-            regs.fail(EINVAL);
+            // SAFETY: `tracing_set_clock` returns an `int`.
+            unsafe { regs.fail(EINVAL) };
         }
     }
 }

@@ -29,7 +29,7 @@ unsafe impl GlobalAlloc for Kvmalloc {
 
     unsafe fn dealloc(&self, memory: *mut u8, _: Layout) {
         // SAFETY: By the caller's promise it came from `alloc`.
-        unsafe { bindings::stand_in_kvfree(memory.cast()) };
+        unsafe { bindings::kvfree(memory.cast()) };
     }
 }
 

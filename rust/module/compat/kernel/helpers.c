@@ -1,12 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The kernel's macros and inline functions, as symbols that the stand-in can link to. */
 
+#include <linux/module.h>
 #include <linux/seq_file.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
 #include "../compat.h"
-#include "helpers.h"
+
+enum {
+	STAND_IN_PAGE_SHIFT = PAGE_SHIFT,
+	STAND_IN_VM_WRITE = VM_WRITE,
+	STAND_IN_VM_EXEC = VM_EXEC,
+	STAND_IN_VM_MAYWRITE = VM_MAYWRITE,
+	STAND_IN_VM_MAYEXEC = VM_MAYEXEC,
+	STAND_IN_VM_IO = VM_IO,
+	STAND_IN_VM_DONTEXPAND = VM_DONTEXPAND,
+	STAND_IN_VM_DONTDUMP = VM_DONTDUMP,
+	STAND_IN_VM_DONTCOPY = VM_DONTCOPY,
+};
+
+/* The macro module! defines these two. */
+int stand_in_load(void);
+void stand_in_unload(void);
 
 static int __init stand_in_init(void)
 {
@@ -20,7 +36,7 @@ static void __exit stand_in_exit(void)
 }
 module_exit(stand_in_exit);
 
-/* With no way to return, objtool would want to find it in its own list of such functions. */
+/* It takes a condition because objtool rejects unknown functions that never return. */
 void stand_in_bug_on(bool condition)
 {
 	BUG_ON(condition);
@@ -39,16 +55,6 @@ unsigned int stand_in_nr_cpu_ids(void)
 void *stand_in_kvmalloc(unsigned long size)
 {
 	return kvmalloc(size, GFP_KERNEL | __GFP_NOWARN);
-}
-
-void stand_in_kvfree(void *memory)
-{
-	kvfree(memory);
-}
-
-void stand_in_seq_write(struct seq_file *file, const char *text, unsigned long length)
-{
-	seq_write(file, text, length);
 }
 
 unsigned long stand_in_copy_to_user(unsigned long to, const char *from, unsigned long length)

@@ -31,7 +31,7 @@ impl SeqFile {
 impl fmt::Write for &SeqFile {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         // SAFETY: By the invariant, and it reads only the text.
-        unsafe { bindings::stand_in_seq_write(self.0.get(), text.as_ptr(), text.len()) };
+        unsafe { bindings::seq_write(self.0.get(), text.as_ptr().cast(), text.len()) };
         Ok(())
     }
 }

@@ -8,7 +8,8 @@ stand-in := rust/module/compat/kernel
 include $(src)/$(stand-in)/flags.mk
 
 pmuclock-y += $(stand-in)/helpers.o
-$(obj)/$(stand-in)/helpers.o: $(probed)
+CFLAGS_REMOVE_$(stand-in)/helpers.o := $(no-prototypes)
+$(addprefix $(obj)/$(stand-in)/,helpers.o bindings_generated.rs): $(probed)
 
 CORE_CACHE ?= $(abspath $(obj))/core
 libraries := $(obj)/$(stand-in)/libraries
@@ -35,7 +36,7 @@ quiet_cmd_stand_in_core = RUSTC   core
 $(libraries)/liballoc.rlib: $(addprefix $(obj)/,$(target-file)) FORCE
 	$(call cmd,stand_in_core)
 
-$(obj)/$(stand-in)/bindings_generated.rs: $(addprefix $(src)/$(stand-in)/,helpers.h bindgen_parameters) FORCE
+$(obj)/$(stand-in)/bindings_generated.rs: $(addprefix $(src)/$(stand-in)/,helpers.c bindgen_parameters) FORCE
 	$(call if_changed_dep,bindgen)
 
 rust-sources = $(shell find $(1) -name '*.rs' ! -name '*_generated.rs')

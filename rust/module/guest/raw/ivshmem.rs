@@ -73,10 +73,8 @@ impl Device {
     unsafe fn new(raw: *mut bindings::pci_dev) -> Result<Self> {
         // SAFETY: By the caller's promise.
         let resource = unsafe { &(*raw).resource[MEMORY_BAR as usize] };
-        let (start, length) = (
-            resource.start as usize,
-            resource.end.wrapping_sub(resource.start),
-        );
+        let start = resource.start as usize;
+        let length = resource.end.wrapping_sub(resource.start);
         let bytes = (length as usize).saturating_add(1).min(page::MAX_BYTES);
         if resource.flags & bindings::IORESOURCE_MEM as usize == 0
             || (start | bytes) % PAGE_SIZE != 0
@@ -98,24 +96,20 @@ impl Device {
         for frame in (start..start + bytes).step_by(PAGE_SIZE) {
             frames.push(frame >> PAGE_SHIFT, GFP_KERNEL)?;
         }
-        // SAFETY: The frames are the memory of the device, which has no other driver.
-        let (memory, vmapped) = unsafe {
-            let mut memory = ptr::null_mut();
-            if !frames
-                .iter()
-                .any(|&frame| bindings::pmuclock_pfn_valid(frame))
-            {
-                memory =
-                    bindings::pmuclock_vmap_pfn_readonly(frames.as_mut_ptr(), frames.len() as u32);
-            }
-            match memory.is_null() {
-                false => (memory, true),
-                true => (
-                    bindings::memremap(start as u64, bytes, bindings::MEMREMAP_WB as usize),
-                    false,
-                ),
-            }
-        };
+        // SAFETY: It takes any number.
+        let is_ram = |&frame: &usize| unsafe { bindings::pmuclock_pfn_valid(frame) };
+        let mut memory = ptr::null_mut();
+        if !frames.iter().any(is_ram) {
+            let count = frames.len() as u32;
+            // SAFETY: The frames are the memory of the device, which has no other driver.
+            memory = unsafe { bindings::pmuclock_vmap_pfn_readonly(frames.as_mut_ptr(), count) };
+        }
+        let vmapped = !memory.is_null();
+        if !vmapped {
+            let cached = bindings::MEMREMAP_WB as usize;
+            // SAFETY: As above.
+            memory = unsafe { bindings::memremap(start as u64, bytes, cached) };
+        }
         let memory = NonNull::new(memory).ok_or(ENOMEM)?;
         let mut device = Self {
             memory,
@@ -135,13 +129,9 @@ impl Device {
     }
 
     pub(crate) fn blocks(&self) -> &[ReadOnly] {
+        let count = self.bytes / size_of::<ReadOnly>();
         // SAFETY: By the invariant; it is page-aligned, and any bits are valid.
-        unsafe {
-            slice::from_raw_parts(
-                self.memory.as_ptr().cast(),
-                self.bytes / size_of::<ReadOnly>(),
-            )
-        }
+        unsafe { slice::from_raw_parts(self.memory.as_ptr().cast(), count) }
     }
 
     /// The page frames of [`Self::blocks`].
@@ -175,7 +165,7 @@ impl Drop for Device {
     }
 }
 
-/// Both may sleep.
+/// What the driver reports. Both functions may sleep.
 pub(crate) trait Ivshmem {
     /// An error leaves the device as it was, for another driver.
     fn plugged(device: Device) -> Result;

@@ -14,8 +14,8 @@ use kernel::prelude::*;
 
 /// # Invariants
 ///
-/// `frames` are a device's memory, and no mapping has a page of any other. `files` holds the address
-/// space of each [`HostPageFile`].
+/// `frames` are a device's memory, and no mapping has a page of any other device. `files` holds the
+/// address space of each [`HostPageFile`].
 struct Mappings {
     frames: Range<usize>,
     files: KVec<*mut bindings::address_space>,
@@ -111,8 +111,8 @@ unsafe extern "C" fn fault(fault: *mut bindings::vm_fault) -> bindings::vm_fault
     let place = unsafe { &(*fault).__bindgen_anon_1 };
     let index = place.pgoff.wrapping_sub(HOST_PAGE_OFFSET >> PAGE_SHIFT);
     let state = STATE.lock();
-    // SAFETY: The area is read-only and of bare frames. The lock holds off `show` until the page is
-    // there for it to take out.
+    // SAFETY: The area is read-only, and maps page frames directly. While we hold the lock `show`
+    // cannot run, so it will find this page and take it out.
     unsafe {
         match state.frames.clone().nth(index) {
             Some(frame) => insert_cached(place.vma, place.address, frame),

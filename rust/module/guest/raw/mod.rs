@@ -18,7 +18,7 @@ use crate::sys::vmalloc::Atomics;
 use core::ptr;
 use core::sync::atomic::{
     compiler_fence, fence, AtomicPtr, AtomicU64,
-    Ordering::{self, Relaxed, SeqCst},
+    Ordering::{self, Acquire, Relaxed, SeqCst},
 };
 use ivshmem::Device;
 use kernel::prelude::*;
@@ -31,10 +31,10 @@ pub(crate) struct ReadOnly(Block);
 impl Words for ReadOnly {
     #[inline(always)]
     fn load(&self, word: usize, ordering: Ordering) -> u64 {
-        // Rust allows only relaxed loads from memory that cannot be written.
+        // Rust allows only relaxed loads from read-only memory, so a fence gives the ordering.
         let value = self.0.load(word, Relaxed);
         if ordering != Relaxed {
-            fence(ordering);
+            fence(Acquire);
         }
         value
     }
@@ -47,7 +47,15 @@ pub(crate) static USER_SLOTS: CpuSlots<LineSlot> = CpuSlots::new();
 unsafe impl Atomics for LineSlot {}
 
 /// A device, and how many slots its header was seen to have.
+#[derive(Clone)]
 struct Published(Arc<Device>, usize);
+
+impl Published {
+    #[inline(always)]
+    fn slots(&self) -> &[ReadOnly] {
+        self.0.blocks().get(1..=self.1).unwrap_or_default()
+    }
+}
 
 static PUBLISHED: RcuCell<Published> = RcuCell::new();
 static UNUSABLE: ReadOnly = ReadOnly(page::unusable_slot());
@@ -56,7 +64,7 @@ static UNUSABLE: ReadOnly = ReadOnly(page::unusable_slot());
 ///
 /// # Invariants
 ///
-/// `slot` is [`UNUSABLE`], or in a mapping that lasts a grace period longer than the pointer.
+/// `slot` is [`UNUSABLE`], or points into a mapping that stays for a grace period after it changes.
 #[repr(C, align(64))]
 pub(crate) struct Reader {
     latest: AtomicU64,
@@ -72,7 +80,7 @@ per_cpu! {
     };
 }
 
-/// Gives [`Reader`] its invariant. A load does this first.
+/// Points every [`Reader`] at [`UNUSABLE`]. A load must do this before anything reads the clock.
 pub(crate) fn init() {
     for cpu in CpuId::all() {
         let unusable = ptr::from_ref(&UNUSABLE).cast_mut();
@@ -87,14 +95,14 @@ impl Reader {
         self.latest.load(Relaxed)
     }
 
-    /// On its own CPU, replaces the latest stamp unless that is no longer `old`.
+    /// Replaces the latest stamp if that is still `old`. Only this reader's CPU may call it.
     #[inline(always)]
     pub(crate) fn commit(&self, old: u64, new: u64) -> bool {
         arch::replace_local(&self.latest, old, new)
     }
 
-    /// On its own CPU, makes `now` the latest stamp if it is at most about a second later. Any
-    /// other is a reason to check the slot again.
+    /// Makes `now` the latest stamp if it is at most about a second later; otherwise the caller
+    /// must check the slot again. Only this reader's CPU may call it.
     #[inline(always)]
     pub(crate) fn advance(&self, now: u64) -> bool {
         arch::advance_local::<30>(&self.latest, now)
@@ -105,7 +113,8 @@ impl Reader {
         self.latest.store(0, Relaxed);
     }
 
-    /// On its own CPU, the time by the trusted slot, if that is as it was when it was trusted.
+    /// The time by this CPU's trusted slot, unless the host has rewritten that since it was
+    /// checked.
     #[inline(always)]
     pub(crate) fn read_trusted(&self, _: &PreemptOff) -> Option<u64> {
         let sequence = self.sequence.load(Relaxed);
@@ -134,7 +143,7 @@ pub(crate) fn share_line(here: &PreemptOff, index: usize, sequence: u64, line: &
     };
     let offset = (1 + index) * size_of::<Block>() + page::SEQUENCE * size_of::<u64>();
     user.write(sequence, offset, line);
-    // Either this sees that `distrust` has begun, or `distrust` invalidates the copy.
+    // If `distrust` runs meanwhile, either this load sees it, or it invalidates the copy above.
     let reader = READERS.here(here);
     let trusted =
         ptr::eq(reader.slot.load(SeqCst), slot) && reader.sequence.load(Relaxed) == sequence;
@@ -157,36 +166,31 @@ pub(crate) fn distrust(cpu: CpuId, here: &PreemptOff) {
 /// The published slots, if any.
 #[inline(always)]
 pub(crate) fn slots(here: &PreemptOff) -> &[ReadOnly] {
-    let slots = PUBLISHED
-        .get(here)
-        .and_then(|page| page.0.blocks().get(1..)?.get(..page.1));
-    slots.unwrap_or_default()
+    PUBLISHED.get(here).map_or(&[], Published::slots)
 }
 
 /// Lets clock reads use a device's first `count` slots, and programs see it, until it is dropped.
-pub(crate) struct Publication(Arc<Device>, usize);
+pub(crate) struct Publication(Published);
 
 impl Publication {
     /// There may be one at a time.
     pub(crate) fn new(device: &Arc<Device>, count: usize) -> Result<Self> {
-        if !PUBLISHED.is_empty() {
-            return Err(EBUSY);
-        }
-        let published = KBox::new(Published(device.clone(), count), GFP_KERNEL)?;
+        let published = Published(device.clone(), count);
+        let shared = KBox::new(published.clone(), GFP_KERNEL)?;
+        PUBLISHED.fill(shared).map_err(|_| EBUSY)?;
         // SAFETY: The value holds the device until its `drop` has shown something else.
         unsafe { mapping::show(device.frames()) };
-        PUBLISHED.set(Some(published));
-        Ok(Self(device.clone(), count))
+        Ok(Self(published))
     }
 
     pub(crate) fn slots(&self) -> &[ReadOnly] {
-        self.0.blocks().get(1..=self.1).unwrap_or_default()
+        self.0.slots()
     }
 }
 
 impl Drop for Publication {
     fn drop(&mut self) {
-        let _old = PUBLISHED.set(None);
+        let _old = PUBLISHED.take();
         rcu::synchronize_idle();
         PreemptOff::with(|here| CpuId::all().for_each(|cpu| distrust(cpu, here)));
         // SAFETY: There are no frames.

@@ -4,8 +4,7 @@
 
 use super::kvm::{loaded, Kvm, Vcpu};
 use crate::sys::bindings;
-use crate::sys::cpu::PreemptOff;
-use core::ffi::CStr;
+use core::{ffi::CStr, mem::offset_of};
 use kernel::prelude::*;
 
 /// Fires just after KVM has written the counter's offset, which it does only as it loads a vCPU.
@@ -22,21 +21,23 @@ pub(super) unsafe extern "C" fn entry<K: Kvm>(
     let Some(raw) = loaded() else {
         return;
     };
-    // SAFETY: It only computes an address.
-    let is = |index| timer == unsafe { bindings::pmuclock_vcpu_get_timer(raw, index) };
-    // A vCPU that runs at an EL2 of its own has the second, and must be told that it is refused.
-    if !is(bindings::PMUCLOCK_TIMER_EL1) && !is(bindings::PMUCLOCK_TIMER_EL2) {
-        return;
+    let timers = raw
+        .addr()
+        .wrapping_add(offset_of!(bindings::kvm_vcpu, arch.timer_cpu.timers));
+    let place = timer.addr().wrapping_sub(timers);
+    let is = |index| place == index as usize * size_of::<bindings::arch_timer_context>();
+    // A vCPU that runs a hypervisor of its own uses the EL2 timer. Its slot must say that we cannot
+    // serve it.
+    if is(bindings::PMUCLOCK_TIMER_EL1) || is(bindings::PMUCLOCK_TIMER_EL2) {
+        // SAFETY: This timer's vCPU is loaded, and the caller has interrupts off.
+        unsafe {
+            Vcpu::enter::<K>(
+                raw,
+                bindings::pmuclock_timer_get_offset(timer).wrapping_neg(),
+                1,
+            )
+        };
     }
-    // SAFETY: This timer's vCPU is loaded, and the caller has interrupts off.
-    let (here, offset) = unsafe {
-        (
-            PreemptOff::new(),
-            bindings::pmuclock_timer_get_offset(timer),
-        )
-    };
-    let (offset, ratio) = (offset.wrapping_neg(), 1);
-    K::entering(&here, &Vcpu { raw, offset, ratio });
 }
 
 /// The counter is never scaled.

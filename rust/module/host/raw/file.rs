@@ -48,9 +48,9 @@ impl Drop for Shared {
     }
 }
 
-/// One open of the file. It is dropped once the file is closed and unmapped, and holds the
-/// module until then, which procfs would not.
-pub(crate) trait Open: Send + Sync + Sized {
+/// One open of the file. It is dropped once the file is closed and unmapped. Until then the module
+/// cannot be unloaded, because `open` takes a reference; procfs itself takes none.
+pub(crate) trait Open: Send + Sync + Sized + 'static {
     /// The file's size, and the longest mapping.
     const MAX_BYTES: usize;
 
@@ -77,7 +77,7 @@ pub(crate) fn create<O: Open>(dir: Arc<Dir>, name: &CStr) -> Result<File> {
 
 // Only procfs calls these. From `open` until `release`, the file's private data is a `State`.
 
-/// The module is let go of last.
+/// The order matters: the reference to the module is dropped after `O`.
 type State<O> = (O, ModuleRef);
 
 unsafe extern "C" fn open<O: Open>(_: *mut bindings::inode, file: *mut bindings::file) -> c_int {
@@ -93,8 +93,7 @@ unsafe extern "C" fn open<O: Open>(_: *mut bindings::inode, file: *mut bindings:
 unsafe extern "C" fn release<O: Open>(_: *mut bindings::inode, file: *mut bindings::file) -> c_int {
     // SAFETY: It came from `open`, and nothing else uses the file any more.
     let state = unsafe { KBox::from_raw((*file).private_data.cast::<State<O>>()) };
-    let (open, _module) = KBox::into_inner(state);
-    drop(open);
+    drop(KBox::into_inner(state));
     0
 }
 

@@ -18,21 +18,59 @@ use core::ptr::NonNull;
 use kernel::prelude::*;
 
 /// A vCPU whose counter is set for its next stay in the guest.
+///
+/// # Invariants
+///
+/// The current task is running `raw`.
 pub(crate) struct Vcpu {
-    pub(super) raw: *mut bindings::kvm_vcpu,
+    raw: *mut bindings::kvm_vcpu,
+    /// The address of its VM, which tells that from every other that exists.
+    pub(crate) vm: usize,
+    /// The address space of its VMM.
+    pub(crate) mm: usize,
+    /// Counts the VM's vCPUs from zero, in order of creation.
+    pub(crate) index: usize,
     pub(crate) offset: u64,
     pub(crate) ratio: u64,
 }
 
-/// The address of the vCPU that the current task has loaded. It may be that of no vCPU at all, until
-/// a tracepoint's argument confirms it.
+/// The vCPU that owns the current task's preempt notifier, if `vcpu_load` registered that. Otherwise
+/// the address is of no vCPU, so it may be followed only if a tracepoint's argument matches it.
 #[inline(always)]
 pub(super) fn loaded() -> Option<*mut bindings::kvm_vcpu> {
-    // SAFETY: It reads only a field of the current task, which no other task writes.
-    NonNull::new(unsafe { bindings::pmuclock_loaded_vcpu() }).map(NonNull::as_ptr)
+    #[cfg(CONFIG_PREEMPT_NOTIFIERS)]
+    {
+        const LINK: usize = core::mem::offset_of!(bindings::kvm_vcpu, preempt_notifier.link);
+        // SAFETY: The current task exists, and no other task writes this field.
+        let link = unsafe { (*crate::sys::arch::current()).preempt_notifiers.first };
+        (!link.is_null()).then(|| link.wrapping_byte_sub(LINK).cast())
+    }
+    #[cfg(not(CONFIG_PREEMPT_NOTIFIERS))]
+    None
 }
 
 impl Vcpu {
+    /// Calls the hook for `raw`.
+    ///
+    /// # Safety
+    ///
+    /// The current task must be running that vCPU, with interrupts off.
+    #[inline(always)]
+    pub(super) unsafe fn enter<K: Kvm>(raw: *mut bindings::kvm_vcpu, offset: u64, ratio: u64) {
+        // SAFETY: By the caller's promise, and a vCPU holds its VM.
+        let (here, kvm, index) = unsafe { (PreemptOff::new(), (*raw).kvm, (*raw).vcpu_idx) };
+        let vcpu = Self {
+            raw,
+            vm: kvm.addr(),
+            // SAFETY: As above.
+            mm: unsafe { (*kvm).mm }.addr(),
+            index: index as usize,
+            offset,
+            ratio,
+        };
+        K::entering(&here, &vcpu);
+    }
+
     pub(crate) fn scaling(&self) -> Scaling {
         Scaling {
             offset: self.offset,
@@ -41,36 +79,15 @@ impl Vcpu {
         }
     }
 
-    /// Tells its VM from every other that exists.
-    #[inline(always)]
-    pub(crate) fn vm(&self) -> usize {
-        // SAFETY: The tracepoint's caller is running the vCPU.
-        unsafe { (*self.raw).kvm }.addr()
-    }
-
-    /// The address space of its VMM.
-    #[inline(always)]
-    pub(crate) fn mm(&self) -> usize {
-        // SAFETY: The tracepoint's caller is running the vCPU, which holds its VM.
-        unsafe { (*(*self.raw).kvm).mm }.addr()
-    }
-
-    /// Counts the VM's vCPUs from zero, in order of creation.
-    #[inline(always)]
-    pub(crate) fn index(&self) -> usize {
-        // SAFETY: The tracepoint's caller is running the vCPU.
-        unsafe { (*self.raw).vcpu_idx as usize }
-    }
-
     /// What [`crate::sys::cpu::hardware_id`] gives inside it.
     pub(crate) fn id(&self) -> u64 {
-        // SAFETY: The tracepoint's caller is running the vCPU.
+        // SAFETY: By the invariant.
         unsafe { arch::id(self.raw) }
     }
 
     /// Whether [`Self::scaling`] is what its kernel sees. A confidential guest hides that.
     pub(crate) fn is_transparent(&self) -> bool {
-        // SAFETY: The tracepoint's caller is running the vCPU.
+        // SAFETY: By the invariant.
         unsafe { arch::is_transparent(self.raw) }
     }
 }
@@ -96,8 +113,8 @@ unsafe fn attach<K: Kvm>(tracepoint: NonNull<bindings::tracepoint>) -> Result {
 
 struct Modules<K>(PhantomData<K>);
 
-// SAFETY: These are the pair of a blocking chain. They also report each module that is loaded, as
-// coming and as going.
+// SAFETY: These register with and unregister from one blocking chain. They also report each module
+// that is already loaded, as coming and as going.
 unsafe impl<K: Kvm> Notifier for Modules<K> {
     const REGISTER: Link = bindings::register_tracepoint_module_notifier;
     const UNREGISTER: Link = bindings::unregister_tracepoint_module_notifier;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Following the line that `CLOCK_MONOTONIC_RAW` is in the CPU's counter.
+//! Hearing from the timekeeper how `CLOCK_MONOTONIC_RAW` follows from the CPU's counter.
 
 use crate::pmuclock_core::line::Line;
 use crate::sys::bindings;

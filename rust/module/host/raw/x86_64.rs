@@ -4,7 +4,6 @@
 
 use super::kvm::{loaded, Kvm, Vcpu};
 use crate::sys::bindings;
-use crate::sys::cpu::PreemptOff;
 use core::ffi::CStr;
 use kernel::prelude::*;
 
@@ -25,15 +24,10 @@ pub(super) unsafe extern "C" fn entry<K: Kvm>(
     }
     // SAFETY: The caller is running the vCPU with interrupts off. The `l1` fields describe the
     // guest's own kernel, also while that runs a guest in turn.
-    let (here, offset, ratio) = unsafe {
+    unsafe {
         let arch = &raw const (*raw).arch;
-        (
-            PreemptOff::new(),
-            (*arch).l1_tsc_offset,
-            (*arch).l1_tsc_scaling_ratio,
-        )
+        Vcpu::enter::<K>(raw, (*arch).l1_tsc_offset, (*arch).l1_tsc_scaling_ratio)
     };
-    K::entering(&here, &Vcpu { raw, offset, ratio });
 }
 
 /// The fraction bits of AMD's TSC ratio MSR, or of Intel's TSC multiplier.

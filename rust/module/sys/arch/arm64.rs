@@ -30,6 +30,13 @@ pub(crate) fn cpu_offset() -> usize {
     offset
 }
 
+/// The running task.
+#[inline(always)]
+pub(crate) fn current() -> *const bindings::task_struct {
+    // SAFETY: Every CPU has this register, in which the kernel keeps the task.
+    ptr::with_exposed_provenance(unsafe { mrs!("sp_el0") } as usize)
+}
+
 /// Compares and exchanges, atomically against this CPU's interrupts at least.
 #[inline(always)]
 pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
@@ -37,7 +44,7 @@ pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
         .is_ok()
 }
 
-/// Sets `word` to `new` if that is less than 2^`BITS` more. It fails if anything interrupts it.
+/// Sets `word` to `new` if that exceeds it by less than 2^`BITS`. An interrupt makes it fail.
 #[inline(always)]
 pub(crate) fn advance_local<const BITS: u32>(word: &AtomicU64, new: u64) -> bool {
     // SAFETY: `word` is valid, and other CPUs see one aligned load and one aligned store.
@@ -53,12 +60,9 @@ pub(crate) fn advance_local<const BITS: u32>(word: &AtomicU64, new: u64) -> bool
 /// Whether the kernel's own count shows that this task cannot be preempted.
 #[inline(always)]
 pub(crate) fn preemption_is_off() -> bool {
-    // SAFETY: In the kernel this register holds the current task, which begins with its
-    // `thread_info`.
-    let count = unsafe {
-        let info = ptr::with_exposed_provenance::<bindings::thread_info>(mrs!("sp_el0") as usize);
-        (&raw const (*info).__bindgen_anon_1.preempt.count).read_volatile()
-    };
+    let info = current().cast::<bindings::thread_info>();
+    // SAFETY: A task begins with its `thread_info`, as layout.c asserts.
+    let count = unsafe { (&raw const (*info).__bindgen_anon_1.preempt.count).read_volatile() };
     count & bindings::PMUCLOCK_ATOMIC_MASK != 0
 }
 

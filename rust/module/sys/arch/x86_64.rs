@@ -18,6 +18,18 @@ pub(crate) fn cpu_offset() -> usize {
     offset
 }
 
+/// The running task.
+#[inline(always)]
+pub(crate) fn current() -> *const bindings::task_struct {
+    let task;
+    // SAFETY: In the kernel, GS is the base of this CPU's variables.
+    unsafe {
+        asm!("mov {}, gs:[rip + {}]", out(reg) task, sym bindings::pmuclock_current_symbol,
+            options(nostack, readonly, preserves_flags))
+    };
+    task
+}
+
 /// Compares and exchanges, atomically against this CPU's interrupts only.
 #[inline(always)]
 pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
@@ -30,7 +42,8 @@ pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
     found == old
 }
 
-/// Sets `word` to `new` if that is less than 2^`BITS` more, atomically against this CPU's interrupts.
+/// Sets `word` to `new` if that exceeds it by less than 2^`BITS`. It is atomic against this CPU's
+/// interrupts only.
 #[inline(always)]
 pub(crate) fn advance_local<const BITS: u32>(word: &AtomicU64, new: u64) -> bool {
     // SAFETY: `word` is valid, and other CPUs see aligned loads and one aligned store.

@@ -4,7 +4,7 @@
 
 use crate::direct::{host::Host, mapping::Mapping, permit, rseq};
 use crate::direct::{Base, Slots};
-use crate::error::{checked, Error};
+use crate::error::checked;
 use crate::{Reading, Reason};
 use pmuclock_core::{
     counter::SMALL_ADVANCE,
@@ -49,7 +49,9 @@ macro_rules! begin {
     };
 }
 
-/// Ends it: at label 4 with no CPU, or at 5. First comes glibc's signature, which is a breakpoint.
+/// Ends a sequence. A failure comes to label 4, which sets `cpu` to -1, and a success to label 5.
+/// The kernel requires glibc's signature just before label 4; here it forms an instruction that
+/// traps.
 macro_rules! end {
     () => {
         ".inst 0xd428bc00
@@ -74,7 +76,7 @@ pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
             begin!(),
             "ldr {sequence}, [{slot}, {SEQUENCE}]",
             "ldr {a:w}, [{slot}, {COUNTER}]",
-            // Or it could run ahead of the code being timed, and of the read before it.
+            // The barrier keeps the counter from being read before earlier code has run.
             "isb",
             "cmp {a:w}, {CYCLE_COUNTER} + 1",
             "b.eq 6f",
@@ -113,7 +115,7 @@ pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
             end!(),
             area = in(reg) thread_pointer().wrapping_offset(slots.area.offset()),
             count = in(reg) slots.count,
-            base = in(reg) base.offset(),
+            base = in(reg) base.0,
             slot = inout(reg) slots.first() => _,
             sequence = out(reg) _,
             a = out(reg) _,
@@ -162,7 +164,7 @@ pub(crate) fn read_host(slots: &Slots, host: &Host) -> Option<Reading> {
             "add {value}, {value}, {b}",
             "ldr {a}, [{host_page}, {offset}]",
             "ldr {c}, [{latest}]",
-            // Another count leaves the flags saying "lower".
+            // If the sequence counts differ, `ccmp` sets the flags to "lower" too.
             "cmp {a}, {sequence}",
             "ccmp {value}, {c}, 0, eq",
             "b.lo 4f",
@@ -201,66 +203,25 @@ const _: () = assert!(offset_of!(LineSlot, offset) == offset_of!(LineSlot, seque
 const _: () = assert!(offset_of!(LineSlot, slope) == offset_of!(LineSlot, counter) + 8);
 const _: () = assert!(offset_of!(LineSlot, fraction) == offset_of!(LineSlot, ns) + 8);
 
-/// A perf event of one thread. While it lives, that thread may read counters. Its first page holds
-/// it, since a forked child would inherit a descriptor.
-pub(crate) struct Permit {
-    page: Mapping,
-    thread: u64,
+/// Maps a new perf event, which lets the calling thread read counters, and gives that thread's id.
+pub(crate) fn permit() -> Result<(Mapping, u64), Reason> {
+    const RDPMC: u64 = 1 << 1;
+    const PERF_EVENT_IOC_DISABLE: u32 = 0x2401;
+    if is_forbidden() {
+        return Err(Reason::Forbidden);
+    }
+    // Perf grants the access when it restarts the PMU. An event that is opened disabled may not
+    // cause a restart, so this one is opened enabled and then disabled.
+    let event = permit::open_event(0, RDPMC)?;
+    // SAFETY: The request takes no pointer.
+    checked(|| unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_DISABLE as _, 0) })
+        .map_err(|_| Reason::PerfRefused)?;
+    let page = Mapping::of(event.as_raw_fd(), 0, permit::PAGE_BYTES).map_err(|_| Reason::NoRoom)?;
+    // SAFETY: It has no preconditions.
+    Ok((page, unsafe { libc::syscall(libc::SYS_gettid) } as u64))
 }
 
-impl Permit {
-    const BYTES: usize = 4096;
-    /// No thread's id needs more. With a page's number it fits in a word.
-    const THREAD_BITS: u32 = 22;
-
-    pub(crate) fn new() -> Result<Self, Reason> {
-        const RDPMC: u64 = 1 << 1;
-        const PERF_EVENT_IOC_DISABLE: u32 = 0x2401;
-        if is_forbidden() {
-            return Err(Reason::Forbidden);
-        }
-        // Perf grants the access as it restarts the PMU, which a disabled event may not make it do.
-        let event = permit::open_event(0, RDPMC)?;
-        // SAFETY: The request takes no pointer.
-        checked(|| unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_DISABLE as _, 0) })
-            .map_err(|_| Reason::PerfRefused)?;
-        let page = Mapping::of(event.as_raw_fd(), 0, Self::BYTES).map_err(|_| Reason::NoRoom)?;
-        // SAFETY: It has no preconditions.
-        let thread = unsafe { libc::syscall(libc::SYS_gettid) } as u64;
-        Ok(Self { page, thread })
-    }
-
-    /// Never zero.
-    pub(crate) fn into_word(self) -> u64 {
-        (((self.page.into_address() / Self::BYTES) as u64) << Self::THREAD_BITS) | self.thread
-    }
-
-    fn thread(word: u64) -> u64 {
-        word % (1 << Self::THREAD_BITS)
-    }
-
-    /// # Safety
-    ///
-    /// `word` must be from [`Self::into_word`] in this process, and not used again.
-    pub(crate) unsafe fn from_word(word: u64) -> Self {
-        let address = (word >> Self::THREAD_BITS) as usize * Self::BYTES;
-        Self {
-            // SAFETY: By the caller's promise.
-            page: unsafe { Mapping::from_address(address, Self::BYTES) },
-            thread: Self::thread(word),
-        }
-    }
-
-    /// Whether the permit that gave `word` serves no thread any more.
-    pub(crate) fn is_spent(word: u64) -> bool {
-        let thread = Self::thread(word);
-        // SAFETY: Signal zero is never sent.
-        let probe = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, 0) };
-        checked(probe) == Err(Error(libc::ESRCH))
-    }
-}
-
-/// An event that is of no use would still slow the thread's context switches.
+/// Whether the sysctl forbids reading counters. An event would then only slow context switches.
 fn is_forbidden() -> bool {
     let path = c"/proc/sys/kernel/perf_user_access".as_ptr();
     // SAFETY: The path is a string.

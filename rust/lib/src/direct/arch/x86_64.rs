@@ -45,8 +45,9 @@ macro_rules! begin {
     };
 }
 
-/// Ends it: at label 4 with no CPU, or at 5. First comes glibc's signature, inside an undefined
-/// instruction.
+/// Ends a sequence. A failure comes to label 4, which sets `cpu` to -1, and a success to label 5.
+/// The kernel requires glibc's signature just before label 4; here it forms an instruction that
+/// traps.
 macro_rules! end {
     () => {
         ".byte 0x0f, 0xb9, 0x3d
@@ -71,7 +72,7 @@ pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
             "mov ecx, [{slot} + {COUNTER}]",
             "sub ecx, 1",
             "jb 4f",
-            // Or it could run ahead of the code being timed, and of the read before it.
+            // The barrier keeps the counter from being read before earlier code has run.
             "lfence",
             "rdpmc",
             "shl rdx, 32",
@@ -87,7 +88,7 @@ pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
             end!(),
             area = in(reg) slots.area.offset(),
             count = in(reg) slots.count,
-            base = in(reg) base.offset(),
+            base = in(reg) base.0,
             slot = inout(reg) slots.first() => _,
             sequence = out(reg) _,
             cpu = out(reg) cpu,
@@ -164,40 +165,17 @@ pub(crate) fn read_host(slots: &Slots, host: &Host) -> Option<Reading> {
     Some(Reading { value, cpu })
 }
 
-/// The first page of a perf event. While it is mapped, the whole process may execute RDPMC.
-pub(crate) struct Permit(Mapping);
-
-impl Permit {
-    const BYTES: usize = 4096;
-
-    pub(crate) fn new() -> Result<Self, Reason> {
-        const CAPABILITIES: usize = 5;
-        const CAP_USER_RDPMC: u64 = 1 << 2;
-        let event = permit::open_event(permit::DISABLED, 0)?;
-        let page = Mapping::of(event.as_raw_fd(), 0, Self::BYTES).map_err(|_| Reason::NoRoom)?;
-        // SAFETY: The word is in the mapping.
-        let capabilities = unsafe { page.as_ptr::<u64>().add(CAPABILITIES).read_volatile() };
-        match capabilities & CAP_USER_RDPMC {
-            0 => Err(Reason::Forbidden),
-            _ => Ok(Self(page)),
-        }
-    }
-
-    /// Never zero.
-    pub(crate) fn into_word(self) -> u64 {
-        self.0.into_address() as u64
-    }
-
-    /// # Safety
-    ///
-    /// `word` must be from [`Self::into_word`] in this process, and not used again.
-    pub(crate) unsafe fn from_word(word: u64) -> Self {
-        // SAFETY: By the caller's promise.
-        Self(unsafe { Mapping::from_address(word as usize, Self::BYTES) })
-    }
-
-    /// Whether the permit that gave `word` serves no thread any more.
-    pub(crate) fn is_spent(_word: u64) -> bool {
-        false
+/// Maps a new perf event. That lets the whole process execute RDPMC, so its thread is given as zero.
+pub(crate) fn permit() -> Result<(Mapping, u64), Reason> {
+    const DISABLED: u64 = 1 << 0;
+    const CAPABILITIES: usize = 5;
+    const CAP_USER_RDPMC: u64 = 1 << 2;
+    let event = permit::open_event(DISABLED, 0)?;
+    let page = Mapping::of(event.as_raw_fd(), 0, permit::PAGE_BYTES).map_err(|_| Reason::NoRoom)?;
+    // SAFETY: The word is in the mapping.
+    let capabilities = unsafe { page.as_ptr::<u64>().add(CAPABILITIES).read_volatile() };
+    match capabilities & CAP_USER_RDPMC {
+        0 => Err(Reason::Forbidden),
+        _ => Ok((page, 0)),
     }
 }
