@@ -62,6 +62,11 @@ unsigned long stand_in_copy_to_user(unsigned long to, const char *from, unsigned
 	return copy_to_user((void __user *)to, from, length);
 }
 
+unsigned long stand_in_copy_from_user(char *to, unsigned long from, unsigned long length)
+{
+	return copy_from_user(to, (void __user *)from, length);
+}
+
 unsigned long stand_in_vma_start(struct vm_area_struct *vma)
 {
 	return vma->vm_start;

@@ -25,9 +25,32 @@ impl UserSlice {
         Self(start, length)
     }
 
+    /// Starts to read it.
+    pub fn reader(self) -> UserSliceReader {
+        UserSliceReader(self)
+    }
+
     /// Starts to fill it.
     pub fn writer(self) -> UserSliceWriter {
         UserSliceWriter(self)
+    }
+}
+
+/// The part of a [`UserSlice`] that is yet to be read.
+pub struct UserSliceReader(UserSlice);
+
+impl UserSliceReader {
+    /// Fails if there are not that many bytes, or the process may not read there.
+    pub fn read_slice(&mut self, bytes: &mut [u8]) -> Result {
+        let UserSlice(UserPtr(start), length) = self.0;
+        let left = length.checked_sub(bytes.len()).ok_or(EFAULT)?;
+        // SAFETY: It writes only `bytes`, and checks the address.
+        if unsafe { bindings::stand_in_copy_from_user(bytes.as_mut_ptr(), start, bytes.len()) } != 0
+        {
+            return Err(EFAULT);
+        }
+        self.0 = UserSlice(UserPtr(start.wrapping_add(bytes.len())), left);
+        Ok(())
     }
 }
 
