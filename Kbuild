@@ -6,12 +6,13 @@
 sys := rust/module/sys
 compat := rust/module/compat
 
-c-objects := $(sys)/helpers.o rust/module/sync/event.o rust/module/calibration/empty.o
+c-objects := $(sys)/helpers.o $(addprefix rust/module/,sync/event.o regions/event.o calibration/empty.o)
 
 obj-m := pmuclock.o
 pmuclock-y := rust/module/pmuclock.o $(c-objects)
 
 CFLAGS_rust/module/sync/event.o := -I$(src)/rust/module/sync
+CFLAGS_rust/module/regions/event.o := -I$(src)/rust/module/regions
 
 # Only Rust calls the helpers. Clock reads do, so the function tracer must not see them.
 no-prototypes := -Wmissing-prototypes -Wmissing-declarations

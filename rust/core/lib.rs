@@ -15,4 +15,5 @@ pub mod holdover;
 pub mod line;
 pub mod order;
 pub mod page;
+pub mod regions;
 pub mod user;

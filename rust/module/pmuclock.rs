@@ -9,7 +9,7 @@
 //! | [`compat`], [`sys`], [`health`] | kernel differences, safe wrappers, and how a fault is told |
 //! | [`pmu`], [`guest`], [`host`] | the cycle clocks, `kvm_host`, and the page that guests get |
 //! | [`clocks`] | each clock's read, state and users |
-//! | [`sync`], [`user_page`], [`calibration`] | what recorders and programs need besides |
+//! | [`sync`], [`user_page`], [`regions`], [`calibration`] | what recorders and programs need besides |
 //! | [`scheduler`] | the scheduler's hooks |
 //! | [`attach`] | the clocks in ftrace, perf and `/dev` |
 //! | [`status`] | a view of it all |
@@ -19,8 +19,8 @@
 //! # Locks
 //!
 //! These nest in this order: `poll`, `scheduler`, `user_page`, `guest`, `host`, `kvm`, the kernel's
-//! CPU hotplug lock, and `counters`. `host_page` nests inside `mmap_lock`, so no other is
-//! taken under it. Clock reads and probes take none.
+//! CPU hotplug lock, and `counters`. `host_page` and `regions` nest inside `mmap_lock`, so no other is
+//! taken under them. Clock reads and probes take none.
 
 #![deny(unsafe_code)]
 
@@ -32,6 +32,7 @@ mod guest;
 mod health;
 mod host;
 mod pmu;
+mod regions;
 mod scheduler;
 mod status;
 mod sync;
@@ -47,6 +48,7 @@ mod pmuclock_core {
     pub mod line;
     pub mod order;
     pub mod page;
+    pub mod regions;
     pub mod user;
 }
 
@@ -57,6 +59,7 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use pmu::counters::Counters;
 use pmuclock_core::clocks::ClockId;
+use regions::Regions;
 use scheduler::Scheduler;
 use status::Status;
 use sys::module::{Load, Loaded};
@@ -86,6 +89,7 @@ struct PmuClock {
     _status: TextFile<Status>,
     _attachment: Arc<Attachment>,
     _user_page: UserPage,
+    _regions: Regions,
     _files: [File; 3],
     _guest: Guest,
     _scheduler: Scheduler,
@@ -105,6 +109,7 @@ impl Load for PmuClock {
             File::trigger(dir.clone(), c"sync", sync::request::<Scheduler>)?,
             File::trigger(dir.clone(), c"calibrate", calibration::run)?,
         ];
+        let _regions = Regions::new(dir.clone())?;
         let _user_page = UserPage::new::<Scheduler>(dir.clone())?;
         let _attachment = Arc::new(Attachment::new()?, GFP_KERNEL)?;
         let _status = TextFile::new(dir, c"status", Status(_attachment.clone()))?;
@@ -128,6 +133,7 @@ impl Load for PmuClock {
             _status,
             _attachment,
             _user_page,
+            _regions,
             _files,
             _guest,
             _scheduler,

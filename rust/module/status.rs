@@ -10,7 +10,7 @@ use crate::pmuclock_core::clocks::{ClockId, Source};
 use crate::scheduler::Scheduler;
 use crate::sys::cpu::CpuId;
 use crate::sys::procfs::Show;
-use crate::{guest, host, sync, user_page};
+use crate::{guest, host, regions, sync, user_page};
 use kernel::seq_file::SeqFile;
 use kernel::seq_print;
 use kernel::sync::Arc;
@@ -50,6 +50,7 @@ impl Show for Status {
         }
         show_counters(file);
         show_host(file);
+        seq_print!(file, "regions.reported: {}\n", regions::reported());
         show_unload(file);
     }
 }
@@ -165,6 +166,11 @@ fn show_unload(file: &SeqFile) {
         seq_print!(
             file,
             "unload: refused: the event pmuclock:sync is enabled\n"
+        );
+    } else if regions::is_enabled() {
+        seq_print!(
+            file,
+            "unload: refused: the event pmuclock:region is enabled\n"
         );
     } else {
         seq_print!(file, "unload: allowed\n");

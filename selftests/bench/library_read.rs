@@ -4,13 +4,15 @@
 
 use crate::measure::{cost, target, Table};
 use nix::libc::{clock_gettime, timespec, CLOCK_MONOTONIC};
-use std::{ffi::c_void, hint::black_box, mem::MaybeUninit, ptr};
+use std::{ffi::c_char, ffi::c_void, hint::black_box, mem::MaybeUninit, ptr};
 use testlib::library::{self, Fallbacks, Reader};
 use testlib::prelude::*;
 
 extern "C" {
     fn pmuclock_read(clock: *const c_void, value: *mut u64) -> i32;
     fn pmuclock_read_with_cpu(clock: *const c_void, reading: *mut u64) -> i32;
+    fn pmuclock_region_begin(name: *const c_char);
+    fn pmuclock_region_end(name: *const c_char);
 }
 
 const VDSO: &str = "vDSO clock_gettime";
@@ -64,6 +66,31 @@ pub fn compare(
     )
 }
 
+fn regions() -> Result<()> {
+    const IN_C: &str = "in C, not recorded";
+    let in_rust = || {
+        let _region = pmuclock::Region::begin("region");
+        black_box(0)
+    };
+    // Calling through pointers keeps the compiler from inlining what a C program cannot.
+    let functions: [unsafe extern "C" fn(_); 2] = [pmuclock_region_begin, pmuclock_region_end];
+    let [begin, end] = black_box(functions);
+    // SAFETY: The name is a string.
+    let in_c = || unsafe {
+        begin(c"region".as_ptr());
+        end(c"region".as_ptr());
+        black_box(0)
+    };
+    let mut table = Table::new("per region, begun and ended");
+    table.row("the loop alone", each(|| black_box(0))?);
+    table.row("in Rust, not recorded", each(in_rust)?);
+    table.row(IN_C, each(in_c)?);
+    let instance = Instance::on(CYCLES)?;
+    instance.enable("pmuclock/region")?;
+    table.row("in Rust, recorded", each(in_rust)?);
+    target("under 20 when not recorded", table.extra(IN_C) < 20.0)
+}
+
 pub fn run() -> Result<()> {
     module::load()?;
     compare(&library::direct(CYCLES)?, CYCLES, |table| {
@@ -71,5 +98,6 @@ pub fn run() -> Result<()> {
         let cost = each(|| event.count().is_err().into())?;
         table.row("read on a perf event", cost);
         Ok(())
-    })
+    })?;
+    regions()
 }

@@ -140,6 +140,7 @@ suite! {
         fallbacks_say_why,
         page_is_guarded,
         examples_work,
+        regions_reach_the_trace,
     ],
     export: [
         marker_lies_between_reads,

@@ -55,6 +55,24 @@ int pmuclock_mode(const struct pmuclock *clock, const char **why);
 /* The bit for the flags in the header of a jitdump that is stamped with this clock. */
 uint64_t pmuclock_jitdump_flag(const struct pmuclock *clock);
 
+/*
+ * A named region of the calling thread's work, which a recording shows with the
+ * kernel's calls beneath it. Outside a recording these cost a few instructions.
+ *
+ * Regions nest: end each on its own thread, with its own name, in the reverse
+ * order of their beginnings. Only the first 127 bytes of a name count, and NULL
+ * is ignored. Both need no privilege and no open clock, are async-signal-safe,
+ * and leave errno alone.
+ */
+void pmuclock_region_begin(const char *name);
+void pmuclock_region_end(const char *name);
+
+/*
+ * Connects to the module now. The first region does so by itself, but only
+ * once: call this if the module may have been loaded or reloaded since.
+ */
+int pmuclock_region_connect(void);
+
 /* The cause of an error that a function here returned, and the remedy. */
 const char *pmuclock_strerror(int error);
 

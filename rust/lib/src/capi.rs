@@ -2,7 +2,7 @@
 
 //! The functions of `pmuclock.h`, which documents them and what they ask of their callers.
 
-use crate::{Clock, Error, Mode, Reading};
+use crate::{region, Clock, Error, Mode, Reading, Region};
 use std::ffi::{c_char, c_int, c_uint, CStr};
 use std::mem::MaybeUninit;
 
@@ -64,6 +64,39 @@ extern "C" fn pmuclock_mode(clock: &Clock, why: Option<&mut MaybeUninit<*const c
 #[no_mangle]
 extern "C" fn pmuclock_jitdump_flag(clock: &Clock) -> u64 {
     clock.jitdump_flag()
+}
+
+/// # Safety
+///
+/// `name` must be null or a string.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn report_region(name: *const c_char, begins: bool) {
+    if !name.is_null() {
+        // SAFETY: By the caller's promise.
+        region::report(begins, unsafe { CStr::from_ptr(name) }.to_bytes());
+    }
+}
+
+#[no_mangle]
+unsafe extern "C" fn pmuclock_region_begin(name: *const c_char) {
+    if region::is_recorded() {
+        // SAFETY: The caller passes a string.
+        unsafe { report_region(name, true) };
+    }
+}
+
+#[no_mangle]
+unsafe extern "C" fn pmuclock_region_end(name: *const c_char) {
+    if region::is_recorded() {
+        // SAFETY: The caller passes a string.
+        unsafe { report_region(name, false) };
+    }
+}
+
+#[no_mangle]
+extern "C" fn pmuclock_region_connect() -> c_int {
+    status(Region::connect(), drop)
 }
 
 #[no_mangle]

@@ -14,6 +14,14 @@ impl Error {
         self.0
     }
 
+    /// Tells a missing file in `/proc/pmuclock` from a missing device.
+    pub(crate) fn of_proc_file(self) -> Self {
+        match self.0 {
+            libc::ENOENT => Self(libc::ENOSYS),
+            _ => self,
+        }
+    }
+
     pub(crate) fn message(self) -> Option<&'static CStr> {
         Some(match self.0 {
             libc::EINVAL => c"no such clock or flag (the clocks are pmu_cycles, pmu_cycles_raw and kvm_host)",
@@ -22,6 +30,8 @@ impl Error {
             libc::ENODEV | libc::ENXIO => c"the clock is unavailable (`pmuclock status` says why)",
             libc::ENODATA => c"this CPU has no cycle counter (`pmuclock status` says which CPUs do)",
             libc::EBADF => c"the program closed the clock's descriptor (open the clock again)",
+            libc::ENOSYS => c"/proc/pmuclock lacks the file for this (mount /proc, and load or update the module)",
+            libc::EPROTO => c"the module is newer than this library (update libpmuclock)",
             _ => return None,
         })
     }

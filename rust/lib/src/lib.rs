@@ -4,6 +4,8 @@
 //!
 //! A value is the one that ftrace or perf would stamp an event with, there and then. A read is
 //! *direct*, with no system call, where the kernel permits. [`Clock::mode`] says whether it is.
+//!
+//! A [`Region`] names a stretch of the program for a recording.
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
@@ -12,9 +14,11 @@ mod device;
 mod direct;
 mod error;
 mod mode;
+mod region;
 
 pub use error::Error;
 pub use mode::{Mode, Reason};
+pub use region::Region;
 
 use device::Device;
 use direct::Direct;

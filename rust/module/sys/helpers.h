@@ -55,6 +55,8 @@ struct pmuclock_sync {
 
 void pmuclock_trace_sync(const struct pmuclock_sync *record);
 
+void pmuclock_region(bool begins, const char *name, unsigned int length);
+
 void pmuclock_empty_traced(void);
 void pmuclock_empty_untraced(void);
 void pmuclock_calibration(void);

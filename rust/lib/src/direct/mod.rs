@@ -8,7 +8,9 @@ mod mapping;
 mod permit;
 mod rseq;
 
-use self::{host::Host, mapping::Mapping, permit::Permits, rseq::Area};
+pub(crate) use mapping::Mapping;
+
+use self::{host::Host, permit::Permits, rseq::Area};
 use crate::device::Device;
 use crate::error::{checked, Error};
 use crate::{Reading, Reason};
