@@ -70,6 +70,8 @@ table! {
     CyclesRaw: c"pmu_cycles_raw", Cycles, steps: false, descriptor: 8;
     /// In a KVM guest, the host's `CLOCK_MONOTONIC_RAW`.
     KvmHost: c"kvm_host", Nanoseconds, steps: false, descriptor: 7;
+    /// Retired instructions, in order across CPUs.
+    Instructions: c"pmu_instructions", Instructions, steps: true, descriptor: 6;
 }
 
 impl ClockId {

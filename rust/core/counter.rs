@@ -122,16 +122,32 @@ pub fn mask(period: u64, loaded: Option<u64>) -> Option<u64> {
 /// The usual read. `None` means that [`read_carefully`] must decide.
 ///
 /// - An update, reload or move that interrupts it changes `count`, since the interrupt's own entry
-///   takes cycles.
+///   takes cycles and instructions.
 /// - If it interrupts an update or a reload, the sum is behind the latest value or a period ahead,
 ///   and one unsigned comparison rejects both.
 /// - A read that interrupts it fails the commit.
 #[inline(always)]
 pub fn read_quickly(counter: &impl Counter) -> Option<u64> {
-    let count = counter.count();
-    let hardware = counter.hardware_quickly(counter.index()?)?;
-    let now = count.wrapping_add(hardware.wrapping_sub(counter.prev()) & counter.mask());
+    let (count, _, now) = sum_quickly(counter)?;
     (counter.count() == count && counter.advance(now)).then_some(now)
+}
+
+/// As [`read_quickly`], for an event such as a cache miss, which an interrupt need not cause. A move
+/// to another counter may then leave `count` as it was, so the index is looked at again too.
+#[inline(always)]
+pub fn read_rare_quickly(counter: &impl Counter) -> Option<u64> {
+    let (count, index, now) = sum_quickly(counter)?;
+    let is_same = counter.index() == Some(index) && counter.count() == count;
+    (is_same && counter.advance(now)).then_some(now)
+}
+
+/// Gives perf's `count`, the hardware counter that was read, and the sum.
+#[inline(always)]
+fn sum_quickly<C: Counter>(counter: &C) -> Option<(u64, C::Index, u64)> {
+    let (count, index) = (counter.count(), counter.index()?);
+    let hardware = counter.hardware_quickly(index)?;
+    let now = count.wrapping_add(hardware.wrapping_sub(counter.prev()) & counter.mask());
+    Some((count, index, now))
 }
 
 /// The read that decides every case. It repeats only when something interrupted it.

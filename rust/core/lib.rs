@@ -11,6 +11,7 @@
 
 pub mod clocks;
 pub mod counter;
+pub mod counts;
 pub mod holdover;
 pub mod line;
 pub mod order;

@@ -26,14 +26,14 @@ pub type Block = [AtomicU64; WORDS];
 
 /// A [`Block`] that may be read, but perhaps not written.
 pub trait Words {
-    /// Loads one of its [`WORDS`].
+    /// Loads one of its [`WORDS`]. No value of `word` makes it panic.
     fn load(&self, word: usize, ordering: Ordering) -> u64;
 }
 
 impl Words for Block {
     #[inline(always)]
     fn load(&self, word: usize, ordering: Ordering) -> u64 {
-        self[word].load(ordering)
+        self[word % WORDS].load(ordering)
     }
 }
 

@@ -2,20 +2,22 @@
 
 //! Each clock's read, its state and its users. [`ClockId`] is the table of clocks.
 
+use crate::guest;
 use crate::health::{Fault, Health};
-use crate::pmuclock_core::clocks::{ClockId, Source};
+use crate::pmu::{self, counters, Kind, CYCLES, INSTRUCTIONS};
+use crate::pmuclock_core::clocks::ClockId;
 use crate::sys::cpu::PreemptOff;
 use crate::sys::trace_clock::Entry;
 use crate::sys::work;
-use crate::{guest, pmu};
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use kernel::prelude::*;
 
 /// The reads, in the order of the table.
 static ENTRIES: [Entry; ClockId::COUNT] = [
-    Entry::of::<pmu::Ordered>(),
-    Entry::of::<pmu::Raw>(),
+    Entry::of::<pmu::Ordered<CYCLES>>(),
+    Entry::of::<pmu::Raw<CYCLES>>(),
     Entry::of::<guest::KvmHost>(),
+    Entry::of::<pmu::Ordered<INSTRUCTIONS>>(),
 ];
 
 pub(crate) fn entry(clock: ClockId) -> &'static Entry {
@@ -33,18 +35,12 @@ pub(crate) fn read(clock: ClockId) -> Result<u64> {
 
 /// Whether a clock takes new users. Keep preemption off from this call until the user is counted.
 pub(crate) fn is_offered(clock: ClockId) -> bool {
-    match clock.source() {
-        Source::Pmu => pmu::any_counting(),
-        Source::Host => guest::is_offered(),
-    }
+    Kind::of(clock).map_or_else(guest::is_offered, counters::is_offered)
 }
 
 /// Tells how well a clock works. It may sleep.
 pub(crate) fn health(clock: ClockId) -> Health {
-    match clock.source() {
-        Source::Pmu => pmu::counters::health(),
-        Source::Host => guest::health(),
-    }
+    Kind::of(clock).map_or_else(guest::health, counters::health)
 }
 
 /// Logs a line whenever a clock gains, changes or loses a fault.
@@ -75,6 +71,8 @@ pub(crate) enum User {
     TraceBuffer,
     PerfEvent,
     OpenDevice,
+    /// A recorder that counts further events beside it.
+    Counts,
     /// An open of the user page that may be mapped.
     Mapping,
 }
@@ -122,12 +120,34 @@ impl User {
     }
 }
 
+/// A user of a clock, until it is dropped.
+pub(crate) struct Use(User, pub(crate) ClockId);
+
+impl Use {
+    pub(crate) fn add(user: User, clock: ClockId) -> Self {
+        user.add(clock);
+        Self(user, clock)
+    }
+
+    /// Gives `None` unless the clock is offered.
+    pub(crate) fn admit(user: User, clock: ClockId) -> Option<Self> {
+        user.admit(clock).then(|| Self(user, clock))
+    }
+}
+
+impl Drop for Use {
+    fn drop(&mut self) {
+        self.0.remove(self.1);
+    }
+}
+
 pub(crate) fn is_in_use(clock: ClockId) -> bool {
     USERS[clock as usize].total.load(SeqCst) != 0
 }
 
 /// The scheduler's hooks, as seen by the features that they call.
 pub(crate) trait Hooks: 'static {
-    /// Attaches them if any user needs them, and detaches them otherwise. It may sleep.
+    /// Attaches the hooks and starts the counters that any user needs, and gives up the others.
+    /// It may sleep.
     fn update() -> Result;
 }

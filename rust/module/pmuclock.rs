@@ -7,9 +7,9 @@
 //! | module | what it does |
 //! |---|---|
 //! | [`compat`], [`sys`], [`health`] | kernel differences, safe wrappers, and how a fault is told |
-//! | [`pmu`], [`guest`], [`host`] | the cycle clocks, `kvm_host`, and the page that guests get |
+//! | [`pmu`], [`guest`], [`host`] | the clocks that count, `kvm_host`, and the page that guests get |
 //! | [`clocks`] | each clock's read, state and users |
-//! | [`sync`], [`user_page`], [`regions`], [`calibration`] | what recorders and programs need besides |
+//! | [`sync`], [`user_page`], [`counts`], [`regions`], [`calibration`] | what recorders and programs need besides |
 //! | [`scheduler`] | the scheduler's hooks |
 //! | [`attach`] | the clocks in ftrace, perf and `/dev` |
 //! | [`status`] | a view of it all |
@@ -28,6 +28,7 @@ mod attach;
 mod calibration;
 mod clocks;
 mod compat;
+mod counts;
 mod guest;
 mod health;
 mod host;
@@ -44,6 +45,7 @@ mod user_page;
 mod pmuclock_core {
     pub mod clocks;
     pub mod counter;
+    pub mod counts;
     pub mod holdover;
     pub mod line;
     pub mod order;
@@ -90,7 +92,7 @@ struct PmuClock {
     _attachment: Arc<Attachment>,
     _user_page: UserPage,
     _regions: Regions,
-    _files: [File; 3],
+    _files: [File; 4],
     _guest: Guest,
     _scheduler: Scheduler,
     _counters: Counters,
@@ -108,6 +110,7 @@ impl Load for PmuClock {
             host::create_file(dir.clone())?,
             File::trigger(dir.clone(), c"sync", sync::request::<Scheduler>)?,
             File::trigger(dir.clone(), c"calibrate", calibration::run)?,
+            counts::create_file::<Scheduler>(dir.clone())?,
         ];
         let _regions = Regions::new(dir.clone())?;
         let _user_page = UserPage::new::<Scheduler>(dir.clone())?;

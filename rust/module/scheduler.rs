@@ -8,9 +8,9 @@
 //! last, because it says how far the ordering stepped.
 
 use crate::clocks::{self, Hooks};
-use crate::pmu::order;
+use crate::pmu::{counters, order, Kind, Which};
 use crate::pmuclock_core::clocks::ClockId;
-use crate::sync::{self, Reason};
+use crate::sync::{self, Reason, NO_STEPS};
 use crate::sys::cpu::{CpuId, PreemptOff};
 use crate::sys::mutex::Mutex;
 use crate::sys::sched::{self, Task};
@@ -18,14 +18,16 @@ use crate::user_page;
 use core::mem;
 use kernel::prelude::*;
 
-/// Which form of the hooks is attached.
+/// Which form of the hooks is attached. Each does all that those above it do.
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
     Detached,
     /// They keep `pmu_cycles` in order and make sync records.
     Plain,
-    /// They serve the user page as well.
-    Full,
+    /// They serve the user page.
+    UserPage,
+    /// They keep `pmu_instructions` in order, whose counter runs for just as long.
+    Instructions,
 }
 
 static HOOKS: Mutex<Option<(sched::Hooks, Form)>> = Mutex::new(c"pmuclock_scheduler", None);
@@ -40,7 +42,7 @@ impl Scheduler {
     }
 
     pub(crate) fn is_hooked() -> bool {
-        matches!(*HOOKS.lock(), Some((_, Form::Plain | Form::Full)))
+        matches!(*HOOKS.lock(), Some((_, form)) if form != Form::Detached)
     }
 }
 
@@ -54,10 +56,11 @@ impl Hooks for Scheduler {
     fn update() -> Result {
         let mut guard = HOOKS.lock();
         let (hooks, form) = guard.as_mut().ok_or(ENODEV)?;
-        let is_ordered = |clock: ClockId| clock.has_steps() && clocks::is_in_use(clock);
-        let wanted = if user_page::has_counter_readers() {
-            Form::Full
-        } else if ClockId::ALL.into_iter().any(is_ordered) || sync::is_enabled() {
+        let wanted = if clocks::is_in_use(ClockId::Instructions) {
+            Form::Instructions
+        } else if user_page::has_counter_readers() {
+            Form::UserPage
+        } else if clocks::is_in_use(ClockId::Cycles) || sync::is_enabled() {
             Form::Plain
         } else {
             Form::Detached
@@ -65,42 +68,60 @@ impl Hooks for Scheduler {
         match wanted {
             _ if wanted == *form => return Ok(()),
             Form::Detached => hooks.detach(),
-            Form::Plain => hooks.attach::<Features<false>>()?,
-            Form::Full => hooks.attach::<Features<true>>()?,
+            Form::Plain => hooks.attach::<Features<false, false>>()?,
+            Form::UserPage => hooks.attach::<Features<true, false>>()?,
+            Form::Instructions => hooks.attach::<Features<true, true>>()?,
         }
-        if mem::replace(form, wanted) == Form::Detached {
-            order::level();
-            user_page::refresh_all();
+        let old = mem::replace(form, wanted);
+        if old == Form::Detached {
+            order::level(Kind::Cycles);
+        } else if old == Form::Instructions {
+            counters::release(&[Which::Clock(Kind::Instructions)]);
         }
+        if wanted == Form::Instructions {
+            counters::acquire_for(Kind::Instructions);
+            order::level(Kind::Instructions);
+        }
+        user_page::refresh_all();
         Ok(())
     }
 }
 
-/// The hooks are compiled twice, so that the usual form need not test for the rarer features.
-struct Features<const FULL: bool>;
+/// Each form of the hooks is compiled apart, so that the usual one need not test for the rarer
+/// features.
+struct Features<const USER_PAGE: bool, const INSTRUCTIONS: bool>;
 
-impl<const FULL: bool> sched::Events for Features<FULL> {
+impl<const USER_PAGE: bool, const INSTRUCTIONS: bool> Features<USER_PAGE, INSTRUCTIONS> {
+    const KINDS: &[Kind] = match INSTRUCTIONS {
+        true => &Kind::ALL,
+        false => &[Kind::Cycles],
+    };
+
+    #[inline(never)]
+    fn step_and_record(here: &PreemptOff, reason: Reason) {
+        sync::record(here, reason, order::step(here, Self::KINDS));
+    }
+}
+
+impl<const USER_PAGE: bool, const INSTRUCTIONS: bool> sched::Events
+    for Features<USER_PAGE, INSTRUCTIONS>
+{
     #[inline(always)]
     fn switch(here: &PreemptOff) {
-        #[inline(never)]
-        fn step_and_record(here: &PreemptOff) {
-            sync::record(here, Reason::Switch, order::step(here));
+        if USER_PAGE {
+            user_page::catch_up(here, Self::KINDS);
         }
-
-        if FULL {
-            user_page::catch_up(here);
-        }
-        // Every switch gets a sync record, even without a step. A task's stamps then convert to times
-        // that are still in order after it has migrated.
-        if order::is_behind(here) || sync::is_enabled() {
-            step_and_record(here);
+        // Every switch gets a sync record, even without a step. A task's stamps then convert to
+        // times that are still in order after it has migrated.
+        if order::is_behind(here, Self::KINDS) || sync::is_enabled() {
+            Self::step_and_record(here, Reason::Switch);
         }
     }
 
     #[inline(always)]
     fn idle_begins(here: &PreemptOff) {
-        order::publish(here);
-        sync::record(here, Reason::IdleBegins, 0);
+        order::publish(here, Self::KINDS);
+        sync::record(here, Reason::IdleBegins, NO_STEPS);
     }
 
     #[inline(always)]
@@ -108,34 +129,32 @@ impl<const FULL: bool> sched::Events for Features<FULL> {
         if sync::is_enabled() {
             // Linux 6.1 has interrupts on here, and a tick's record must not come between the step
             // and the record that tells of it.
-            PreemptOff::with_irqs_off(|here| {
-                sync::record(here, Reason::IdleEnds, order::step(here))
-            });
+            PreemptOff::with_irqs_off(|here| Self::step_and_record(here, Reason::IdleEnds));
         } else {
-            order::step(here);
+            order::step(here, Self::KINDS);
         }
     }
 
     #[inline(always)]
     fn wake(here: &PreemptOff, task: &Task) {
-        if FULL {
-            user_page::catch_up(here);
+        if USER_PAGE {
+            user_page::catch_up(here, Self::KINDS);
         }
-        order::wake(here, task);
+        order::wake(here, Self::KINDS, task);
     }
 
     #[inline(always)]
     fn migrate(task: &Task, to: CpuId) {
-        order::migrate(task, to);
+        order::migrate(Self::KINDS, task, to);
     }
 
     #[inline(always)]
     fn timer(here: &PreemptOff) {
-        if FULL {
+        if USER_PAGE {
             user_page::tick(here);
         }
-        if order::publish(here) {
-            sync::record(here, Reason::Tick, 0);
+        if order::publish(here, Self::KINDS) {
+            sync::record(here, Reason::Tick, NO_STEPS);
         }
     }
 }

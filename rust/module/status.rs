@@ -5,12 +5,12 @@
 
 use crate::attach::Attachment;
 use crate::clocks::{self, User};
-use crate::pmu::counters::{self, GuestCycles};
-use crate::pmuclock_core::clocks::{ClockId, Source};
+use crate::pmu::{counters, GuestCycles, Kind, Which};
+use crate::pmuclock_core::clocks::ClockId;
 use crate::scheduler::Scheduler;
 use crate::sys::cpu::CpuId;
 use crate::sys::procfs::Show;
-use crate::{guest, host, regions, sync, user_page};
+use crate::{counts, guest, host, regions, sync, user_page};
 use kernel::seq_file::SeqFile;
 use kernel::seq_print;
 use kernel::sync::Arc;
@@ -29,7 +29,7 @@ impl Show for Status {
         );
         seq_print!(file, "probes.missed: {}\n", self.0.missed());
         show_kernel(file, &self.0);
-        let guests = match counters::inspect(|_, guests| guests) {
+        let guests = match counters::guests() {
             GuestCycles::Included => "included",
             GuestCycles::Excluded => "excluded",
             GuestCycles::Mediated => "mediated",
@@ -86,10 +86,10 @@ fn show_clock(file: &SeqFile, clock: ClockId) {
     ] {
         seq_print!(file, "{}.{}: {}\n", name, key, user.count(clock));
     }
-    if clock.source() == Source::Host {
+    let Some(kind) = Kind::of(clock) else {
         return guest::inspect(|page| show_page(file, page));
-    }
-    counters::inspect(|counters, _| {
+    };
+    counters::inspect(Which::Clock(kind), |counters| {
         for counter in counters {
             seq_print!(
                 file,
@@ -136,7 +136,7 @@ fn show_host(file: &SeqFile) {
 }
 
 fn show_counters(file: &SeqFile) {
-    counters::inspect(|counters, _| {
+    counters::inspect(Which::Clock(Kind::Cycles), |counters| {
         for counter in counters {
             let cpu = counter.cpu.number();
             if let Some(index) = counter.index() {
@@ -145,6 +145,12 @@ fn show_counters(file: &SeqFile) {
             seq_print!(file, "counter.cpu{}.leaps: {}\n", cpu, counter.leaps);
         }
     });
+    let leaps = counters::inspect(Which::Clock(Kind::Instructions), |counters| {
+        counters.iter().map(|c| u64::from(c.leaps)).sum::<u64>()
+    });
+    seq_print!(file, "instructions.leaps: {}\n", leaps);
+    let state = if counts::is_in_use() { "on" } else { "off" };
+    seq_print!(file, "counts: {}\n", state);
 }
 
 fn show_unload(file: &SeqFile) {

@@ -2,13 +2,20 @@
 
 //! A write to `trace_marker_raw`, which reads the instance's clock once.
 
-use crate::measure::{cost, target, Table};
+use crate::measure::{cost, cost_with, target, Table};
 use std::io::Write;
 use testlib::prelude::*;
+use testlib::rings::{self, Rings};
 
 /// `counter` is an atomic increment, and so the floor.
 const CLOCKS: [&str; 7] = [
     "counter", "x86-tsc", "local", "global", "mono_raw", RAW, CYCLES,
+];
+const FURTHER: [&str; 4] = [
+    "pmu_cycles and one event",
+    "and two",
+    "and three",
+    "and four",
 ];
 
 pub fn run() -> Result<()> {
@@ -23,8 +30,41 @@ pub fn run() -> Result<()> {
         instance.select(clock)?;
         table.row(clock, cost(1000, || Ok(marker.write_all(&[0; 8])?))?);
     }
+    let limit = table.extra("mono_raw");
     target(
         "pmu_cycles costs less than mono_raw",
-        table.extra(CYCLES) < table.extra("mono_raw"),
+        table.extra(CYCLES) < limit,
+    )?;
+    if !pmu::counts_instructions() {
+        return Ok(());
+    }
+
+    instance.select(INSTRUCTIONS)?;
+    table.row(INSTRUCTIONS, cost(1000, || Ok(marker.write_all(&[0; 8])?))?);
+    instance.select(CYCLES)?;
+    status::wait_for("pmu_instructions.state", "idle")?;
+    let (cpu, events) = (cpu::current()?, rings::four_events());
+    cpu::pin(cpu)?;
+    for (count, name) in (1..).zip(FURTHER) {
+        let mut rings = Rings::start(&rings::request(0, &events[..count]))?;
+        instance.select("pmu_cycles+counts")?;
+        let drain = || {
+            ensure!(rings.take(cpu).len() >= 1000, "records are missing");
+            Ok(())
+        };
+        table.row(
+            name,
+            cost_with(1000, || Ok(marker.write_all(&[0; 8])?), drain)?,
+        );
+    }
+    target(
+        "pmu_instructions costs what pmu_cycles does",
+        table.extra(INSTRUCTIONS) < table.extra(CYCLES) + 0.5,
+    )?;
+    let costs = Vec::from_iter([CYCLES].iter().chain(&FURTHER).map(|row| table.extra(row)));
+    let is_cheap = |pair: &[f64]| pair[1] - pair[0] < 30.5;
+    target(
+        "each further event adds at most 30",
+        costs.windows(2).all(is_cheap),
     )
 }

@@ -8,6 +8,7 @@ use std::{fs::File, os::fd::AsRawFd};
 
 pub const CYCLES: &str = "pmu_cycles";
 pub const RAW: &str = "pmu_cycles_raw";
+pub const INSTRUCTIONS: &str = "pmu_instructions";
 pub const KVM_HOST: &str = "kvm_host";
 pub const CYCLE_CLOCKS: [&str; 2] = [CYCLES, RAW];
 

@@ -26,6 +26,7 @@ pub mod process;
 pub mod profile;
 pub mod programs;
 pub mod ring;
+pub mod rings;
 pub mod sampling;
 pub mod sandbox;
 pub mod siege;
@@ -48,7 +49,7 @@ pub mod watch;
 /// What nearly every test uses.
 pub mod prelude {
     pub use crate::{
-        clock::{Device, CYCLES, CYCLE_CLOCKS, KVM_HOST, RAW},
+        clock::{Device, CYCLES, CYCLE_CLOCKS, INSTRUCTIONS, KVM_HOST, RAW},
         cpu, emulator, file, module,
         need::Need,
         note,

@@ -8,6 +8,8 @@ use crate::{cpu, emulator, file, forged, nested, pmu, process, timekeeper, trace
 pub enum Need {
     Pmu,
     NoPmu,
+    /// A PMU that counts instructions, as QEMU's for arm64 does only under `-icount`.
+    Instructions,
     /// The x86 PMU of scripts/qemu-pmu.patch.
     EmulatedPmu,
     /// The same, as AMD's: its counters can pass 2^48 in seconds.
@@ -39,6 +41,7 @@ impl Need {
         let (met, what) = match self {
             Self::Pmu => (pmu::exists(), "a PMU"),
             Self::NoPmu => (!pmu::exists(), "a machine with no PMU"),
+            Self::Instructions => (pmu::counts_instructions(), "a count of instructions"),
             Self::EmulatedPmu => (emulator::has_pmu(), "the emulated x86 PMU"),
             Self::EmulatedAmdPmu => (emulator::has_pmu() && pmu::is_amd(), "the emulated AMD PMU"),
             Self::Overflows => (

@@ -39,7 +39,12 @@ impl Attr {
     }
 
     pub fn cycles() -> Self {
-        Self::new(sys::PERF_TYPE_HARDWARE, sys::PERF_COUNT_HW_CPU_CYCLES)
+        Self::hardware(sys::PERF_COUNT_HW_CPU_CYCLES)
+    }
+
+    /// One of perf's generic hardware events, by its number.
+    pub fn hardware(event: u32) -> Self {
+        Self::new(sys::PERF_TYPE_HARDWARE, event)
     }
 
     /// Counts nanoseconds, and samples from a timer.

@@ -18,6 +18,11 @@ pub fn exists() -> bool {
     Attr::cycles().disabled().on_cpu(cpu::first()).is_ok()
 }
 
+pub fn counts_instructions() -> bool {
+    let event = Attr::hardware(crate::rings::INSTRUCTIONS).disabled();
+    event.on_cpu(cpu::first()).is_ok()
+}
+
 pub fn is_amd() -> bool {
     let cpus = file::read("/proc/cpuinfo").unwrap_or_default();
     cpus.contains("AuthenticAMD") || cpus.contains("HygonGenuine")
@@ -81,7 +86,13 @@ pub struct Hogs(Vec<Event>);
 impl Hogs {
     /// Makes the events, which take no counter until they are enabled.
     pub fn new(cpus: &[usize]) -> Result<Self> {
+        Self::of(Attr::cycles(), cpus)
+    }
+
+    /// The same, for the counters that can count another event.
+    pub fn of(event: Attr, cpus: &[usize]) -> Result<Self> {
         let places = cpus.iter().flat_map(|&cpu| [cpu; TOO_MANY]);
+        let rival = |cpu| event.pinned().disabled().on_cpu(cpu);
         places.map(rival).collect::<Result<_>>().map(Self)
     }
 

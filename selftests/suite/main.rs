@@ -70,6 +70,8 @@ suite! {
         children_inherit_the_clock,
         bad_clockids_are_refused,
     ],
+    instructions: [counter_is_taken_only_in_use, r1_counts_as_perf_does, o2_stays_in_order],
+    rings: [every_stamp_has_its_counts, requests_are_checked, counts_follow_hotplug],
     tools: [trace_cmd_records, perf_records_by_name, perf_keeps_symbols, selfcheck_passes],
     record: [
         tracing_is_left_as_found,

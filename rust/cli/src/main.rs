@@ -19,7 +19,7 @@ use std::{env, ffi::OsString, path::Path, process::ExitCode};
 #[derive(Parser)]
 #[command(name = "pmuclock", version)]
 enum Command {
-    /// Run perf, and let `perf record -k` take pmu_cycles, pmu_cycles_raw and kvm_host
+    /// Run perf, and let `perf record -k` take the module's clocks, such as pmu_cycles
     Perf {
         /// perf's own command line
         args: Vec<OsString>,

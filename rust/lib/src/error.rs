@@ -24,10 +24,11 @@ impl Error {
 
     pub(crate) fn message(self) -> Option<&'static CStr> {
         Some(match self.0 {
-            libc::EINVAL => c"no such clock or flag (the clocks are pmu_cycles, pmu_cycles_raw and kvm_host)",
+            libc::EINVAL => c"no such clock or flag (the clocks are pmu_cycles, pmu_cycles_raw, pmu_instructions and kvm_host)",
             libc::ENOENT => c"the clock has no device in /dev/pmuclock (load the module; `pmuclock status` says what it offers)",
             libc::EACCES | libc::EPERM => c"no access to the clock's device (run as root, or join the group pmuclock)",
             libc::ENODEV | libc::ENXIO => c"the clock is unavailable (`pmuclock status` says why)",
+            libc::EBUSY => c"the PMU has no counter free for the clock (stop a perf session that pins events)",
             libc::ENODATA => c"this CPU has no cycle counter (`pmuclock status` says which CPUs do)",
             libc::EBADF => c"the program closed the clock's descriptor (open the clock again)",
             libc::ENOSYS => c"/proc/pmuclock lacks the file for this (mount /proc, and load or update the module)",

@@ -2,7 +2,7 @@
 
 //! `/dev/pmuclock/<name>`.
 
-use crate::clocks::{self, Hooks as _, User};
+use crate::clocks::{self, Hooks as _, Use, User};
 use crate::pmuclock_core::clocks::ClockId;
 use crate::pmuclock_core::user::IOCTL_READ;
 use crate::scheduler::Scheduler;
@@ -39,9 +39,16 @@ impl Devices {
 
 impl PosixClock for Devices {
     fn open(minor: usize) -> Result {
-        let clock = ClockId::from_minor(minor).filter(|&clock| User::OpenDevice.admit(clock));
-        clock.ok_or(ENODEV)?;
-        Scheduler::update().inspect_err(|_| Self::release(minor))
+        let clock = ClockId::from_minor(minor).ok_or(ENODEV)?;
+        let user = Use::admit(User::OpenDevice, clock).ok_or(ENODEV)?;
+        Scheduler::update()?;
+        // This clock has only now asked for its counters, and may have got none.
+        if clock == ClockId::Instructions && clocks::health(clock).state == "unavailable" {
+            return Err(EBUSY);
+        }
+        // `release` removes the user.
+        core::mem::forget(user);
+        Ok(())
     }
 
     fn release(minor: usize) {

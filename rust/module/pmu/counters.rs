@@ -1,226 +1,128 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeping a counter running on every CPU, through hotplug, suspend and a crowded PMU.
-//!
-//! ```text
-//!                     +--> NoPmu, NotCounting: until the CPU is plugged again, if it never counted
-//!                     |
-//! Offline --> Starting+--> PmuFull, Failed: tried again at each poll
-//!              ^  ^   |       ^
-//!              |  |   +--> Counting --> Restarting: its count leapt
-//!              |  |           |             |
-//!              |  +------ Suspended         |
-//!              +----------------------------+
-//! ```
+//! Keeping the counters that are wanted running on every CPU, through hotplug, suspend and a
+//! crowded PMU.
 
-use super::raw::event::{Event, Stopped};
 use super::raw::mediated::{self, MediatedPmu};
-use super::raw::CPUS;
-use crate::health::{eopnotsupp, Fault, Health};
-use crate::pmuclock_core::order::Cpu as _;
+use super::raw::{any_counting, event, Kind, Which};
+use super::state::{health_of, Counter, GuestCycles, Settings, State};
+use crate::health::Health;
+use crate::pmuclock_core::counts;
 use crate::sys::cpu::CpuId;
 use crate::sys::hotplug::{self, Hotplug};
 use crate::sys::mutex::Mutex;
 use crate::sys::notifier::Registration;
+use crate::sys::rcu;
 use crate::sys::suspend::{self, Suspend};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kernel::prelude::*;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum State {
-    Offline,
-    Counting,
-    Suspended,
-    PmuFull,
-    Restarting,
-    NotCounting,
-    NoPmu,
-    Failed(Error),
-}
-
-impl State {
-    /// The word that the status gives.
-    pub(crate) fn word(self) -> &'static str {
-        match self {
-            Self::Offline => "offline",
-            Self::Counting => "counting",
-            Self::Suspended => "suspended",
-            Self::PmuFull => "pmu-full",
-            Self::Restarting => "restarting",
-            Self::NotCounting => "not-counting",
-            Self::NoPmu => "no-pmu",
-            Self::Failed(_) => "failed",
-        }
-    }
-
-    fn fault(self) -> Option<Fault> {
-        Some(match self {
-            Self::Offline | Self::Counting => return None,
-            Self::Suspended => Fault::new("the machine is suspending", "it counts again on resume"),
-            Self::PmuFull => Fault::new(
-                "the PMU is full",
-                "stop a perf session that pins events, or set kernel.nmi_watchdog=0",
-            ),
-            Self::Restarting => Fault::new(
-                "the counter leapt and is restarting",
-                "if it recurs, find the firmware or program that writes to the PMU",
-            ),
-            Self::NotCounting => Fault::new(
-                "the PMU barely counts",
-                "in a VM, give it a real virtual PMU, e.g. QEMU -cpu host,pmu=on",
-            ),
-            Self::NoPmu => Fault::new("no PMU", "in a VM, enable it, e.g. QEMU -cpu host,pmu=on"),
-            Self::Failed(error) => Fault {
-                error: Some(error),
-                ..Fault::new("perf refused the counter", "it is tried again every second")
-            },
-        })
-    }
-}
-
-/// Whether the count includes the cycles that guests run.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum GuestCycles {
-    Included,
-    Excluded,
-    /// Excluded, because KVM's mediated vPMU hands the whole PMU to its guests.
-    Mediated,
-}
-
-/// One CPU's counter.
-pub(crate) struct Counter {
-    pub(crate) cpu: CpuId,
-    pub(crate) leaps: u32,
-    state: State,
-    event: Option<Event>,
-}
-
-impl Counter {
-    /// Its state at this moment, which the poller may have yet to act on.
-    pub(crate) fn state(&self) -> State {
-        match (&self.event, self.state) {
-            (Some(event), State::Counting) if !event.is_published() => State::Restarting,
-            (Some(event), State::Counting) if event.is_refused() => State::PmuFull,
-            (_, state) => state,
-        }
-    }
-
-    pub(crate) fn index(&self) -> Option<i32> {
-        self.event
-            .as_ref()
-            .filter(|_| self.state() == State::Counting)
-            .map(Event::index)
-    }
-
-    fn start(&mut self, guests: &mut GuestCycles) {
-        let event = match self
-            .event
-            .take()
-            .map_or_else(|| new_event(self.cpu, guests), Ok)
-        {
-            Ok(event) => event,
-            Err(error) => {
-                let absent = [ENOENT, ENODEV, eopnotsupp()].contains(&error);
-                self.state = if absent {
-                    State::NoPmu
-                } else {
-                    State::Failed(error)
-                };
-                return;
-            }
-        };
-        self.state = match event.start() {
-            Ok(()) => State::Counting,
-            Err(Stopped::NoRoom) => State::PmuFull,
-            Err(Stopped::TooSlow) => State::NotCounting,
-            Err(Stopped::Unreadable) => State::NoPmu,
-        };
-        // Pinned events rank by age, so one that has to wait keeps its place in the queue.
-        if matches!(self.state, State::Counting | State::PmuFull) {
-            self.event = Some(event);
-        }
-    }
-
-    fn stop(&mut self, state: State) {
-        let published = self.event.as_ref().map(Event::stop);
-        if self.state == State::Counting && published == Some(false) {
-            self.discard_leap();
-        }
-        self.state = state;
-    }
-
-    /// Perf's own count has the leap in it too, so only a new event will do.
-    fn discard_leap(&mut self) {
-        self.leaps = self.leaps.saturating_add(1);
-        self.event = None;
-        self.state = State::Restarting;
-    }
-
-    /// A virtual PMU that never worked is left alone, since each try interrupts the CPU.
-    fn is_worth_a_try(&self) -> bool {
-        match self.state() {
-            State::PmuFull | State::Restarting | State::Failed(_) | State::Suspended => true,
-            State::NotCounting => CPUS.on(self.cpu).latest() != 0,
-            State::Offline | State::Counting | State::NoPmu => false,
-        }
-    }
-}
-
-fn new_event(cpu: CpuId, guests: &mut GuestCycles) -> Result<Event> {
-    match Event::new(cpu, *guests != GuestCycles::Included) {
-        Err(error) if error == eopnotsupp() && *guests == GuestCycles::Included => {
-            Event::new(cpu, true).inspect(|_| *guests = GuestCycles::Mediated)
-        }
-        result => result,
-    }
-}
-
 struct All {
-    counters: KVec<Counter>,
-    guests: GuestCycles,
-    suspended: bool,
+    /// Every possible CPU's counter, for each of [`Which::all`].
+    counters: [KVec<Counter>; Which::COUNT],
+    settings: Settings,
 }
 
 static ALL: Mutex<All> = Mutex::new(
     c"pmuclock_counters",
     All {
-        counters: KVec::new(),
-        guests: GuestCycles::Included,
-        suspended: false,
+        counters: [const { KVec::new() }; Which::COUNT],
+        settings: Settings {
+            wanted: [None; Which::COUNT],
+            guests: GuestCycles::Included,
+            suspended: false,
+        },
     },
 );
 
+/// Whether any CPU's PMU knows how to count instructions. Probes ask this, and cannot take the lock.
+static HAS_INSTRUCTIONS: AtomicBool = AtomicBool::new(false);
+
 /// Applies `f` to each counter. The caller holds the hotplug lock, which perf may take.
-fn update(mut f: impl FnMut(&mut Counter, &mut GuestCycles, bool)) {
+fn update(mut f: impl FnMut(&mut Counter, &mut Settings)) {
     let all = &mut *ALL.lock();
-    for counter in all.counters.iter_mut() {
-        f(counter, &mut all.guests, all.suspended);
+    for counter in all.counters.iter_mut().flat_map(|set| set.iter_mut()) {
+        f(counter, &mut all.settings);
     }
+    let is_able = |c: &Counter| !matches!(c.state(), State::Offline | State::NoEvent);
+    let instructions = &all.counters[Which::Clock(Kind::Instructions).position()];
+    HAS_INSTRUCTIONS.store(instructions.iter().any(is_able), Relaxed);
 }
 
 /// Shows `f` every possible CPU's counter.
-pub(crate) fn inspect<R>(f: impl FnOnce(&[Counter], GuestCycles) -> R) -> R {
-    let all = ALL.lock();
-    f(&all.counters, all.guests)
+pub(crate) fn inspect<R>(which: Which, f: impl FnOnce(&[Counter]) -> R) -> R {
+    f(&ALL.lock().counters[which.position()])
 }
 
-pub(crate) fn health() -> Health {
-    inspect(|counters, _| health_of(counters))
+pub(crate) fn guests() -> GuestCycles {
+    ALL.lock().settings.guests
 }
 
-fn health_of(counters: &[Counter]) -> Health {
-    let counting = counters.iter().any(|c| c.state() == State::Counting);
-    let mut faults = counters
-        .iter()
-        .filter_map(|c| Some((c.cpu, c.state().fault()?)));
-    let (state, fault) = match faults.next() {
-        None => ("counting", None),
-        Some((cpu, fault)) if counting => {
-            let cpus = Some((cpu.number(), faults.count() as u32 + 1));
-            ("partial", Some(Fault { cpus, ..fault }))
-        }
-        Some((_, fault)) => ("unavailable", Some(fault)),
+/// Whether a clock takes new users. Any context will do.
+///
+/// The cycle counter, which always runs, is what shows that the PMU works.
+pub(crate) fn is_offered(kind: Kind) -> bool {
+    any_counting() && (kind == Kind::Cycles || HAS_INSTRUCTIONS.load(Relaxed))
+}
+
+pub(crate) fn health(kind: Kind) -> Health {
+    let own = inspect(Which::Clock(kind), health_of);
+    match any_counting() || own.state == "counting" {
+        true => own,
+        false => inspect(Which::Clock(Kind::Cycles), health_of),
+    }
+}
+
+/// Has a counter count `event` on every CPU, until [`release`]. The two must alternate.
+pub(crate) fn acquire(which: Which, event: &counts::Event) {
+    hotplug::hold(|| {
+        update(|counter, settings| {
+            if counter.which == which && counter.state() != State::Offline {
+                settings.wanted[which.position()] = Some(*event);
+                counter.start(settings);
+            }
+        })
+    });
+}
+
+/// As [`acquire`], for the event of a clock.
+pub(crate) fn acquire_for(kind: Kind) {
+    acquire(Which::Clock(kind), &event::of_clock(kind));
+}
+
+/// Fails unless the counter is counting on every online CPU.
+pub(crate) fn check(which: Which) -> Result {
+    inspect(which, |counters| {
+        counters.iter().try_for_each(|c| match c.state() {
+            State::Counting | State::Offline => Ok(()),
+            State::PmuFull => Err(ENOSPC),
+            State::NoPmu | State::NoEvent | State::NotCounting => Err(ENOENT),
+            State::Failed(error) => Err(error),
+            State::Idle | State::Suspended | State::Restarting => Err(EAGAIN),
+        })
+    })
+}
+
+/// Gives the counters back to perf. Reads stand still from then on.
+pub(crate) fn release(these: &[Which]) {
+    let for_each = |f: &mut dyn FnMut(&mut Counter, &mut Settings)| {
+        hotplug::hold(|| {
+            update(|counter, settings| {
+                if these.contains(&counter.which) && counter.state() != State::Offline {
+                    f(counter, settings);
+                }
+            })
+        })
     };
-    Health { state, fault }
+    for_each(&mut |counter, settings| {
+        settings.wanted[counter.which.position()] = None;
+        counter.stop(State::Idle);
+    });
+    rcu::synchronize_idle();
+    for_each(&mut |counter, settings| {
+        counter.event = None;
+        counter.start(settings);
+    });
 }
 
 /// Frees the table, after the registrations that use it.
@@ -228,7 +130,7 @@ struct Table;
 
 impl Drop for Table {
     fn drop(&mut self) {
-        ALL.lock().counters = KVec::new();
+        ALL.lock().counters = [const { KVec::new() }; Which::COUNT];
     }
 }
 
@@ -241,21 +143,21 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
+    /// Starts to count cycles, which goes on for as long as the module is loaded.
     pub(crate) fn start(exclude_guest: bool) -> Result<Self> {
         let table = Table;
         {
-            let mut all = ALL.lock();
+            let all = &mut *ALL.lock();
+            let cycles = Which::Clock(Kind::Cycles).position();
+            all.settings.wanted[cycles] = Some(event::of_clock(Kind::Cycles));
             if exclude_guest {
-                all.guests = GuestCycles::Excluded;
+                all.settings.guests = GuestCycles::Excluded;
             }
-            for cpu in CpuId::all() {
-                let counter = Counter {
-                    cpu,
-                    leaps: 0,
-                    state: State::Offline,
-                    event: None,
-                };
-                all.counters.push(counter, GFP_KERNEL)?;
+            for (set, which) in all.counters.iter_mut().zip(Which::all()) {
+                *set = KVec::with_capacity(CpuId::all().count(), GFP_KERNEL)?;
+                for cpu in CpuId::all() {
+                    set.push(Counter::new(cpu, which), GFP_KERNEL)?;
+                }
             }
         }
         let kvm = mediated::register::<Self>()?;
@@ -274,12 +176,12 @@ impl Counters {
     /// Restarts the counters that can be. It disturbs no CPU that is counting.
     pub(crate) fn poll() {
         hotplug::hold(|| {
-            update(|counter, guests, suspended| {
+            update(|counter, settings| {
                 if counter.state() == State::Restarting {
                     counter.discard_leap();
                 }
-                if counter.is_worth_a_try() && !suspended {
-                    counter.start(guests);
+                if counter.is_worth_a_try() {
+                    counter.start(settings);
                 }
             })
         });
@@ -288,18 +190,16 @@ impl Counters {
 
 impl Hotplug for Counters {
     fn online(cpu: CpuId) {
-        update(
-            |counter, guests, suspended| match (counter.cpu == cpu, suspended) {
-                (true, true) => counter.state = State::Suspended,
-                (true, false) => counter.start(guests),
-                (false, _) => {}
-            },
-        );
+        update(|counter, settings| {
+            if counter.cpu == cpu {
+                counter.start(settings);
+            }
+        });
     }
 
     /// Perf detaches an offline CPU's events for good, so the next one carries the count on.
     fn offline(cpu: CpuId) {
-        update(|counter, _, _| {
+        update(|counter, _| {
             if counter.cpu == cpu {
                 counter.stop(State::Offline);
                 counter.event = None;
@@ -311,12 +211,12 @@ impl Hotplug for Counters {
 /// The boot CPU stays online through a suspend, which resets its counters all the same.
 impl Suspend for Counters {
     fn suspending(suspending: bool) {
-        ALL.lock().suspended = suspending;
+        ALL.lock().settings.suspended = suspending;
         if !suspending {
             return Self::poll();
         }
         hotplug::hold(|| {
-            update(|counter, _, _| {
+            update(|counter, _| {
                 if counter.event.is_some() {
                     counter.stop(State::Suspended);
                 }
@@ -329,7 +229,7 @@ impl Suspend for Counters {
 impl MediatedPmu for Counters {
     fn enabled() {
         let was_included = {
-            let guests = &mut ALL.lock().guests;
+            let guests = &mut ALL.lock().settings.guests;
             let was_included = *guests == GuestCycles::Included;
             if was_included {
                 *guests = GuestCycles::Mediated;
@@ -337,70 +237,13 @@ impl MediatedPmu for Counters {
             was_included
         };
         hotplug::hold(|| {
-            update(|counter, guests, suspended| {
+            update(|counter, settings| {
                 if was_included && counter.event.is_some() {
                     counter.stop(State::Suspended);
                     counter.event = None;
-                    if !suspended {
-                        counter.start(guests);
-                    }
+                    counter.start(settings);
                 }
             })
         });
-    }
-}
-
-#[cfg(CONFIG_KUNIT = "y")]
-#[kernel::macros::kunit_tests(pmuclock_counters)]
-mod tests {
-    use super::*;
-
-    fn counter(state: State) -> Counter {
-        let cpu = crate::sys::cpu::PreemptOff::with(|here| here.cpu());
-        Counter {
-            cpu,
-            leaps: 0,
-            state,
-            event: None,
-        }
-    }
-
-    #[test]
-    fn only_what_may_mend_is_tried_again() {
-        for state in [
-            State::PmuFull,
-            State::Restarting,
-            State::Failed(ENOMEM),
-            State::Suspended,
-        ] {
-            assert!(counter(state).is_worth_a_try());
-        }
-        for state in [State::Offline, State::Counting, State::NoPmu] {
-            assert!(!counter(state).is_worth_a_try());
-        }
-    }
-
-    #[test]
-    fn a_leap_is_counted_and_leads_to_a_restart() {
-        let mut counter = counter(State::Counting);
-        counter.discard_leap();
-        assert!(counter.leaps == 1 && counter.state() == State::Restarting);
-        counter.stop(State::Offline);
-        assert!(counter.leaps == 1 && counter.state() == State::Offline);
-    }
-
-    #[test]
-    fn the_clock_is_as_well_as_its_online_cpus() {
-        let of = |states: [State; 3]| health_of(&states.map(counter));
-        let well = of([State::Counting, State::Offline, State::Counting]);
-        assert!(well.state == "counting" && well.fault.is_none());
-        let some = of([State::Counting, State::PmuFull, State::NoPmu]);
-        assert!(some.state == "partial");
-        assert!(some
-            .fault
-            .and_then(|fault| fault.cpus)
-            .is_some_and(|cpus| cpus.1 == 2));
-        let none = of([State::Offline, State::NoPmu, State::NoPmu]);
-        assert!(none.state == "unavailable" && none.fault == State::NoPmu.fault());
     }
 }

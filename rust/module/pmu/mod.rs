@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The cycle clocks: a hardware counter on each CPU, and the order of stamps between CPUs.
+//! The clocks that count: hardware counters on each CPU, and the order of stamps between CPUs.
 
 pub(crate) mod counters;
 pub(crate) mod order;
 mod raw;
 mod read;
+mod state;
 
-pub(crate) use raw::{any_counting, init, user_is_allowed, Local, USER_SLOTS};
-pub(crate) use read::{Ordered, Raw};
+pub(crate) use raw::{init, user_is_allowed, Kind, Local, Which};
+pub(crate) use read::{read, read_carefully, Ordered, Raw, CYCLES, INSTRUCTIONS};
+pub(crate) use state::GuestCycles;

@@ -28,6 +28,9 @@ TRACE_EVENT_FN(sync,
 		__field(u64,	mono_raw)
 		__field(u64,	kvm_host)
 		__field(u64,	counter)
+		__field(u64,	instructions_raw)
+		__field(u64,	instructions_offset)
+		__field(u64,	instructions_step)
 	),
 
 	TP_fast_assign(
@@ -43,13 +46,17 @@ TRACE_EVENT_FN(sync,
 		__entry->mono_raw	= record->mono_raw;
 		__entry->kvm_host	= record->kvm_host;
 		__entry->counter	= record->counter;
+		__entry->instructions_raw = record->instructions_raw;
+		__entry->instructions_offset = record->instructions_offset;
+		__entry->instructions_step = record->instructions_step;
 	),
 
-	TP_printk("format=%u reason=%u flags=%u seq=%u raw=%llu offset=%llu step=%llu mono=%llu span=%llu mono_raw=%llu kvm_host=%llu counter=%llu",
+	TP_printk("format=%u reason=%u flags=%u seq=%u raw=%llu offset=%llu step=%llu mono=%llu span=%llu mono_raw=%llu kvm_host=%llu counter=%llu instructions_raw=%llu instructions_offset=%llu instructions_step=%llu",
 		  __entry->format, __entry->reason, __entry->flags, __entry->seq,
 		  __entry->raw, __entry->offset, __entry->step, __entry->mono,
 		  __entry->span, __entry->mono_raw, __entry->kvm_host,
-		  __entry->counter),
+		  __entry->counter, __entry->instructions_raw,
+		  __entry->instructions_offset, __entry->instructions_step),
 
 	pmuclock_sync_enabled, pmuclock_sync_disabled
 );

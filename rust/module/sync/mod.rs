@@ -8,7 +8,7 @@ pub(crate) use raw::is_enabled;
 
 use crate::clocks::Hooks;
 use crate::guest::{self, KvmHost};
-use crate::pmu::{Local, Raw};
+use crate::pmu::{self, order::Steps, Kind, Local, Which};
 use crate::pmuclock_core::order::Cpu as _;
 use crate::sys::cpu::{per_cpu, CpuId, PreemptOff};
 use crate::sys::time;
@@ -19,6 +19,9 @@ use kernel::prelude::*;
 const FORMAT: u8 = 1;
 const COUNTING: u16 = 1 << 0;
 const SYNCHRONISED: u16 = 1 << 1;
+const COUNTING_INSTRUCTIONS: u16 = 1 << 2;
+
+pub(crate) const NO_STEPS: Steps = [0; Kind::ALL.len()];
 
 #[derive(Clone, Copy)]
 pub(crate) enum Reason {
@@ -35,32 +38,40 @@ per_cpu! {
 
 /// Makes a record if anything wants one. Interrupts are off at every call.
 #[inline(always)]
-pub(crate) fn record(here: &PreemptOff, reason: Reason, step: u64) {
+pub(crate) fn record(here: &PreemptOff, reason: Reason, steps: Steps) {
     if is_enabled() {
-        emit(here, reason, step);
+        emit(here, reason, steps);
     }
 }
 
 #[cold]
 #[inline(never)]
-fn emit(here: &PreemptOff, reason: Reason, step: u64) {
+fn emit(here: &PreemptOff, reason: Reason, steps: Steps) {
     let mono = time::mono();
-    let raw = Raw::read_carefully(here);
-    let local = Local::new(here);
+    let raw = pmu::read_carefully(here, Which::Clock(Kind::Cycles));
+    let (local, cycles) = Local::with_cpu(here, Kind::Cycles);
+    let (instruction_counter, instructions) = Local::with_cpu(here, Kind::Instructions);
     let mut record = raw::Record {
         format: FORMAT,
         reason: reason as u8,
         flags: if local.is_counting() { COUNTING } else { 0 },
         seq: SEQUENCE.here(here).fetch_add(1, Relaxed),
         raw,
-        offset: local.cpu().offset().get(),
-        step,
+        offset: cycles.offset().get(),
+        step: steps[Kind::Cycles as usize],
         mono,
         span: 0,
         mono_raw: time::mono_raw(),
         kvm_host: 0,
         counter: time::ticks(),
+        instructions_raw: instructions.latest(),
+        instructions_offset: instructions.offset().get(),
+        instructions_step: steps[Kind::Instructions as usize],
     };
+    if instruction_counter.is_counting() {
+        record.instructions_raw = pmu::read_carefully(here, Which::Clock(Kind::Instructions));
+        record.flags |= COUNTING_INSTRUCTIONS;
+    }
     if guest::is_offered() {
         record.kvm_host = KvmHost::read(here);
         if guest::is_following() {
@@ -76,7 +87,7 @@ pub(crate) fn request<H: Hooks>() -> Result {
     H::update()?;
     for cpu in CpuId::all() {
         // An offline CPU takes no stamps.
-        let _ = cpu.run(|here| record(here, Reason::Requested, 0));
+        let _ = cpu.run(|here| record(here, Reason::Requested, NO_STEPS));
     }
     Ok(())
 }

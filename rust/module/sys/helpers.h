@@ -51,6 +51,7 @@ struct pmuclock_sync {
 	u16 flags;
 	u32 seq;
 	u64 raw, offset, step, mono, span, mono_raw, kvm_host, counter;
+	u64 instructions_raw, instructions_offset, instructions_step;
 };
 
 void pmuclock_trace_sync(const struct pmuclock_sync *record);

@@ -15,6 +15,7 @@ pub(crate) mod cpu_slots;
 pub(crate) mod function_hook;
 pub(crate) mod hotplug;
 pub(crate) mod kprobe;
+pub(crate) mod mapped_file;
 pub(crate) mod module;
 pub(crate) mod mutex;
 pub(crate) mod notifier;

@@ -3,7 +3,8 @@
 //! The user page, with which programs read the clocks without a system call.
 //! Documentation/user-page.md specifies it.
 //!
-//! For the cycle clocks, each CPU's slot must be right whenever a program runs there:
+//! The cycle clocks share one page, and `pmu_instructions` has another. Each CPU's slot in them
+//! must be right whenever a program runs there:
 //!
 //! | what would make it wrong | what is done |
 //! |---|---|
@@ -20,18 +21,17 @@
 
 mod raw;
 
-use crate::clocks::{self, Hooks, User};
+use crate::clocks::{self, Hooks, Use, User};
 use crate::guest;
 use crate::health::eopnotsupp;
-use crate::pmu::{self, Local, Raw};
-use crate::pmuclock_core::clocks::{ClockId, Source};
+use crate::pmu::{self, Kind, Local, Which};
+use crate::pmuclock_core::clocks::ClockId;
 use crate::pmuclock_core::order::Cpu as _;
 use crate::pmuclock_core::user::{Header, Obstacle, Reading};
 use crate::sys::cpu::{CpuId, PreemptOff};
 use crate::sys::cpu_slots::Allocation;
 use crate::sys::mutex::Mutex;
 use crate::sys::procfs::{Dir, File};
-use crate::sys::trace_clock::TraceClock as _;
 use crate::sys::vmalloc::UserMemory;
 use core::marker::PhantomData;
 use core::sync::atomic::{
@@ -43,31 +43,33 @@ use kernel::sync::Arc;
 use raw::{file::Grant, Changes};
 
 struct Pages {
-    /// The page comes after the hooks and goes before them.
-    cycles: Option<(Allocation, raw::Hooks)>,
+    /// By [`Kind`]. These pages come after the hooks, and go before them.
+    counters: [Option<Allocation>; Kind::ALL.len()],
+    hooks: Option<raw::Hooks>,
     kvm_host: Option<Allocation>,
 }
 
 impl Pages {
     const NONE: Self = Self {
-        cycles: None,
+        counters: [None, None],
+        hooks: None,
         kvm_host: None,
     };
 
-    /// Gives the page for the clocks of `source`, and makes it if need be.
-    fn get(&mut self, source: Source) -> Result<Arc<UserMemory>> {
-        let page = match (source, &mut self.cycles, &mut self.kvm_host) {
-            (Source::Pmu, Some((page, _)), _) | (Source::Host, _, Some(page)) => page,
-            (Source::Host, _, none) => none.insert(guest::USER_SLOTS.allocate(Header::words)?),
-            (Source::Pmu, none, _) => {
-                let hooks = raw::Hooks::attach::<UserPage>();
-                let refused = hooks.as_ref().is_err_and(|&error| error != ENOMEM);
-                REFUSED.store(refused, Relaxed);
-                let hooks = hooks.map_err(|error| if refused { eopnotsupp() } else { error })?;
-                &none
-                    .insert((pmu::USER_SLOTS.allocate(Header::words)?, hooks))
-                    .0
-            }
+    /// Gives the page of a clock, and makes it if need be.
+    fn get(&mut self, clock: ClockId) -> Result<Arc<UserMemory>> {
+        let kind = Kind::of(clock);
+        if kind.is_some() && self.hooks.is_none() {
+            let hooks = raw::Hooks::attach::<UserPage>();
+            let refused = hooks.as_ref().is_err_and(|&error| error != ENOMEM);
+            REFUSED.store(refused, Relaxed);
+            self.hooks = Some(hooks.map_err(|error| if refused { eopnotsupp() } else { error })?);
+        }
+        let place = kind.map_or(&mut self.kvm_host, |kind| &mut self.counters[kind as usize]);
+        let page = match (place, kind) {
+            (Some(page), _) => page,
+            (none, Some(kind)) => none.insert(kind.user_slots().allocate(Header::words)?),
+            (none, None) => none.insert(guest::USER_SLOTS.allocate(Header::words)?),
         };
         Ok(page.memory())
     }
@@ -96,29 +98,39 @@ impl Drop for UserPage {
     }
 }
 
-fn has_readers(source: Source) -> bool {
-    let is_mapped = |clock: ClockId| clock.source() == source && User::Mapping.count(clock) != 0;
+/// Whether a program may map the page of this kind, or with `None` that of `kvm_host`.
+fn has_readers(kind: Option<Kind>) -> bool {
+    let is_mapped = |clock: ClockId| Kind::of(clock) == kind && User::Mapping.count(clock) != 0;
     ClockId::ALL.into_iter().any(is_mapped)
 }
 
 /// Whether a program may be reading the counters, which takes the scheduler's hooks.
 pub(crate) fn has_counter_readers() -> bool {
-    has_readers(Source::Pmu)
+    Kind::ALL.into_iter().any(|kind| has_readers(Some(kind)))
+}
+
+fn has_counter_page() -> bool {
+    Kind::ALL.iter().any(|kind| kind.user_slots().exists())
 }
 
 /// Frees each page, with its hooks, once no open file may map it.
 pub(crate) fn poll() {
     let mut pages = PAGES.lock();
-    if !has_readers(Source::Pmu) {
-        pages.cycles = None;
+    for kind in Kind::ALL {
+        if !has_readers(Some(kind)) {
+            pages.counters[kind as usize] = None;
+        }
     }
-    if !has_readers(Source::Host) {
+    if !has_counter_page() {
+        pages.hooks = None;
+    }
+    if !has_readers(None) {
         pages.kvm_host = None;
     }
 }
 
 pub(crate) fn is_on() -> bool {
-    pmu::USER_SLOTS.exists() || guest::USER_SLOTS.exists()
+    has_counter_page() || guest::USER_SLOTS.exists()
 }
 
 /// Why programs cannot read the cycle clocks directly on this kernel.
@@ -130,7 +142,7 @@ pub(crate) fn obstacle() -> Option<&'static str> {
 /// Refreshes every CPU's slot, after another CPU has raised their offsets.
 pub(crate) fn refresh_all() {
     fence(SeqCst);
-    for cpu in CpuId::all().filter(|_| pmu::USER_SLOTS.exists()) {
+    for cpu in CpuId::all().filter(|_| has_counter_page()) {
         // An offline CPU switches tasks before it runs a program.
         let _ = cpu.run(refresh);
     }
@@ -138,50 +150,50 @@ pub(crate) fn refresh_all() {
 
 /// Interrupts must be off, so that the task's rights cannot change meanwhile.
 fn refresh(here: &PreemptOff) {
-    if let Some(slot) = pmu::USER_SLOTS.here(here) {
-        UserPage::counter_changed(here);
-        slot.allowed
-            .store(pmu::user_is_allowed(here).into(), Relaxed);
+    for kind in Kind::ALL.into_iter().filter(|k| k.user_slots().exists()) {
+        if let Some(slot) = kind.user_slots().here(here) {
+            UserPage::counter_changed(here, kind);
+            let allowed = pmu::user_is_allowed(here);
+            slot.allowed.store(allowed.into(), Relaxed);
+        }
     }
 }
 
-/// Reads the counter, if the running task may have done so itself. The ordering goes by the
+/// Reads the counters that the running task may have read itself. The ordering goes by the
 /// kernel's latest read, so this must come before the task is switched out or wakes another.
 #[inline(always)]
-pub(crate) fn catch_up(here: &PreemptOff) {
-    #[inline(never)]
-    fn read(here: &PreemptOff) {
-        Raw::read(here);
-    }
-
-    if pmu::USER_SLOTS.exists() {
-        read(here);
+pub(crate) fn catch_up(here: &PreemptOff, kinds: &[Kind]) {
+    for &kind in kinds {
+        if kind.user_slots().exists() {
+            pmu::read(here, kind);
+        }
     }
 }
 
-/// Keeps this CPU's slot close to its count. Interrupts must be off.
+/// Keeps this CPU's slots close to their counts. Interrupts must be off.
 #[inline(always)]
 pub(crate) fn tick(here: &PreemptOff) {
-    if pmu::USER_SLOTS.exists() {
-        Raw::read_carefully(here);
-        refresh(here);
+    for kind in Kind::ALL.into_iter().filter(|k| k.user_slots().exists()) {
+        pmu::read_carefully(here, Which::Clock(kind));
     }
+    refresh(here);
 }
 
 impl Changes for UserPage {
-    fn counter_changed(here: &PreemptOff) {
-        if let Some(slot) = pmu::USER_SLOTS.here(here) {
+    fn counter_changed(here: &PreemptOff, kind: Kind) {
+        if let Some(slot) = kind.user_slots().here(here) {
             slot.refresh(|| {
-                let local = Local::new(here);
-                let offset = local.cpu().offset().get();
-                (!local.is_hidden()).then_some((local, offset))
+                let (local, cpu) = Local::with_cpu(here, kind);
+                (!local.is_hidden()).then_some((local, cpu.offset().get()))
             });
         }
     }
 
     fn access_changes(here: &PreemptOff) {
-        if let Some(slot) = pmu::USER_SLOTS.here(here) {
-            slot.allowed.store(0, Relaxed);
+        for kind in Kind::ALL {
+            if let Some(slot) = kind.user_slots().here(here) {
+                slot.allowed.store(0, Relaxed);
+            }
         }
     }
 
@@ -192,16 +204,16 @@ impl Changes for UserPage {
 
 /// Brings this CPU's slot up to date, and tells what would still keep the task from using it.
 fn prepare(clock: ClockId, here: &PreemptOff) -> Option<Obstacle> {
-    if clock.source() == Source::Host {
+    let Some(kind) = Kind::of(clock) else {
         return match guest::USER_SLOTS.exists() {
             true => (!guest::share_line(here)).then_some(Obstacle::Unsynchronised),
             false => Some(Obstacle::NoPage),
         };
-    }
+    };
     refresh(here);
-    let local = Local::new(here);
+    let local = Local::new(here, Which::Clock(kind));
     Some(match () {
-        () if !pmu::USER_SLOTS.exists() => Obstacle::NoPage,
+        () if !kind.user_slots().exists() => Obstacle::NoPage,
         () if !local.is_counting() => Obstacle::NoCounter,
         () if local.is_hidden() => Obstacle::Hidden,
         () if local.user_may_read() => return None,
@@ -221,32 +233,22 @@ pub(crate) fn read(clock: ClockId) -> Result<Reading> {
     })
 }
 
-/// A user of a clock, until it is dropped.
-struct Counted(ClockId);
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        User::Mapping.remove(self.0);
-    }
-}
-
 /// An open of `/proc/pmuclock/page` that may be mapped.
 struct Mapping<H> {
     memory: Arc<UserMemory>,
-    user: Counted,
+    user: Use,
     _hooks: PhantomData<fn() -> H>,
 }
 
 impl<H: Hooks> Grant for Mapping<H> {
     fn new(minor: usize) -> Result<Self> {
         let clock = ClockId::from_minor(minor).ok_or(EINVAL)?;
-        User::Mapping.add(clock);
-        let user = Counted(clock);
-        if clock.source() == Source::Pmu {
+        let user = Use::add(User::Mapping, clock);
+        if Kind::of(clock).is_some() {
             H::update()?;
         }
         // The device of `kvm_host` gives no right to counts of cycles, so it has a page of its own.
-        let memory = PAGES.lock().get(clock.source())?;
+        let memory = PAGES.lock().get(clock)?;
         Ok(Self {
             memory,
             user,
@@ -255,7 +257,7 @@ impl<H: Hooks> Grant for Mapping<H> {
     }
 
     fn shows_host_page(&self) -> bool {
-        self.user.0.source() == Source::Host
+        Kind::of(self.user.1).is_none()
     }
 
     fn memory(&self) -> &UserMemory {

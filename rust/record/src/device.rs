@@ -29,6 +29,7 @@ pub fn open_remedy(error: &io::Error) -> &'static str {
         io::ErrorKind::NotFound => {
             "mount devtmpfs on /dev; in a container, pass /dev/pmuclock through"
         }
+        io::ErrorKind::ResourceBusy => "the PMU is full: stop a perf session that pins events",
         _ => "the module may be loading or unloading: try again, and see dmesg",
     }
 }
@@ -41,7 +42,7 @@ mod tests {
     fn ids_are_those_in_recorded_files() {
         assert_eq!(
             ClockId::ALL.map(|c| ClockId::posix_id(c.descriptor())),
-            [-77, -69, -61]
+            [-77, -69, -61, -53]
         );
     }
 

@@ -40,7 +40,7 @@ fn expect_keys(status: &str) -> Result<()> {
     let listed = include_str!("../../fixtures/status-keys").lines();
     let mut known = BTreeSet::new();
     for key in listed.filter(|line| !line.starts_with('#')) {
-        for clock in [CYCLES, RAW, KVM_HOST] {
+        for clock in [CYCLES, RAW, KVM_HOST, INSTRUCTIONS] {
             for cpu in cpu::list("possible") {
                 let key = key.replace("CLOCK", clock).replace('N', &cpu.to_string());
                 ensure!(

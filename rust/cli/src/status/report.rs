@@ -75,7 +75,7 @@ fn row(f: &mut fmt::Formatter, mark: &str, name: &str, text: impl fmt::Display) 
 impl fmt::Display for ClockReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mark = match self.state.as_str() {
-            "counting" | "synchronised" => "ok",
+            "counting" | "idle" | "synchronised" => "ok",
             "unavailable" => "no",
             _ => "warn",
         };

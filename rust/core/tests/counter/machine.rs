@@ -59,6 +59,8 @@ pub struct Machine {
     origin: Cell<u64>,
     ticks: Cell<u64>,
     pub leapt: Cell<bool>,
+    /// Whether the event is a rare one, which does not happen at present.
+    pub is_rare: Cell<bool>,
     /// Every cycle that the hardware has counted for us.
     pub counted: Cell<u64>,
     /// How many of those a reload overwrote.
@@ -89,6 +91,7 @@ impl Machine {
             origin: Cell::new(count),
             ticks: Cell::new(0),
             leapt: Cell::new(false),
+            is_rare: Cell::new(false),
             counted: Cell::new(count),
             lost: Cell::new(0),
             returned: Cell::new(count),
@@ -121,7 +124,7 @@ impl Machine {
 
     pub fn run(&self, cycles: u64) {
         self.ticks.set(self.ticks.get() + cycles);
-        if self.enabled.get() && !self.paused.get() {
+        if self.enabled.get() && !self.paused.get() && !self.is_rare.get() {
             self.ours()
                 .set(self.ours().get().wrapping_add(cycles) & self.mask);
             self.counted.set(self.counted.get() + cycles);
@@ -232,7 +235,11 @@ impl Machine {
     /// A read as the module makes it. It must neither decrease nor pass the true count.
     pub fn read(&self) -> u64 {
         let floor = self.returned.get();
-        let value = counter::read_quickly(self).unwrap_or_else(|| counter::read_carefully(self));
+        let quickly = match self.is_rare.get() {
+            true => counter::read_rare_quickly(self),
+            false => counter::read_quickly(self),
+        };
+        let value = quickly.unwrap_or_else(|| counter::read_carefully(self));
         assert!(value >= floor, "decreased by {}", floor - value);
         assert!(
             value <= self.counted.get(),

@@ -140,6 +140,32 @@ fn perf_at_any_step_of_a_read_leaves_it_exact() {
     });
 }
 
+/// Perf's `count` does not show that it has been at work, since nothing was counted meanwhile.
+#[test]
+fn perf_at_any_step_of_a_read_leaves_a_rare_event_exact() {
+    for_each_scene(|scene| {
+        for at in 0.. {
+            let machine = scene.stage();
+            machine.is_rare.set(true);
+            machine.perform(Operation::Interrupt, |_| {});
+            machine.read_exactly();
+            // The old counter goes to an event whose value is just above ours.
+            let operation = match scene.operation {
+                Operation::Move { to, leftover } => Operation::Move {
+                    to,
+                    leftover: leftover.wrapping_sub(machine.until_overflow()),
+                },
+                other => other,
+            };
+            machine.interrupt_after(at, move |machine| _ = machine.perform(operation, |_| {}));
+            machine.read_exactly();
+            if machine.cancel_interrupt() {
+                break;
+            }
+        }
+    });
+}
+
 /// The outer read must not undo the inner one's latest value: the stop would then show it.
 #[test]
 fn a_read_at_any_step_of_a_read_is_never_undone() {

@@ -9,6 +9,7 @@
 use super::ftrace::Ftrace;
 use crate::attach::menu::Menu;
 use crate::clocks::{self, Hooks as _, User};
+use crate::counts;
 use crate::pmuclock_core::clocks::{ClockId, Source};
 use crate::scheduler::Scheduler;
 use crate::sys::module::{ModuleRef, ModuleSlot};
@@ -38,6 +39,8 @@ pub(crate) struct Selection {
     holders: AtomicUsize,
     module: ModuleSlot,
     clock: AtomicUsize,
+    /// The number for [`counts::entry`], or one that it does not know for the plain clock.
+    counts: AtomicUsize,
     instance: AtomicUsize,
     /// The writing task, while it is in `tracing_set_clock`.
     task: AtomicUsize,
@@ -56,6 +59,7 @@ static SELECTIONS: [Selection; MAX_SELECTIONS] = [const {
         holders: AtomicUsize::new(0),
         module: ModuleSlot::new(),
         clock: AtomicUsize::new(0),
+        counts: AtomicUsize::new(0),
         instance: AtomicUsize::new(0),
         task: AtomicUsize::new(0),
         skipped: AtomicUsize::new(0),
@@ -66,13 +70,14 @@ static SELECTIONS: [Selection; MAX_SELECTIONS] = [const {
 }; MAX_SELECTIONS];
 
 impl Selection {
-    fn begin(instance: usize, clock: ClockId) -> Option<&'static Self> {
+    fn begin(instance: usize, (clock, counts): (ClockId, usize)) -> Option<&'static Self> {
         let module = ModuleRef::get()?;
         let this = SELECTIONS
             .iter()
             .find(|slot| !slot.taken.swap(true, SeqCst))?;
         this.module.put(module);
         this.clock.store(clock as usize, SeqCst);
+        this.counts.store(counts, SeqCst);
         this.instance.store(instance, SeqCst);
         this.skipped.store(0, SeqCst);
         this.applied.store(false, SeqCst);
@@ -125,8 +130,10 @@ unsafe impl Ftrace for Hooks {
     type Selection = &'static Selection;
 
     fn select(instance: usize, name: &[u8]) -> Option<(&'static CStr, Self::Selection)> {
-        let clock = ClockId::named(name).filter(|&clock| clocks::is_offered(clock))?;
-        Some((carrier(clock), Selection::begin(instance, clock)?))
+        let plain = ClockId::named(name).map(|clock| (clock, usize::MAX));
+        let choice = plain.or_else(|| counts::named(name));
+        let choice = choice.filter(|&(clock, _)| clocks::is_offered(clock))?;
+        Some((carrier(choice.0), Selection::begin(instance, choice)?))
     }
 
     fn selected(selection: Self::Selection) -> bool {
@@ -160,7 +167,7 @@ unsafe impl Ftrace for Hooks {
         selection.hold(User::TraceBuffer);
         free.store(buffer, SeqCst);
         selection.applied.store(true, SeqCst);
-        Some(clocks::entry(selection.clock()))
+        counts::entry(selection.counts.load(SeqCst)).or(Some(clocks::entry(selection.clock())))
     }
 
     fn free(buffer: usize) {
@@ -228,7 +235,7 @@ mod tests {
 
     /// Writes our name, and gives the clock to these buffers. Tells whether the write succeeded.
     fn select(skipped: &[usize], emptied: &[usize]) -> Option<(&'static Selection, bool)> {
-        let selection = Selection::begin(INSTANCE, ClockId::CyclesRaw)?;
+        let selection = Selection::begin(INSTANCE, (ClockId::CyclesRaw, usize::MAX))?;
         for buffer in skipped {
             Hooks::skips_set_clock(*buffer).then_some(())?;
             if emptied.contains(buffer) {

@@ -3,6 +3,7 @@
 //! The performance counters of arm64.
 
 use crate::sys::{arch::mrs, bindings};
+use core::arch::asm;
 
 /// The counters' width, if it is always the same. A 32-bit event is never chained.
 pub(super) const FIXED_MASK: Option<u64> = Some(u32::MAX as u64);
@@ -56,11 +57,27 @@ unsafe fn enabled(number: u32) -> bool {
 ///
 /// As for [`read_counter`].
 #[inline(always)]
-pub(super) unsafe fn read_usual_counter(index: u32) -> Option<u64> {
+pub(super) unsafe fn read_cycle_counter(index: u32) -> Option<u64> {
     // SAFETY: By the caller's promise the CPU has PMUv3, and with it the cycle counter.
     unsafe {
         (index == bindings::PMUCLOCK_CYCLE_INDEX && enabled(CYCLE_COUNTER))
             .then(|| mrs!("pmccntr_el0"))
+    }
+}
+
+/// Reads a hardware counter, most quickly if it is the first general one. Perf hands that out first.
+///
+/// # Safety
+///
+/// As for [`read_counter`].
+#[inline(always)]
+pub(super) unsafe fn read_instruction_counter(index: u32) -> Option<u64> {
+    // SAFETY: By the caller's promise. A counter that is enabled exists.
+    unsafe {
+        match index {
+            bindings::PMUCLOCK_FIRST_INDEX => enabled(0).then(|| mrs!("pmevcntr0_el0")),
+            _ => read_counter(index),
+        }
     }
 }
 
@@ -72,19 +89,42 @@ pub(super) unsafe fn read_usual_counter(index: u32) -> Option<u64> {
 /// on this CPU at some time.
 #[inline(always)]
 pub(super) unsafe fn read_counter(index: u32) -> Option<u64> {
-    // The indirect registers would clobber a selection that this read interrupted.
-    macro_rules! general {
-        ($($n:literal)+) => {
-            match hardware_number(index) {
-                $($n => enabled($n).then(|| mrs!("pmevcntr", $n, "_el0")),)+
-                _ => read_usual_counter(index),
-            }
-        };
+    // Each counter has a register of its own, so this jumps into a table of reads. The indirect
+    // registers would clobber a selection that this read interrupted. Where the kernel checks the
+    // targets of branches, each entry begins with `bti j` and is padded to four instructions.
+    const BTI: u32 = cfg!(CONFIG_ARM64_BTI_KERNEL) as u32;
+
+    let number = hardware_number(index) % u64::BITS;
+    // SAFETY: By the caller's promise.
+    if !unsafe { enabled(number) } {
+        return None;
     }
-    // SAFETY: By the caller's promise the counter exists.
+    let value;
+    // SAFETY: Only a counter that exists can be enabled. Those are the general ones from 0 to 30,
+    // the cycle counter, and the instruction counter of PMUv3.9, and the table has them all.
     unsafe {
-        general!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30)
-    }
+        asm!(
+            "adr {value}, 2f",
+            "add {value}, {value}, {number:w}, uxtw #(3 + {bti})",
+            "br {value}",
+            "2:",
+            ".irp register, pmevcntr0_el0, pmevcntr1_el0, pmevcntr2_el0, pmevcntr3_el0, \
+                pmevcntr4_el0, pmevcntr5_el0, pmevcntr6_el0, pmevcntr7_el0, pmevcntr8_el0, \
+                pmevcntr9_el0, pmevcntr10_el0, pmevcntr11_el0, pmevcntr12_el0, pmevcntr13_el0, \
+                pmevcntr14_el0, pmevcntr15_el0, pmevcntr16_el0, pmevcntr17_el0, pmevcntr18_el0, \
+                pmevcntr19_el0, pmevcntr20_el0, pmevcntr21_el0, pmevcntr22_el0, pmevcntr23_el0, \
+                pmevcntr24_el0, pmevcntr25_el0, pmevcntr26_el0, pmevcntr27_el0, pmevcntr28_el0, \
+                pmevcntr29_el0, pmevcntr30_el0, pmccntr_el0, s3_3_c9_c4_0",
+            ".rept {bti}", "hint #36", "nop", ".endr",
+            "mrs {value}, \\register",
+            "b 3f",
+            ".endr",
+            "3:",
+            value = out(reg) value, number = in(reg) number, bti = const BTI,
+            options(nostack, preserves_flags),
+        )
+    };
+    Some(value)
 }
 
 /// Perf updates and reloads a counter with the whole PMU paused.

@@ -2,8 +2,9 @@
 
 //! The perf event that holds a hardware counter for one CPU.
 
-use super::{arch, Local, CPUS, PARKED};
+use super::{arch, Kind, Local, Which, CPUS, PARKED};
 use crate::pmuclock_core::counter::{self, Counter as _, Pace};
+use crate::pmuclock_core::counts;
 use crate::sys::cpu::{CpuId, PreemptOff};
 use crate::sys::perf_event::KernelEvent;
 use crate::sys::{bindings, time};
@@ -21,38 +22,87 @@ pub(crate) enum Stopped {
     Unreadable,
 }
 
-/// A pinned cycles event that does not sample.
+const OTHER_TYPES: [u32; 3] = [
+    bindings::PERF_TYPE_SOFTWARE,
+    bindings::PERF_TYPE_TRACEPOINT,
+    bindings::PERF_TYPE_BREAKPOINT,
+];
+
+/// The event that a clock counts.
+pub(crate) const fn of_clock(kind: Kind) -> counts::Event {
+    let config = match kind {
+        Kind::Cycles => bindings::PERF_COUNT_HW_CPU_CYCLES,
+        Kind::Instructions => bindings::PERF_COUNT_HW_INSTRUCTIONS,
+    };
+    counts::Event {
+        kind: bindings::PERF_TYPE_HARDWARE,
+        config: [config as u64, 0, 0],
+        exclude_user: false,
+        exclude_kernel: false,
+    }
+}
+
+fn create(cpu: CpuId, event: &counts::Event, exclude_guest: bool) -> Result<KernelEvent> {
+    let mut attr = bindings::perf_event_attr {
+        type_: event.kind,
+        config: event.config[0],
+        ..Default::default()
+    };
+    attr.__bindgen_anon_3.config1 = event.config[1];
+    attr.__bindgen_anon_4.config2 = event.config[2];
+    attr.set_pinned(1);
+    attr.set_exclude_user(event.exclude_user.into());
+    attr.set_exclude_kernel(event.exclude_kernel.into());
+    // An arm64 kernel without VHE has a part in EL2, which is not the program's.
+    attr.set_exclude_hv(event.exclude_kernel.into());
+    attr.set_exclude_guest(exclude_guest.into());
+    KernelEvent::disabled(attr, cpu)
+}
+
+/// A pinned event that does not sample.
 ///
 /// # Invariants
 ///
-/// `raw` is a hardware event on `cpu`.
+/// `raw` is a hardware event on `cpu`, of the PMU that counts that CPU's cycles.
 pub(crate) struct Event {
     raw: KernelEvent,
     cpu: CpuId,
+    which: Which,
 }
 
 impl Event {
     /// The slowest counter that is taken for one of cycles.
     pub(crate) const MIN_MHZ: u64 = 10;
 
-    /// Makes a stopped event, which will count on from the CPU's latest value.
-    pub(crate) fn new(cpu: CpuId, exclude_guest: bool) -> Result<Self> {
-        let mut attr = bindings::perf_event_attr {
-            type_: bindings::PERF_TYPE_HARDWARE,
-            config: bindings::PERF_COUNT_HW_CPU_CYCLES.into(),
-            ..Default::default()
-        };
-        attr.set_pinned(1);
-        attr.set_exclude_guest(exclude_guest.into());
-        let raw = KernelEvent::disabled(attr, cpu)?;
-        let carried = CPUS.on(cpu).latest.load(Relaxed);
+    /// Makes a stopped event, which will count on from the latest value of that counter.
+    pub(crate) fn new(
+        cpu: CpuId,
+        which: Which,
+        event: &counts::Event,
+        exclude_guest: bool,
+    ) -> Result<Self> {
+        let cycles = of_clock(Kind::Cycles);
+        // INVARIANT: A software event, or one of a PMU outside the core, has no counter that a read
+        // could use. Such an event is not even made if its type gives it away.
+        if OTHER_TYPES.contains(&event.kind) {
+            return Err(ENOENT);
+        }
+        let raw = create(cpu, event, exclude_guest)?;
+        if *event != cycles {
+            let cycles = create(cpu, &cycles, exclude_guest)?;
+            // SAFETY: Both events are ours.
+            if unsafe { (*raw.as_ptr()).pmu != (*cycles.as_ptr()).pmu } {
+                return Err(ENOENT);
+            }
+        }
+        let carried = which.on(cpu).latest.load(Relaxed);
         // SAFETY: The event is ours, and perf leaves its count alone while it is disabled.
         unsafe {
             (&raw mut (*raw.as_ptr()).count)
                 .cast::<u64>()
                 .write(carried)
         };
-        Ok(Self { raw, cpu })
+        Ok(Self { raw, cpu, which })
     }
 
     /// Puts the event on a counter, measures that, and lets the CPU's reads use it.
@@ -77,7 +127,7 @@ impl Event {
         if !arch::counters_readable() || capabilities & bindings::PERF_PMU_CAP_NO_INTERRUPT != 0 {
             return Err(Stopped::Unreadable);
         }
-        let cpu = CPUS.here(here);
+        let words = self.which.of(CPUS.here(here));
         // SAFETY: By the invariant. It is a hardware event.
         let config = unsafe {
             (*self.raw.as_ptr())
@@ -86,10 +136,11 @@ impl Event {
                 .__bindgen_anon_1
                 .config
         };
-        cpu.hidden.store(arch::hides_from_user(config), Relaxed);
+        words.hidden.store(arch::hides_from_user(config), Relaxed);
         // INVARIANT: The event is active here, and the counters are readable.
         let local = Local {
-            cpu,
+            which: self.which,
+            words,
             event: self.raw.as_ptr(),
         };
         // SAFETY: By the invariant. The period of an event that does not sample never changes.
@@ -97,14 +148,28 @@ impl Event {
         let loaded = local.index().and_then(|index| local.hardware(index));
         let mask = counter::mask(period, loaded.filter(|_| arch::FIXED_MASK.is_none()));
         let mask = mask.filter(|&mask| arch::FIXED_MASK.is_none_or(|fixed| fixed == mask));
-        cpu.mask.store(mask.ok_or(Stopped::Unreadable)?, Relaxed);
+        words.mask.store(mask.ok_or(Stopped::Unreadable)?, Relaxed);
 
-        let slope = measure(&local).ok_or(Stopped::TooSlow)?;
+        // No cycle holds more of an event than this many times what the cycles' own slope allows. An
+        // event such as the number of loads in flight may count dozens in each.
+        let beside_cycles = |times: u64| {
+            let measured = Kind::Cycles.here(here).words.slope.load(Relaxed);
+            measured
+                .max(Pace::slope(0, 1, tick_khz()))
+                .saturating_mul(times)
+        };
+        let slope = match self.which {
+            Which::Clock(Kind::Cycles) => measure(&local),
+            Which::Clock(Kind::Instructions) => retires(&local).then(|| beside_cycles(4)),
+            Which::Further(_) => Some(beside_cycles(128)),
+        };
+        let slope = slope.ok_or(Stopped::TooSlow)?;
         let ticks = time::ticks();
-        cpu.slope.store(slope, Relaxed);
-        cpu.origin
+        words.slope.store(slope, Relaxed);
+        words
+            .origin
             .store(Pace::origin(slope, counter::peek(&local), ticks), Relaxed);
-        cpu.event.store(self.raw.as_ptr(), Release);
+        words.event.store(self.raw.as_ptr(), Release);
         Ok(())
     }
 
@@ -116,14 +181,17 @@ impl Event {
         // An offline CPU has no reads that could have missed the final count.
         let _ = self
             .cpu
-            .run(|here| counter::read_carefully(&Local::new(here)));
+            .run(|here| counter::read_carefully(&Local::new(here, self.which)));
         let published = self.is_published();
         self.park();
         published
     }
 
     fn park(&self) {
-        CPUS.on(self.cpu).event.store(&raw mut PARKED, Relaxed);
+        self.which
+            .on(self.cpu)
+            .event
+            .store(&raw mut PARKED, Relaxed);
     }
 
     fn state(&self) -> bindings::perf_event_state {
@@ -138,7 +206,7 @@ impl Event {
 
     /// Whether reads use it. A read that sees its count leap puts an end to that.
     pub(crate) fn is_published(&self) -> bool {
-        CPUS.on(self.cpu).event.load(Relaxed) == self.raw.as_ptr()
+        self.which.on(self.cpu).event.load(Relaxed) == self.raw.as_ptr()
     }
 
     /// The counter that it is on, as the newest kernel's perf numbers them.
@@ -158,11 +226,29 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // INVARIANT: Perf frees the event a grace period after `raw` is dropped, as `Cpu` requires.
-        // That misses a read in the idle loop of an older kernel, but only a mediated vPMU has an
-        // event dropped under reads, and no such kernel has one.
+        // INVARIANT: Perf frees the event a grace period after `raw` is dropped, as `Words` requires.
+        // That misses a read in the idle loop of an older kernel, which `counters::release` waits
+        // for. Otherwise only a mediated vPMU has an event dropped under reads, and those kernels
+        // have none.
         self.park();
     }
+}
+
+fn tick_khz() -> u64 {
+    match time::tick_khz() {
+        0 => 1_000_000,
+        khz => khz,
+    }
+}
+
+/// Whether a counter of instructions sees those of a loop. How long they take does not matter.
+fn retires(local: &Local<'_>) -> bool {
+    const TURNS: u64 = 1000;
+    let first = counter::peek(local);
+    for turn in 0..TURNS {
+        core::hint::black_box(turn);
+    }
+    counter::peek(local).saturating_sub(first) >= TURNS / 2
 }
 
 /// Spins for 100 µs or more, and gives the [`Pace::slope`] of a counter that is fast enough. It takes the
@@ -172,10 +258,7 @@ fn measure(local: &Local<'_>) -> Option<u64> {
     const SPAN_US: u64 = 20;
     const LONGEST: u64 = 25;
 
-    let khz = match time::tick_khz() {
-        0 => 1_000_000,
-        khz => khz,
-    };
+    let khz = tick_khz();
     let span = (khz * SPAN_US).div_ceil(1000);
     let mut slope = None;
     for _ in 0..SPANS {

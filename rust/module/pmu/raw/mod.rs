@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Each CPU's cycle counter: a pinned perf event, which reads use without calling perf.
+//! Each CPU's counters. Each is a pinned perf event, which reads use without calling perf.
 
 #![allow(unsafe_code)]
 
@@ -10,7 +10,9 @@ mod arch;
 pub(super) mod event;
 pub(super) mod mediated;
 
+use crate::pmuclock_core::clocks::{ClockId, Unit};
 use crate::pmuclock_core::counter::{self, Counter, Pace};
+use crate::pmuclock_core::counts::MAX_EVENTS;
 use crate::pmuclock_core::order::{self, Rising};
 use crate::pmuclock_core::user::CounterSlot;
 use crate::sys::arch::{advance_local, replace_local};
@@ -23,8 +25,88 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering
 use core::{mem, ptr};
 use kernel::prelude::*;
 
-/// What programs need to read the counters themselves. `user_page` fills the slots.
-pub(crate) static USER_SLOTS: CpuSlots<CounterSlot> = CpuSlots::new();
+/// The event that a clock counts.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Cycles,
+    Instructions,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 2] = [Self::Cycles, Self::Instructions];
+
+    pub(crate) fn of(clock: ClockId) -> Option<Self> {
+        match clock.unit() {
+            Unit::Cycles => Some(Self::Cycles),
+            Unit::Instructions => Some(Self::Instructions),
+            Unit::Nanoseconds => None,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn here(self, here: &PreemptOff) -> &Cpu {
+        &CPUS.here(here).clocks[self as usize]
+    }
+
+    #[inline(always)]
+    pub(crate) fn on(self, cpu: CpuId) -> &'static Cpu {
+        &CPUS.on(cpu).clocks[self as usize]
+    }
+
+    /// What programs need to read the counters themselves. `user_page` fills the slots.
+    #[inline(always)]
+    pub(crate) fn user_slots(self) -> &'static CpuSlots<CounterSlot> {
+        static SLOTS: [CpuSlots<CounterSlot>; 2] = [const { CpuSlots::new() }; 2];
+        &SLOTS[self as usize]
+    }
+}
+
+/// One of the counters that each CPU can have.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Which {
+    Clock(Kind),
+    /// One that a recording counts beside its clock.
+    Further(u8),
+}
+
+impl Which {
+    pub(crate) const FURTHER: [Self; MAX_EVENTS] = [
+        Self::Further(0),
+        Self::Further(1),
+        Self::Further(2),
+        Self::Further(3),
+    ];
+    pub(super) const COUNT: usize = Kind::ALL.len() + MAX_EVENTS;
+
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        Kind::ALL.map(Self::Clock).into_iter().chain(Self::FURTHER)
+    }
+
+    /// Its place in [`Self::all`].
+    pub(super) fn position(self) -> usize {
+        match self {
+            Self::Clock(kind) => kind as usize,
+            Self::Further(n) => Kind::ALL.len() + usize::from(n) % MAX_EVENTS,
+        }
+    }
+
+    #[inline(always)]
+    fn of(self, counters: &PerCpu) -> &Words {
+        match self {
+            Self::Clock(kind) => &counters.clocks[kind as usize].words,
+            Self::Further(n) => &counters.further[usize::from(n) % MAX_EVENTS],
+        }
+    }
+
+    fn on(self, cpu: CpuId) -> &'static Words {
+        self.of(CPUS.on(cpu))
+    }
+
+    /// Whether it has ever counted on that CPU.
+    pub(super) fn has_counted(self, cpu: CpuId) -> bool {
+        self.on(cpu).latest.load(Relaxed) != 0
+    }
+}
 
 // SAFETY: Its fields are atomics, and it is aligned to 128 bytes.
 unsafe impl Atomics for CounterSlot {}
@@ -42,52 +124,79 @@ static mut PARKED: bindings::perf_event = {
 #[repr(align(64))]
 struct Apart(Rising);
 
-/// What a read needs, in one cache line.
+/// What a read of one counter needs.
 ///
 /// # Invariants
 ///
 /// `event` is [`PARKED`], or a hardware event that perf has placed on a counter of this CPU, whose
 /// counters [`arch::read_counter`] can read. An event is freed an RCU grace period after it leaves.
 #[repr(C)]
-pub(crate) struct Cpu {
+struct Words {
     latest: AtomicU64,
-    offset: Rising,
     event: AtomicPtr<bindings::perf_event>,
     mask: AtomicU64,
     slope: AtomicU64,
     origin: AtomicU64,
-    /// The jiffy in which this CPU last published its stamp.
-    pub(crate) published: AtomicUsize,
     /// Whether programs read zero from the counter.
     hidden: AtomicBool,
+}
+
+impl Words {
+    const fn new() -> Self {
+        Self {
+            latest: AtomicU64::new(0),
+            event: AtomicPtr::new(ptr::null_mut()),
+            mask: AtomicU64::new(0),
+            slope: AtomicU64::new(0),
+            origin: AtomicU64::new(0),
+            hidden: AtomicBool::new(false),
+        }
+    }
+}
+
+/// One CPU's part of a clock. All that a read needs is in one cache line.
+#[repr(C)]
+pub(crate) struct Cpu {
+    words: Words,
+    offset: Rising,
+    /// The jiffy in which this CPU last published its stamp.
+    pub(crate) published: AtomicUsize,
     floor: Apart,
 }
 
+#[repr(C)]
+struct PerCpu {
+    clocks: [Cpu; Kind::ALL.len()],
+    further: [Words; MAX_EVENTS],
+}
+
 per_cpu! {
-    pub(crate) static CPUS: Cpu = Cpu {
-        latest: AtomicU64::new(0),
-        offset: Rising::new(),
-        event: AtomicPtr::new(ptr::null_mut()),
-        mask: AtomicU64::new(0),
-        slope: AtomicU64::new(0),
-        origin: AtomicU64::new(0),
-        published: AtomicUsize::new(0),
-        hidden: AtomicBool::new(false),
-        floor: Apart(Rising::new()),
+    static CPUS: PerCpu = PerCpu {
+        clocks: [const {
+            Cpu {
+                words: Words::new(),
+                offset: Rising::new(),
+                published: AtomicUsize::new(0),
+                floor: Apart(Rising::new()),
+            }
+        }; Kind::ALL.len()],
+        further: [const { Words::new() }; MAX_EVENTS],
     };
 }
 
-/// Gives [`Cpu`] its invariant. A load does this first.
+/// Gives [`Words`] its invariant. A load does this first.
 pub(crate) fn init() {
     for cpu in CpuId::all() {
-        CPUS.on(cpu).event.store(&raw mut PARKED, Relaxed);
+        for which in Which::all() {
+            which.on(cpu).event.store(&raw mut PARKED, Relaxed);
+        }
     }
 }
 
 impl order::Cpu for Cpu {
     #[inline(always)]
     fn latest(&self) -> u64 {
-        self.latest.load(Relaxed)
+        self.words.latest.load(Relaxed)
     }
 
     #[inline(always)]
@@ -101,30 +210,45 @@ impl order::Cpu for Cpu {
     }
 }
 
-/// This CPU's counter.
+/// One of this CPU's counters.
 ///
 /// # Invariants
 ///
-/// `cpu` is the running CPU's, and `event` is a hardware event as [`Cpu`] describes, which
-/// preemption being off keeps alive.
+/// `words` are the running CPU's, and `event` is as [`Words`] describes. Preemption being off keeps
+/// it alive.
 pub(crate) struct Local<'a> {
-    cpu: &'a Cpu,
+    which: Which,
+    words: &'a Words,
     event: *const bindings::perf_event,
 }
 
 impl<'a> Local<'a> {
     #[inline(always)]
-    pub(crate) fn new(here: &'a PreemptOff) -> Self {
-        let cpu = CPUS.here(here);
-        Self {
-            cpu,
-            event: cpu.event.load(Relaxed),
-        }
+    pub(crate) fn new(here: &'a PreemptOff, which: Which) -> Self {
+        Self::of(which, which.of(CPUS.here(here)))
+    }
+
+    /// A clock's counter, together with the rest of this CPU's part of the clock.
+    #[inline(always)]
+    pub(crate) fn with_cpu(here: &'a PreemptOff, kind: Kind) -> (Self, &'a Cpu) {
+        let cpu = kind.here(here);
+        (Self::of(Which::Clock(kind), &cpu.words), cpu)
     }
 
     #[inline(always)]
-    pub(crate) fn cpu(&self) -> &'a Cpu {
-        self.cpu
+    fn of(which: Which, words: &'a Words) -> Self {
+        Self {
+            which,
+            words,
+            event: words.event.load(Relaxed),
+        }
+    }
+
+    /// Whether the event keeps its counter, though perf may have paused it for the moment.
+    #[inline(always)]
+    pub(crate) fn has_counter(&self) -> bool {
+        // SAFETY: By the invariant.
+        unsafe { has_counter(self.event) }
     }
 
     /// Whether the `perf_event` at this address is the one that reads use.
@@ -139,7 +263,7 @@ impl<'a> Local<'a> {
 
     /// Whether the hardware hides the counter from programs, even those that may read others.
     pub(crate) fn is_hidden(&self) -> bool {
-        self.cpu.hidden.load(Relaxed)
+        self.words.hidden.load(Relaxed)
     }
 
     /// Whether the running task may read the counter that is in use.
@@ -214,12 +338,18 @@ impl<'a> Counter for Local<'a> {
     #[inline(always)]
     fn hardware_quickly(&self, index: Index<'a>) -> Option<u64> {
         // SAFETY: By the invariants of both.
-        unsafe { arch::read_usual_counter(index.0) }
+        unsafe {
+            match self.which {
+                Which::Clock(Kind::Cycles) => arch::read_cycle_counter(index.0),
+                Which::Clock(Kind::Instructions) => arch::read_instruction_counter(index.0),
+                Which::Further(_) => arch::read_counter(index.0),
+            }
+        }
     }
 
     #[inline(always)]
     fn mask(&self) -> u64 {
-        arch::FIXED_MASK.unwrap_or_else(|| self.cpu.mask.load(Relaxed))
+        arch::FIXED_MASK.unwrap_or_else(|| self.words.mask.load(Relaxed))
     }
 
     #[inline(always)]
@@ -229,17 +359,17 @@ impl<'a> Counter for Local<'a> {
 
     #[inline(always)]
     fn latest(&self) -> u64 {
-        self.cpu.latest.load(Relaxed)
+        self.words.latest.load(Relaxed)
     }
 
     #[inline(always)]
     fn commit(&self, old: u64, new: u64) -> bool {
-        replace_local(&self.cpu.latest, old, new)
+        replace_local(&self.words.latest, old, new)
     }
 
     #[inline(always)]
     fn advance(&self, now: u64) -> bool {
-        advance_local::<{ counter::SMALL_ADVANCE.ilog2() }>(&self.cpu.latest, now)
+        advance_local::<{ counter::SMALL_ADVANCE.ilog2() }>(&self.words.latest, now)
     }
 
     #[inline(always)]
@@ -250,38 +380,52 @@ impl<'a> Counter for Local<'a> {
     #[inline(always)]
     fn pace(&self) -> Pace {
         Pace {
-            slope: self.cpu.slope.load(Relaxed),
-            origin: self.cpu.origin.load(Relaxed),
+            slope: self.words.slope.load(Relaxed),
+            origin: self.words.origin.load(Relaxed),
         }
     }
 
     #[inline(always)]
     fn set_origin(&self, origin: u64) {
-        self.cpu.origin.store(origin, Relaxed);
+        self.words.origin.store(origin, Relaxed);
     }
 
     #[inline(always)]
     fn leapt(&self) {
-        self.cpu.event.store(&raw mut PARKED, Relaxed);
+        self.words.event.store(&raw mut PARKED, Relaxed);
+        let Which::Clock(kind) = self.which else {
+            return;
+        };
         // SAFETY: By the invariant.
         let here = unsafe { PreemptOff::new() };
         // What programs have read is lost with the counter, so go to the most that it can have been.
-        if let Some(reach) = USER_SLOTS.here(&here).and_then(CounterSlot::withdraw) {
+        if let Some(reach) = kind
+            .user_slots()
+            .here(&here)
+            .and_then(CounterSlot::withdraw)
+        {
             let most = reach.min(self.pace().at(self.ticks()));
-            self.cpu.latest.fetch_max(most, Relaxed);
+            self.words.latest.fetch_max(most, Relaxed);
         }
     }
 }
 
-/// Whether any CPU's reads are using a counter at this moment. Any context will do.
+/// # Safety
+///
+/// `event` must be valid.
+#[inline(always)]
+unsafe fn has_counter(event: *const bindings::perf_event) -> bool {
+    // SAFETY: By the caller's promise.
+    let state = unsafe { (&raw const (*event).state).read_volatile() };
+    event != &raw const PARKED && state >= bindings::PERF_EVENT_STATE_INACTIVE
+}
+
+/// Whether any CPU is counting cycles at this moment. Any context will do.
 pub(crate) fn any_counting() -> bool {
     PreemptOff::with(|_| {
-        CpuId::all()
-            .map(|cpu| CPUS.on(cpu).event.load(Relaxed))
-            .any(|event| {
-                // SAFETY: By `Cpu`'s invariant, since no grace period ends while preemption is off.
-                let state = unsafe { (&raw const (*event).state).read_volatile() };
-                event != &raw mut PARKED && state >= bindings::PERF_EVENT_STATE_INACTIVE
-            })
+        CpuId::all().any(|cpu| {
+            // SAFETY: By the invariant of `Words`. No grace period ends while preemption is off.
+            unsafe { has_counter(Kind::Cycles.on(cpu).words.event.load(Relaxed)) }
+        })
     })
 }

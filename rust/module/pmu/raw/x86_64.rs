@@ -47,7 +47,7 @@ pub(super) unsafe fn read_counter(index: u32) -> Option<u64> {
     Some((high << 32) | low)
 }
 
-pub(super) use read_counter as read_usual_counter;
+pub(super) use {read_counter as read_cycle_counter, read_counter as read_instruction_counter};
 
 /// Perf updates and reloads a counter with interrupts off, and in its NMI.
 #[inline(always)]

@@ -6,7 +6,7 @@
 
 pub(super) mod file;
 
-use crate::pmu::Local;
+use crate::pmu::{Kind, Local, Which};
 use crate::sys::bindings;
 use crate::sys::cpu::PreemptOff;
 use crate::sys::function_hook::{FunctionHook, OnEntry};
@@ -32,8 +32,8 @@ const USER_ACCESS_WRITERS: &[[&CStr; 2]] =
 
 /// What is happening on this CPU.
 pub(crate) trait Changes {
-    /// Perf has started, reloaded, moved or removed the clock's counter, perhaps in an NMI.
-    fn counter_changed(here: &PreemptOff);
+    /// Perf has started, reloaded, moved or removed a clock's counter, perhaps in an NMI.
+    fn counter_changed(here: &PreemptOff, kind: Kind);
     /// The running task may be about to lose its right to read counters. Interrupts stay off until
     /// that is settled, and its restartable sequence will be abandoned.
     fn access_changes(here: &PreemptOff);
@@ -47,8 +47,10 @@ impl<C: Changes> OnEntry for CounterChanged<C> {
     #[inline(always)]
     fn enter(event: usize) {
         PreemptOff::with(|here| {
-            if Local::new(here).is_event(event) {
-                C::counter_changed(here);
+            for kind in Kind::ALL {
+                if Local::new(here, Which::Clock(kind)).is_event(event) {
+                    C::counter_changed(here, kind);
+                }
             }
         });
     }
