@@ -17,6 +17,7 @@ mod header;
 mod note;
 mod printk;
 pub mod ring;
+pub mod samples;
 mod symbols;
 mod sync;
 pub mod write;

@@ -250,7 +250,7 @@ pub fn move_tail(from: &File, start: u64, size: u64, to: WriteAt, offset: u64) -
     Ok(())
 }
 
-fn section(id: u16, compressed: bool, size: u64) -> Vec<u8> {
+pub(super) fn section(id: u16, compressed: bool, size: u64) -> Vec<u8> {
     let flags = u16::from(compressed).to_le_bytes();
     [&id.to_le_bytes()[..], &flags, &[0; 4], &size.to_le_bytes()].concat()
 }
