@@ -31,6 +31,7 @@ pub mod sampling;
 pub mod sandbox;
 pub mod siege;
 pub mod skew;
+pub mod stat;
 pub mod status;
 pub mod steady;
 pub mod sync;

@@ -82,6 +82,12 @@ suite! {
         full_disk_keeps_what_fitted,
         any_ending_is_clean,
     ],
+    count: [
+        events_match_perf_stat,
+        events_follow_a_migration,
+        too_few_counters_are_refused,
+        instructions_convert_to_time,
+    ],
     report: [
         totals_match_perf,
         subject_runs_during_a_fold,

@@ -92,6 +92,16 @@ fn expect_exact(interrupts_returns: bool) {
 }
 
 #[test]
+fn instructions_are_charged_by_their_own_steps_and_flags() {
+    let mut machine = Machine::on("pmu_instructions", 1);
+    let outcome = check(machine.run(5000).finish(), 0);
+    assert_eq!(outcome.trusted, machine.calls.len());
+    machine.cpus[1].stopped = true;
+    let outcome = check(machine.run(2000).finish(), 0);
+    assert_eq!(Vec::from_iter(outcome.findings.stopped_cpus), [1]);
+}
+
+#[test]
 fn recursion_is_counted_once() {
     let mut machine = Machine::new(1);
     let trace = open(&machine.run(5000).finish().bytes()).unwrap();
@@ -262,11 +272,14 @@ fn forms(bytes: &[u8], dir: &Path) -> [std::path::PathBuf; 4] {
 #[test]
 fn every_form_reads_as_trace_cmd_reads_it() {
     let dir = tempfile::tempdir().unwrap();
-    let bytes = Machine::new(2).run(6000).finish().bytes();
-    for path in forms(&bytes, dir.path()) {
+    let mut machine = Machine::new(2);
+    machine.run(6000).finish().note_counts();
+    for path in forms(&machine.bytes(), dir.path()) {
         expect_same_reading(&path);
         let trace = TraceDat::open(&path).unwrap();
         assert_eq!(trace.buffers[0].clock, "pmu_cycles");
+        let (stamp, counts) = machine.readings[1][1000];
+        assert_eq!(trace.readings(1).unwrap().at(stamp).unwrap(), Some(counts));
     }
 }
 
@@ -313,8 +326,11 @@ fn damaged_files_give_errors_not_panics() {
     };
     let dir = tempfile::tempdir().unwrap();
     let mut random = fastrand::Rng::with_seed(4);
-    for path in forms(&Machine::new(4).run(300).finish().bytes(), dir.path()) {
-        let sound = fs::read(path).unwrap();
+    let mut machine = Machine::new(4);
+    let plain = forms(&machine.run(300).finish().bytes(), dir.path());
+    machine.note_counts();
+    let plain = plain.map(|path| fs::read(path).unwrap());
+    for sound in plain.into_iter().chain([machine.bytes()]) {
         read(&sound).unwrap();
         // Most of a small file is padding.
         let mut places = Vec::from_iter(0..sound.len() - 8);

@@ -2,7 +2,7 @@
 
 //! The trace event `pmuclock:sync`, as Documentation/sync-records.md specifies it.
 
-use pmuclock_core::clocks::{ClockId, Source};
+use pmuclock_core::clocks::{ClockId, Source, Unit};
 use std::fmt;
 
 macro_rules! record {
@@ -32,7 +32,23 @@ macro_rules! record {
     };
 }
 
-record!(raw, offset, step, mono, span, mono_raw, kvm_host, counter);
+record! {
+    raw, offset, step, mono, span, mono_raw, kvm_host, counter,
+    instructions_raw, instructions_offset, instructions_step
+}
+
+/// How many of [`Record::WORDS`] every record has. Those from before `pmu_instructions` lack the rest.
+pub const FIRST_WORDS: usize = 8;
+
+/// What a record says of one clock, whose value is `raw + offset`.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Count {
+    pub raw: u64,
+    pub offset: u64,
+    /// How much the offset has just grown.
+    pub step: u64,
+    pub is_counting: bool,
+}
 
 /// The values of [`Record::reason`]. Later modules may add more.
 pub mod reason {
@@ -94,15 +110,50 @@ impl Timebase {
         matches!(self, Self::Module(clock) if clock.source() == Source::Pmu)
     }
 
+    /// Whether the clock is stepped to keep its stamps in order across CPUs.
+    pub fn has_steps(self) -> bool {
+        matches!(self, Self::Module(clock) if clock.has_steps())
+    }
+
+    /// What the clock counts, as a report's columns name it.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Module(clock) if clock.unit() == Unit::Cycles => "cycles",
+            Self::Module(clock) if clock.unit() == Unit::Instructions => "instructions",
+            _ => "ns",
+        }
+    }
+
+    pub fn count(self, r: &Record) -> Count {
+        let (raw, offset, step, is_counting) = match self {
+            Self::Module(clock) => match clock.unit() {
+                Unit::Cycles => (r.raw, r.offset, r.step, r.is_counting()),
+                Unit::Instructions => {
+                    let (offset, step) = (r.instructions_offset, r.instructions_step);
+                    (r.instructions_raw, offset, step, r.flags & 4 != 0)
+                }
+                Unit::Nanoseconds => (r.kvm_host, 0, 0, true),
+            },
+            Self::Mono => (r.mono, 0, 0, true),
+            Self::MonoRaw => (r.mono_raw, 0, 0, true),
+        };
+        let (offset, step) = if self.has_steps() {
+            (offset, step)
+        } else {
+            (0, 0)
+        };
+        Count {
+            raw,
+            offset,
+            step,
+            is_counting,
+        }
+    }
+
     /// The clock's value in `record`, after any step.
     pub fn at(self, record: &Record) -> u64 {
-        match self {
-            Self::Module(clock) if clock.has_steps() => record.raw.wrapping_add(record.offset),
-            Self::Module(_) if self.is_pmu() => record.raw,
-            Self::Module(_) => record.kvm_host,
-            Self::Mono => record.mono,
-            Self::MonoRaw => record.mono_raw,
-        }
+        let count = self.count(record);
+        count.raw.wrapping_add(count.offset)
     }
 }
 

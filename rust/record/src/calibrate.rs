@@ -2,7 +2,11 @@
 
 //! Measures what the tracer costs on each CPU, in the recording's own buffer and with its settings.
 
-use super::instance::{Instance, Pipe};
+use super::{
+    counts::Counters,
+    instance::{Instance, Pipe},
+    setup::Buffers,
+};
 use crate::{cpus, sysroot};
 use anyhow::{Context, Result};
 use pmuclock_analysis::overhead::{called_in_switches, Calibration, FUNCTIONS};
@@ -28,14 +32,17 @@ pub fn is_possible() -> bool {
     sysroot::path(TRIGGER).exists()
 }
 
-/// Measures each CPU. `events` must be switched off, with function_graph as its tracer. Afterwards
+/// Gives each CPU's cost on the clock, followed by that in each counted event, as far as they are
+/// known. `events` must be switched off, with function_graph as its tracer. Afterwards
 /// it is off and empty, and its pid filter names only a thread that has ended.
 pub fn run(
-    events: &Instance,
+    Buffers {
+        events, counters, ..
+    }: &Buffers,
     pipes: &[Pipe],
     layout: &Layout,
     symbols: &Symbols,
-) -> Result<Vec<(u32, Measurement)>> {
+) -> Result<Vec<(u32, Vec<Measurement>)>> {
     let addresses = FUNCTIONS.map(|name| symbols.address(name).unwrap_or_default());
     let measure = || {
         events.write("set_ftrace_pid", &super::thread_id().to_string())?;
@@ -47,14 +54,15 @@ pub fn run(
             // The move fails if the CPU is offline, or outside this process's cpuset.
             let cpu = pipe.cpu as usize;
             if !quiet.contains(&cpu) && cpus::move_to(cpu).is_ok() {
-                let measurement = on_this_cpu(pipe, Calibration::new(layout, addresses), sets)?;
-                all.extend(measurement.map(|measurement| (pipe.cpu, measurement)));
+                let calibration = Calibration::new(layout, addresses);
+                all.push((pipe.cpu, on_this_cpu(pipe, counters, calibration, sets)?));
             }
         }
         Ok(all)
     };
     let all = super::in_thread(measure);
     events.write("tracing_on", "0")?;
+    counters.empty();
     events.empty().and(all)
 }
 
@@ -74,12 +82,18 @@ pub fn watch_switches(events: &Instance, pipes: &[Pipe], layout: &Layout) -> Res
 
 fn on_this_cpu(
     pipe: &Pipe,
+    counters: &Counters,
     mut calibration: Calibration,
     sets: usize,
-) -> Result<Option<Measurement>> {
+) -> Result<Vec<Measurement>> {
     let trigger = File::options().write(true).open(sysroot::path(TRIGGER));
     let mut trigger = trigger.with_context(|| format!("cannot open {TRIGGER}"))?;
     let (mut block, other) = (vec![0; 64 * pipe.page_size], vec![1u8; SWEEP]);
+    let measure = |calibration: &Calibration| {
+        let events = (0..counters.names.len()).map(|event| calibration.measure_event(event));
+        Vec::from_iter([calibration.measure()].into_iter().chain(events))
+    };
+    counters.empty();
     for batch in 1..=sets * BATCHES {
         for round in 0..ROUNDS {
             // Every other round starts with a cold cache, as some of the subject's calls will.
@@ -91,10 +105,16 @@ fn on_this_cpu(
         for page in pipe.read(&mut block)?.chunks(pipe.page_size) {
             calibration.add_page(page)?;
         }
-        let is_settled = || matches!(calibration.measure(), Some((_, false)));
+        calibration.add_counts(&counters.take(pipe.cpu));
+        let is_settled = || {
+            measure(&calibration)
+                .iter()
+                .all(|it| matches!(it, Some((_, false))))
+        };
         if batch % BATCHES == 0 && is_settled() {
             break;
         }
     }
-    Ok(calibration.measure().map(|(measurement, _)| measurement))
+    let known = measure(&calibration).into_iter().map_while(|it| it);
+    Ok(known.map(|(measurement, _)| measurement).collect())
 }

@@ -2,10 +2,10 @@
 
 //! Moves pages from the kernel's buffers to the disk.
 
-use super::{disk::Disk, fold::Sample, instance::Pipe, lock};
+use super::{counts::Counters, disk::Disk, fold::Sample, instance::Pipe, lock};
 use anyhow::{Context, Result};
 use pmuclock_analysis::overhead::Census;
-use pmuclock_formats::tracedat::{ring, write::Compressor};
+use pmuclock_formats::tracedat::{counts, ring, write::Compressor};
 use std::{
     sync::{
         mpsc::{Receiver, RecvTimeoutError},
@@ -17,6 +17,7 @@ use std::{
 /// The numbers of the file's buffers.
 pub const EVENTS: u16 = 1;
 pub const SYNC: u16 = 2;
+pub const COUNTS: u16 = 3;
 
 /// How much is compressed at once.
 const BLOCK: usize = 256 << 10;
@@ -30,6 +31,8 @@ pub struct Lane<'a> {
     size: usize,
     /// It looks at the calls as they are copied, to find the functions that are worth folding.
     pub census: Option<Census<'a>>,
+    /// The counts that go with its events are copied along with them.
+    pub counters: Option<&'a Counters>,
     /// The last page for which the disk had no room.
     refused: Option<Vec<u8>>,
 }
@@ -41,6 +44,7 @@ impl<'a> Lane<'a> {
             pipe,
             size: (size_kb << 10).max(pipe.page_size),
             census: None,
+            counters: None,
             refused: None,
         }
     }
@@ -113,6 +117,14 @@ impl<'a> Copier<'a> {
             }
             if let Some(census) = &mut lane.census {
                 self.sample.add(census, pages.chunks(page_size))?;
+            }
+        }
+        if let Some(counters) = lane.counters {
+            let readings = counters.take(cpu);
+            let pages = counts::pages(&readings, counters.names.len(), page_size);
+            for block in pages.chunks(room) {
+                let part = self.compressor.pages(COUNTS, cpu, block)?;
+                lock(self.disk).offer(&part);
             }
         }
         Ok(copied)

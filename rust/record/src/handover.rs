@@ -6,11 +6,13 @@
 use super::{instance::Instance, Args};
 use crate::cpus;
 use anyhow::{Context, Result};
+use perf_event_open_sys::{bindings as perf, perf_event_open};
 use pmuclock_analysis::overhead::Handovers;
 use pmuclock_formats::sync::Timebase;
 use std::{
     fs::File,
     io::{self, Read, Write},
+    os::fd::FromRawFd,
     process, thread,
     time::Instant,
 };
@@ -68,13 +70,7 @@ fn measure(
     prepare: impl FnOnce() -> Result<()> + Send,
 ) -> Result<Handovers> {
     super::in_thread(|| {
-        let open = || pmuclock::Clock::open_system_call(Timebase::RAW.name());
-        let cycles = clock.is_pmu().then(open).transpose()?;
-        let start = Instant::now();
-        let now = || match &cycles {
-            Some(cycles) => Ok(cycles.read()?),
-            None => Ok(start.elapsed().as_nanos() as u64),
-        };
+        let now = reader(cpu, clock)?;
         cpus::move_to(cpu as usize)?;
         prepare()?;
         // Between two real-time threads, every yield is a switch and no wake-up preempts.
@@ -87,10 +83,49 @@ fn measure(
         let near = move || near_out.write_all(b"x").and(near_in.read_exact(&mut [0]));
         let far = move || far_in.read_exact(&mut [0]).and(far_out.write_all(b"x"));
         Ok(Handovers {
-            yielding: take_turns(now, give_way, give_way)?,
-            waking: take_turns(now, near, far)?,
+            yielding: take_turns(&now, give_way, give_way)?,
+            waking: take_turns(&now, near, far)?,
         })
     })
+}
+
+/// Reads something that counts what `clock` does on `cpu`. It must not be a clock that steps,
+/// since steps come at the very switches that are being measured.
+fn reader(cpu: u32, clock: Timebase) -> Result<Box<dyn Fn() -> Result<u64>>> {
+    let start = Instant::now();
+    Ok(match clock.unit() {
+        "cycles" => {
+            let raw = pmuclock::Clock::open_system_call(Timebase::RAW.name())?;
+            Box::new(move || Ok(raw.read()?))
+        }
+        "instructions" => {
+            let counter = count_instructions(cpu)?;
+            Box::new(move || {
+                let mut count = [0; 8];
+                (&counter).read_exact(&mut count)?;
+                Ok(u64::from_ne_bytes(count))
+            })
+        }
+        _ => Box::new(move || Ok(start.elapsed().as_nanos() as u64)),
+    })
+}
+
+/// The event is pinned, so reading it fails if no counter is free.
+fn count_instructions(cpu: u32) -> Result<File> {
+    let mut attr = perf::perf_event_attr {
+        size: size_of::<perf::perf_event_attr>() as u32,
+        type_: perf::PERF_TYPE_HARDWARE,
+        config: perf::PERF_COUNT_HW_INSTRUCTIONS.into(),
+        ..Default::default()
+    };
+    attr.set_pinned(1);
+    let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: The attributes hold no pointer, and state their own size.
+    let fd = nix::errno::Errno::result(unsafe {
+        perf_event_open(&mut attr, -1, cpu as i32, -1, flags)
+    })?;
+    // SAFETY: The descriptor is new, and has no other owner.
+    Ok(unsafe { File::from_raw_fd(fd) })
 }
 
 fn pipe() -> Result<(File, File)> {

@@ -13,6 +13,7 @@ pub mod sysroot;
 mod calibrate;
 mod child;
 mod copy;
+mod counts;
 mod disk;
 mod files;
 mod fold;
@@ -64,6 +65,9 @@ pub struct Args {
     /// Record this trace event, named as for trace-cmd
     #[arg(short, long, conflicts_with = "perf")]
     event: Vec<String>,
+    /// Charge these hardware events to every call too: up to four, named as for perf
+    #[arg(long, value_name = "EVENT,...", conflicts_with_all = ["perf", "flight_recorder"])]
+    count: Vec<String>,
     /// Trace this process and its new children; a program then only sets the duration
     #[arg(short, long, conflicts_with = "perf")]
     pid: Vec<u32>,

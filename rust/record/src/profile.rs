@@ -67,6 +67,7 @@ pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
     for option in ["stacktrace", "userstacktrace"] {
         journal.borrow(&instance.path.join("options").join(option), "0")?;
     }
+    let _counting = sync::hold(args.clock)?;
     sync::enable(args, &instance)?;
     let mut stream = Stream::open(&instance)?;
     let (origin, reference, began) = (sync::origin()?, reference()?, Instant::now());

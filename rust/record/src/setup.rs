@@ -3,6 +3,7 @@
 //! Sets up the two buffers of a trace, so that nothing which other tools left behind matters.
 
 use super::{
+    counts::{Counters, Wanted},
     instance::{Instance, TRACEFS},
     journal::Journal,
     shared, top, Args,
@@ -10,6 +11,7 @@ use super::{
 use crate::say;
 use anyhow::{anyhow, ensure, Context, Result};
 use pmuclock_analysis::overhead::FUNCTIONS;
+use pmuclock_core::counts::SUFFIX;
 use std::collections::BTreeSet;
 
 /// The default size of each CPU's buffer. It is less if they would exceed [`ALL_BUFFERS_KB`].
@@ -42,6 +44,8 @@ const OPTIONS: [(&str, &str); 14] = [
 pub struct Buffers {
     pub events: Instance,
     pub syncs: Instance,
+    /// The events that are counted at each of `events`' stamps.
+    pub counters: Counters,
     /// What `events` is to record, as `SYSTEM:EVENT`.
     chosen: BTreeSet<String>,
     /// The functions that the user asked for.
@@ -51,7 +55,7 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    pub fn new(args: &Args, journal: &Journal, calibrates: bool) -> Result<Self> {
+    pub fn new(args: &Args, wanted: &Wanted, journal: &Journal, calibrates: bool) -> Result<Self> {
         let chosen = matching_events(&args.event)?;
         let syncs = Instance::create(journal, "sync")?;
         let mut named = BTreeSet::new();
@@ -63,6 +67,10 @@ impl Buffers {
         let (events, lacks) = buffer_for_events(args, journal, &syncs)?;
         events.write("tracing_on", "0")?;
         events.write("tracing_cpumask", &syncs.read("tracing_cpumask")?)?;
+        let cpus = events.cpus().len();
+        let default = BUFFER_KB.min(ALL_BUFFERS_KB / cpus.max(1));
+        let size = args.buffer_kb.map_or(default, |kb| kb as usize);
+        // The clock takes its counter first, so that the events cannot leave it none.
         for instance in [&events, &syncs] {
             let selected = instance.write("trace_clock", args.clock.name());
             selected.context("the clock cannot be selected (see `pmuclock status`)")?;
@@ -70,18 +78,22 @@ impl Buffers {
                 journal.borrow(&instance.path.join("options").join(option), value)?;
             }
         }
+        super::sync::check_counting(args.clock)?;
+        let counters = Counters::start(wanted, args.clock, size, cpus)?;
+        if !wanted.is_empty() {
+            events.write("trace_clock", &format!("{}{SUFFIX}", args.clock))?;
+        }
         // Programs write their markers to the top instance.
         journal.borrow(&events.path.join("options/copy_trace_marker"), "1")?;
 
-        let default = BUFFER_KB.min(ALL_BUFFERS_KB / events.cpus().len().max(1)) as u32;
-        let size = args.buffer_kb.unwrap_or(default).to_string();
-        let sized = events.write("buffer_size_kb", &size);
+        let sized = events.write("buffer_size_kb", &size.to_string());
         sized.context("use a smaller --buffer-kb")?;
         enable(&events, SCHEDULER)?;
         super::sync::enable(args, &syncs)?;
         Ok(Self {
             events,
             syncs,
+            counters,
             chosen,
             named,
             lacks,

@@ -3,11 +3,11 @@
 //! What a recording needs beside its events: sync records, and where it was made.
 
 use super::{instance::Instance, Args};
-use crate::{module::Status, sysroot};
+use crate::{device, module::Status, sysroot};
 use anyhow::{bail, Context, Result};
 use pmuclock_core::clocks::ClockId;
 use pmuclock_formats::{origin::Origin, sync::Timebase};
-use std::fs;
+use std::fs::{self, File};
 
 const REQUEST: &str = "/proc/pmuclock/sync";
 
@@ -18,6 +18,27 @@ pub fn check_ready(clock: Timebase) -> Result<()> {
         Some(device) if status.state(device) == "unavailable" => bail!(status.explain(device)),
         _ => Ok(()),
     }
+}
+
+/// `pmu_instructions` takes its counters only when it is selected, and selecting it cannot fail. So
+/// this fails afterwards if it did not get them.
+pub fn check_counting(clock: Timebase) -> Result<()> {
+    let (status, instructions) = (Status::read()?, ClockId::Instructions);
+    match status.filter(|_| clock == Timebase::Module(instructions)) {
+        Some(status) if status.state(instructions) != "counting" => {
+            bail!(status.explain(instructions))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Keeps `pmu_instructions` counting while the result lives, so that the first sync records and the
+/// last have it too. Other clocks need nothing of the kind.
+pub fn hold(clock: Timebase) -> Result<Option<File>> {
+    let instructions = ClockId::Instructions;
+    let held = (clock == Timebase::Module(instructions)).then(|| device::open(instructions));
+    held.transpose()
+        .with_context(|| format!("cannot start {clock} (see `pmuclock status`)"))
 }
 
 /// Has `instance` take the sync records, starting with one of each CPU.

@@ -10,6 +10,7 @@ use super::{
 use crate::sysroot;
 use anyhow::{Context, Result};
 use pmuclock_formats::tracedat::{
+    counts,
     write::{self, Compressor, Part, Table},
     Symbols,
 };
@@ -61,6 +62,10 @@ impl Tables {
             let format = top.bytes(&format!("events/{system}/{event}/format"))?;
             systems.entry(system.to_owned()).or_default().push(format);
         }
+        systems
+            .entry("pmuclock".into())
+            .or_default()
+            .push(counts::format());
         for (table, bytes) in [
             (Table::PageLayout, write::page_layout(&page, &event)),
             (Table::FtraceEvents, write::formats(&ftrace)),

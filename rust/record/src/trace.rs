@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `pmuclock record` without `--perf`: a trace.dat of two buffers, one for the events
-//! and one for the sync records and the note.
+//! and one for the sync records and the note. With `--count`, a third has the counts.
 
 use super::{
     calibrate, child,
-    copy::{Copier, Lane, EVENTS, SYNC},
+    copy::{Copier, Lane, COUNTS, EVENTS, SYNC},
+    counts::{self, Wanted},
     disk::Disk,
     files::Files,
     fold::{Folder, Sample},
@@ -25,7 +26,7 @@ use anyhow::{ensure, Result};
 use pmuclock_analysis::overhead::Census;
 use pmuclock_formats::{
     tracedat::graph::Layout,
-    tracedat::{write::Part, Lists, Measurement, Note, Symbols},
+    tracedat::{counts::SUFFIX, write::Part, Lists, Measurement, Note, Symbols},
 };
 use std::{
     path::Path,
@@ -44,6 +45,7 @@ const SYNC_PAUSE: Duration = Duration::from_millis(50);
 
 pub fn record(args: &Args) -> Result<ExitCode> {
     let path = args.output.as_deref().unwrap_or(Path::new("trace.dat"));
+    let wanted = counts::wanted(args)?;
     let mut subject = Subject::new(args)?;
     let files = Files::create(args, path, true)?;
     let disk = Mutex::new(Disk::new(
@@ -52,7 +54,7 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     )?);
     let (journal, file) = (files.journal, files.output.open()?);
 
-    let (note, [lost, lost_syncs]) = session(args, &journal, &disk, &mut subject)?;
+    let (note, [lost, lost_syncs]) = session(args, &wanted, &journal, &disk, &mut subject)?;
     let disk = disk.into_inner().unwrap_or_else(PoisonError::into_inner);
     let spool = disk.into_spool();
     if !journal.close() {
@@ -98,6 +100,7 @@ struct Session<'a> {
 /// Fills the spool. Gives the note, and how many events and sync records the kernel overwrote.
 fn session(
     args: &Args,
+    wanted: &Wanted,
     journal: &Journal,
     disk: &Mutex<Disk>,
     subject: &mut Subject,
@@ -108,7 +111,7 @@ fn session(
     }
     // Where this cannot be measured, the report has a wider error.
     let untraced = calibrates.then(|| Untraced::measure(args.clock).ok());
-    let buffers = Buffers::new(args, journal, calibrates)?;
+    let buffers = Buffers::new(args, wanted, journal, calibrates)?;
     let Buffers { events, syncs, .. } = &buffers;
     let handovers = match untraced.flatten() {
         Some(untraced) => untraced.traced(args, events)?.zip(Some(untraced)),
@@ -123,6 +126,15 @@ fn session(
     for (number, instance) in top.chain([(EVENTS, events), (SYNC, syncs)]) {
         let (clock, page_size) = (args.clock.name(), instance.page_size());
         lock(disk).add(&Part::buffer(number, &instance.name, clock, page_size))?;
+    }
+    if !wanted.is_empty() {
+        let name = format!("pmuclock-{}{SUFFIX}", process::id());
+        lock(disk).add(&Part::buffer(
+            COUNTS,
+            &name,
+            args.clock.name(),
+            events.page_size(),
+        ))?;
     }
 
     let symbols = match calibrates {
@@ -143,6 +155,7 @@ fn session(
         note: Note {
             origin: sync::origin()?,
             clock: args.clock.name().into(),
+            counted: buffers.counters.names.clone(),
             flight_recorder: args.flight_recorder,
             ..Note::default()
         },
@@ -155,6 +168,9 @@ fn session(
         folder.add_pending(calibrate::watch_switches(events, &pipes[0], &layout)?);
     }
     session.calibrate(0, &pipes[0])?;
+    buffers
+        .counters
+        .check_measured(session.note.lists.counted_overhead.len())?;
     session.note.lists.scheduler = handovers.and_then(|(traced, untraced)| {
         let call = session.note.lists.overhead.get(&(untraced.cpu, 0))?;
         traced.beyond(&untraced.handovers, call)
@@ -173,6 +189,9 @@ fn session(
     session.attempt(sync::request());
     for lane in of_events {
         session.attempt(copier.drain(lane));
+    }
+    if buffers.counters.overflowed() {
+        say!("warning: the counts of some events were lost: use a larger --buffer-kb");
     }
     let lost = [events, syncs].map(|it| it.stats("overrun").flat_map(|n| n.parse::<u64>()).sum());
     for instance in [events, syncs] {
@@ -223,10 +242,18 @@ impl<'a> Session<'a> {
 
     /// Measures the tracer's cost. `turn` is 0 before the subject runs, and 1 afterwards.
     fn calibrate(&mut self, turn: u32, pipes: &[Pipe]) -> Result<()> {
-        let events = &self.buffers.events;
+        let lists = &mut self.note.lists;
         if self.folder.is_some() {
-            for (cpu, cost) in calibrate::run(events, pipes, self.layout, self.symbols)? {
-                self.note.lists.overhead.insert((cpu, turn), cost);
+            for (cpu, costs) in calibrate::run(self.buffers, pipes, self.layout, self.symbols)? {
+                let mut costs = costs.into_iter().map(|cost| ((cpu, turn), cost));
+                lists.overhead.extend(costs.next());
+                for (event, cost) in costs.enumerate() {
+                    lists
+                        .counted_overhead
+                        .entry(event)
+                        .or_default()
+                        .extend([cost]);
+                }
             }
         }
         Ok(())
@@ -243,6 +270,7 @@ impl<'a> Session<'a> {
         let of_events = pipes[0].iter().map(|pipe| {
             let mut lane = Lane::new(EVENTS, pipe, sizes[0]);
             let own = |typical| overhead.get(&(pipe.cpu, 0)).copied().unwrap_or(typical);
+            lane.counters = Some(&self.buffers.counters);
             lane.census = typical.map(|typical| Census::new(self.layout, own(typical)));
             lane
         });

@@ -137,12 +137,13 @@ impl Deduction {
     }
 
     /// Takes the tracer's cost out of a stretch of `gross` cycles that ends at an event of `kind`.
+    /// `paused` says that the clock stood still in it.
     #[inline(always)]
-    pub fn apply(&mut self, gross: u64, kind: Kind) -> Cycles {
+    pub fn apply(&mut self, gross: u64, kind: Kind, paused: bool) -> Cycles {
         let probe = std::mem::take(&mut self.probe);
         let ((cost, unsure), records) = match kind {
-            // The counter was paused, so it did not count the tracer either.
-            _ if gross == 0 => ((0, 0), 0),
+            // A paused counter does not count the tracer either.
+            _ if paused => ((0, 0), 0),
             Kind::Entry { .. } => ((self.outside, 0), 1),
             Kind::Exit { .. } => ((self.inside, 0), 1),
             Kind::Switch { .. } => ((self.switch.0.saturating_sub(probe), self.switch.1), 0),
@@ -175,7 +176,7 @@ mod tests {
             preempted: false,
         };
         deduction.after_probe(700 + 600);
-        assert_eq!(deduction.apply(1000, switch).net, 1000 - 1900);
-        assert_eq!(deduction.apply(1000, switch).net, 1000 - 2500);
+        assert_eq!(deduction.apply(1000, switch, false).net, 1000 - 1900);
+        assert_eq!(deduction.apply(1000, switch, false).net, 1000 - 2500);
     }
 }

@@ -8,9 +8,10 @@
 //! it when it migrates. A call that cannot be charged exactly is still given, with a [`Doubt`],
 //! unless events were lost while it was open.
 //!
-//! On a clock of nanoseconds, every count of cycles here is one of nanoseconds.
+//! What is called cycles here is in the unit of the clock, or of a counted event: see [`Calls::unit`].
 
 mod cost;
+mod counts;
 mod paths;
 mod stack;
 mod steps;
@@ -21,6 +22,7 @@ pub use paths::{is_landmark, Function, FunctionId, Path, PathId, Paths, Role};
 use crate::overhead::Overhead;
 use anyhow::Result;
 use cost::Deduction;
+use counts::Counting;
 use paths::Cue;
 use pmuclock_formats::sync::{Record, Timebase};
 use pmuclock_formats::tracedat::graph::{Kind, Layout};
@@ -106,6 +108,8 @@ pub struct Findings {
     pub losses: u64,
     pub lost_events: u64,
     pub uncounted_losses: u64,
+    /// Events that were taken for lost because their counts are missing.
+    pub without_counts: u64,
     /// Entries and exits without a partner, as at a loss or at the recording's ends.
     pub unpaired: u64,
     pub has_sync: bool,
@@ -140,6 +144,7 @@ struct Cpu<'a> {
 #[derive(Clone, Copy)]
 struct Last {
     stamp: u64,
+    count: u64,
     pid: u32,
     context: Context,
 }
@@ -167,6 +172,14 @@ pub struct Calls<'a> {
     recorder: FxHashSet<u32>,
     /// The CPUs and stamps at which RCU's callbacks are the recorder's work.
     freeing: &'a [(u32, Range<u64>)],
+    /// The calls of the events that were counted beside the clock, if these are the clock's.
+    counting: Option<Box<Counting<'a>>>,
+    /// If these are the calls of a counted event, its count at the present item.
+    count: Option<u64>,
+    /// Whether the clock stood still throughout the call that returned last.
+    stood_still: bool,
+    /// What the calls are charged: `cycles`, `instructions`, `ns`, or a counted event's name.
+    pub unit: String,
     pub overhead: Overhead,
     pub paths: Paths,
     findings: Findings,
@@ -185,9 +198,24 @@ impl<'a> Calls<'a> {
         method: &Method,
         reads_sync: bool,
     ) -> Result<Self> {
+        let of = |event| Self::of(trace, buffer, method, reads_sync, event);
+        Ok(Self {
+            counting: Counting::new(trace, buffer, |index| of(Some(index)))?,
+            ..of(None)?
+        })
+    }
+
+    /// `event` is an index into [`TraceDat::counted`], or `None` for the clock.
+    fn of(
+        trace: &'a TraceDat,
+        buffer: usize,
+        method: &Method,
+        reads_sync: bool,
+        event: Option<usize>,
+    ) -> Result<Self> {
         let (overhead, recorder) = match method.gross {
             true => Default::default(),
-            false => (Overhead::of(trace, buffer)?, trace.recorder()),
+            false => (Overhead::of(trace, buffer, event)?, trace.recorder()),
         };
         let folded = trace.note.iter().flat_map(|note| &note.lists.folded);
         let folded = folded.chain(&method.folded).cloned().collect();
@@ -200,10 +228,9 @@ impl<'a> Calls<'a> {
             cpus.resize_with(cpus.len().max(cpu as usize + 1), Cpu::default);
             let state = &mut cpus[cpu as usize];
             state.deduction = Deduction::new(&overhead, cpu);
-            if own.is_pmu() {
-                let ordered = own.clock == Timebase::CYCLES.name();
+            if let Some(clock) = Timebase::named(&own.clock).filter(|clock| clock.is_pmu()) {
                 let records = reads_sync.then(|| trace.sync_records(buffer, cpu));
-                let steps = Steps::new(records.transpose()?, ordered, net)?;
+                let steps = Steps::new(records.transpose()?, clock, net)?;
                 findings.has_sync |= state.steps.insert(steps).any;
             }
         }
@@ -222,6 +249,12 @@ impl<'a> Calls<'a> {
             lost_until: None,
             recorder: recorder.into_iter().collect(),
             freeing: net.map_or(&[], |note| &note.freeing),
+            counting: None,
+            count: None,
+            stood_still: false,
+            unit: event
+                .map_or(own.unit(), |index| &trace.counted()[index])
+                .into(),
             overhead,
             paths: Paths::new(folded, method.gross),
             findings,
@@ -232,6 +265,16 @@ impl<'a> Calls<'a> {
     /// Other buffers' items are ignored.
     #[inline(always)]
     pub fn feed(&mut self, item: &Item) -> Result<Option<Call>> {
+        let Some(mut counting) = self.counting.take() else {
+            return self.take(item);
+        };
+        let call = counting.feed(self, item);
+        self.counting = Some(counting);
+        call
+    }
+
+    #[inline(always)]
+    fn take(&mut self, item: &Item) -> Result<Option<Call>> {
         match item {
             Item::Event(event) if event.buffer == self.buffer => self.event(event),
             Item::Loss(loss) if loss.buffer == self.buffer => {
@@ -256,6 +299,9 @@ impl<'a> Calls<'a> {
 
     /// Takes the next sync record of a CPU whose next item is at `stamp`.
     pub fn sync(&mut self, cpu: u32, record: Record, stamp: u64) -> Result<()> {
+        for (calls, _) in self.counting.iter_mut().flat_map(|it| &mut it.events) {
+            calls.sync(cpu, record, stamp)?;
+        }
         let steps = self.cpus[cpu as usize].steps.as_mut();
         steps.map_or(Ok(()), |steps| steps.push(record, stamp))
     }
@@ -283,6 +329,7 @@ impl<'a> Calls<'a> {
         let cpu = &mut self.cpus[event.cpu as usize];
         cpu.last = Some(Last {
             stamp: event.stamp,
+            count: self.count.unwrap_or(0),
             pid: event.pid(),
             context: event.context(),
         });
@@ -358,8 +405,11 @@ impl<'a> Calls<'a> {
             return Ok(());
         }
         let elapsed = event.stamp.saturating_sub(last.stamp);
-        let gross = elapsed.saturating_sub(stretch.stepped);
-        let mut cycles = cpu.deduction.apply(gross, kind);
+        let ran = elapsed.saturating_sub(stretch.stepped);
+        let gross = self
+            .count
+            .map_or(ran, |count| count.saturating_sub(last.count));
+        let mut cycles = cpu.deduction.apply(gross, kind, ran == 0);
         if stretch.unhooking {
             cycles = cycles.halved();
             cpu.unhooked = event.stamp;
@@ -491,9 +541,13 @@ impl<'a> Calls<'a> {
             ..frame.cost
         };
         total.cycles.add(frame.own);
+        // A counted event may well not happen in a call, so only the clock is asked this.
+        if self.count.is_none() {
+            self.stood_still = self.is_pmu && total.cycles.gross == 0;
+        }
         // Even an empty call takes the tracer's cycles, so none at all means that the counter stood
         // still. If the sync records say that it was ours, perf only paused it to reprogram it.
-        if self.is_pmu && total.cycles.gross == 0 && frame.doubt.is_none() {
+        if self.stood_still && frame.doubt.is_none() {
             let steps = cpu.steps.as_ref();
             if steps.is_some_and(|steps| steps.vouches_for(event.stamp)) {
                 frame.role = Role::Recording;
@@ -517,10 +571,9 @@ impl<'a> Calls<'a> {
             exit: Moment::of(event),
             own: frame.own,
             total,
-            total_once: match &frame.reported {
-                Some(reported) if reported.cycles.gross != 0 => total.less(reported),
-                _ => total,
-            },
+            total_once: frame
+                .reported
+                .map_or(total, |reported| total.less(&reported)),
             doubt: frame.doubt,
             rough: frame.entry.stamp < cpu.unhooked
                 && total.cycles.unsure as i64 > total.cycles.net / 4,

@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 use pmuclock_formats::{
-    sync::Record,
+    sync::{Count, Record, Timebase},
     tracedat::{Note, SyncRecords},
 };
 use std::{
@@ -29,8 +29,7 @@ pub struct Steps<'a> {
     records: Option<SyncRecords<'a>>,
     /// The records after `next` that have been pushed.
     pushed: VecDeque<Record>,
-    /// Whether stamps are on `pmu_cycles`, and so include the offset.
-    ordered: bool,
+    clock: Timebase,
     unhooking: Option<&'a BTreeSet<(u64, u64)>>,
     next: Option<Record>,
     /// The greatest stamp that comes before `next`.
@@ -46,13 +45,13 @@ pub struct Steps<'a> {
 impl<'a> Steps<'a> {
     pub fn new(
         records: Option<SyncRecords<'a>>,
-        ordered: bool,
+        clock: Timebase,
         note: Option<&'a Note>,
     ) -> Result<Self> {
         let mut steps = Self {
             records,
             pushed: VecDeque::new(),
-            ordered,
+            clock,
             unhooking: note.map(|note| &note.lists.unhooking),
             next: None,
             boundary: 0,
@@ -87,7 +86,7 @@ impl<'a> Steps<'a> {
     /// Takes the CPU's next record. The next call of [`Self::advance`] will reach at least `stamp`.
     pub fn push(&mut self, record: Record, stamp: u64) -> Result<()> {
         // A counter that stands still makes any number of like records, and one of them will do.
-        let state = |record: &Record| (record.raw, record.offset, record.step, record.flags);
+        let state = |record: &Record| self.clock.count(record);
         if self.pushed.back().map(state) == Some(state(&record)) {
             self.pushed.pop_back();
         }
@@ -103,10 +102,8 @@ impl<'a> Steps<'a> {
 
     /// Moves past the record `next`.
     fn pass(&mut self) -> Result<()> {
-        if self.ordered {
-            let step = self.next.map_or(0, |record| record.step);
-            self.passed.stepped = self.passed.stepped.saturating_add(step);
-        }
+        let step = self.next.map_or(0, |record| self.clock.count(&record).step);
+        self.passed.stepped = self.passed.stepped.saturating_add(step);
         self.shift()?;
         self.passed.stopped |= self.present.stopped;
         self.passed.blind |= self.present.blind;
@@ -127,15 +124,13 @@ impl<'a> Steps<'a> {
             Some(records) => records.next()?,
             None => self.pushed.pop_front(),
         };
-        let offset_before = |record: Record| record.offset.wrapping_sub(record.step);
-        self.boundary = match self.next {
-            Some(next) if self.ordered => next.raw.wrapping_add(offset_before(next)),
-            Some(next) => next.raw,
-            None => u64::MAX,
-        };
+        let counts = [last, self.next].map(|record| Some(self.clock.count(&record?)));
+        let offset_before = |count: Count| count.offset.wrapping_sub(count.step);
+        self.boundary =
+            counts[1].map_or(u64::MAX, |next| next.raw.wrapping_add(offset_before(next)));
         // Lost records do no harm if the offset shows that none of them had a step.
-        let known = last.zip(self.next);
-        let known = known.is_some_and(|(last, next)| last.offset == offset_before(next));
+        let known =
+            matches!(counts, [Some(last), Some(next)] if last.offset == offset_before(next));
         let from = last.map_or(0, |record| record.mono);
         let until = self.next.map_or(u64::MAX, |record| record.mono);
         // Folds do not overlap, so only the last one that has begun can still be going on.
@@ -143,8 +138,8 @@ impl<'a> Steps<'a> {
         let latest = begun.and_then(|mut times| times.next_back());
         self.present = Stretch {
             stepped: 0,
-            stopped: last.iter().chain(&self.next).any(|r| !r.is_counting()),
-            blind: self.ordered && !known,
+            stopped: counts.iter().flatten().any(|count| !count.is_counting),
+            blind: self.clock.has_steps() && !known,
             unhooking: latest.is_some_and(|&(_, end)| end > from),
         };
         Ok(())

@@ -104,7 +104,7 @@ impl Plan<'_> {
                 );
                 return Ok(None);
             }
-            Timebase::CYCLES if from == clock => ensure!(
+            _ if from == clock && clock.has_steps() => ensure!(
                 self.profile.attrs.iter().any(Attr::records_switches),
                 "it is on {clock}, and the profile has no context switches to tell the CPUs: \
                  record without --no-switch-events"

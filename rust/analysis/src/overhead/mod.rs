@@ -13,7 +13,7 @@ pub use scheduler::Handovers;
 pub use small::{Census, Sizes, GIVEN_UP};
 pub use switches::called_in_switches;
 
-use anyhow::Result;
+use anyhow::{ensure, Result};
 use pmuclock_formats::tracedat::TraceDat;
 use pmuclock_formats::tracedat::{Measurement, Scheduler};
 use std::collections::BTreeMap;
@@ -24,6 +24,10 @@ const LEAST_ERROR: f64 = 0.005;
 /// Where the tracer looks each call up in a long filter, a function's place there changes the cost
 /// by up to this share.
 const LOOKUP_ERROR: f64 = 0.03;
+
+/// The scheduler's events are measured only on the clock. In a counted event they are taken to cost
+/// as many traced calls as they do there, give or take this share.
+const COUNTED_ERROR: f64 = 0.25;
 
 /// The tracer's cost in one recording. The default is that it costs nothing.
 #[derive(Clone, Debug, Default)]
@@ -40,10 +44,20 @@ pub struct Overhead {
 }
 
 impl Overhead {
-    pub fn of(trace: &TraceDat, buffer: usize) -> Result<Self> {
+    /// `event` is an index into [`TraceDat::counted`], or `None` for the clock.
+    pub fn of(trace: &TraceDat, buffer: usize, event: Option<usize>) -> Result<Self> {
         let cpus = trace.buffers[buffer].cpus();
-        let noted = trace.note.iter().flat_map(|note| &note.lists.overhead);
+        let lists = trace.note.as_ref().map(|note| &note.lists);
+        let noted = lists.and_then(|lists| match event {
+            Some(index) => lists.counted_overhead.get(&index),
+            None => Some(&lists.overhead),
+        });
+        let noted = noted.into_iter().flatten();
         let Some(others) = Measurement::pool(noted.clone().map(|entry| entry.1)) else {
+            ensure!(
+                event.is_none(),
+                "it lacks the tracer's cost in the events that it counted: use --gross"
+            );
             return Ok(Self::new(estimate::by_cpu(trace, buffer)?, false));
         };
         let on = |cpu| {
@@ -53,10 +67,15 @@ impl Overhead {
             (cpu, cost)
         };
         let overhead = Self::new(cpus.map(on).collect(), true);
-        let lists = trace.note.as_ref().map(|note| &note.lists);
+        let share = event.map_or(0.0, |_| COUNTED_ERROR);
+        let widen = |cost: Scheduler| Scheduler {
+            switch_error: cost.switch_error + share * cost.switch,
+            waking_error: cost.waking_error + share * cost.waking,
+            ..cost
+        };
         let looks_up = lists.is_some_and(|lists| lists.looks_up);
         Ok(Self {
-            scheduler: lists.and_then(|lists| lists.scheduler),
+            scheduler: lists.and_then(|lists| lists.scheduler).map(widen),
             uneven: f64::from(u8::from(looks_up)) * LOOKUP_ERROR * overhead.typical.per_call(),
             ..overhead
         })

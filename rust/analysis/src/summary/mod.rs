@@ -10,7 +10,7 @@ use crate::calls::{Call, Calls, Cost, Cycles, Doubt, Findings, Method, Paths, Ro
 use crate::overhead::{Error, Overhead, GIVEN_UP};
 use anyhow::Result;
 use pmuclock_formats::tracedat::TraceDat;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter};
 
 /// One function's calls.
 #[derive(Clone, Debug, Default)]
@@ -56,7 +56,13 @@ pub struct Figure {
     pub error: Error,
 }
 
+#[derive(Default)]
 pub struct Summary {
+    /// What its figures count: see [`Calls::unit`].
+    pub unit: String,
+    /// The same calls, as each event of `record --count` measured them. These number their functions
+    /// and paths as this one does.
+    pub counts: Vec<Summary>,
     pub paths: Paths,
     /// In the order of [`Paths::functions`].
     pub functions: Vec<Totals>,
@@ -77,19 +83,16 @@ impl Summary {
     ) -> Result<Self> {
         let mut events = trace.events_of(&[buffer])?;
         let mut calls = Calls::new(trace, buffer, method)?;
-        let (mut functions, mut by_path) = (Vec::<Totals>::new(), Vec::<i64>::new());
-        let mut left_out = BTreeMap::new();
+        let mut summary = Self::default();
+        let mut counts = Vec::from_iter(trace.counted().iter().map(|_| Self::default()));
         let mut count = 0u16;
         while let Some(item) = events.next()? {
             if let Some(call) = calls.feed(&item)?.filter(|call| call.role == Role::Shown) {
-                let totals = slot(&mut functions, call.function);
-                if let Some(doubt) = call.doubt {
-                    totals.left_out += 1;
-                    *left_out.entry(doubt).or_default() += 1;
-                } else {
-                    totals.add(&call, calls.paths.paths[call.path as usize].periodic);
-                    let own = slot(&mut by_path, call.path);
-                    *own = own.wrapping_add(call.own.net);
+                let periodic = calls.paths.paths[call.path as usize].periodic;
+                summary.add(&call, periodic);
+                if !counts.is_empty() {
+                    let each = counts.iter_mut().zip(calls.counted());
+                    each.for_each(|(summary, (_, call))| summary.add(call, periodic));
                 }
             }
             count = count.wrapping_add(1);
@@ -98,16 +101,43 @@ impl Summary {
                 progress(done as f64 / size as f64);
             }
         }
-        functions.resize_with(calls.paths.functions.len(), Totals::default);
-        by_path.resize(calls.paths.paths.len(), 0);
-        Ok(Self {
-            findings: calls.findings(),
+        // What was amiss, and how much the tasks were slowed, is the same for every event.
+        let findings = calls.findings();
+        let counts = counts.into_iter().zip(calls.take_counted());
+        summary.counts =
+            Vec::from_iter(counts.map(|(it, calls)| it.finish(calls, findings.clone())));
+        Ok(summary.finish(calls, findings))
+    }
+
+    #[inline(always)]
+    fn add(&mut self, call: &Call, periodic: bool) {
+        let totals = slot(&mut self.functions, call.function);
+        if let Some(doubt) = call.doubt {
+            totals.left_out += 1;
+            *self.left_out.entry(doubt).or_default() += 1;
+        } else {
+            totals.add(call, periodic);
+            let own = slot(&mut self.by_path, call.path);
+            *own = own.wrapping_add(call.own.net);
+        }
+    }
+
+    fn finish(mut self, calls: Calls, findings: Findings) -> Self {
+        self.functions
+            .resize_with(calls.paths.functions.len(), Totals::default);
+        self.by_path.resize(calls.paths.paths.len(), 0);
+        Self {
+            unit: calls.unit,
             overhead: calls.overhead,
             paths: calls.paths,
-            functions,
-            by_path,
-            left_out,
-        })
+            findings,
+            ..self
+        }
+    }
+
+    /// This summary, and then that of each counted event.
+    pub fn measures(&self) -> impl Iterator<Item = &Self> {
+        iter::once(self).chain(&self.counts)
     }
 
     /// How many times as long the traced tasks ran as they would have. It is a lower bound, since

@@ -183,13 +183,13 @@ impl Converter {
     }
 
     fn measure(&mut self, point: &mut Point, last: &Record, record: &Record) {
-        let counter = match self.from {
-            Timebase::CYCLES => Timebase::RAW,
-            other => other,
-        };
         let rise = |clock: Timebase| clock.at(record).checked_sub(clock.at(last));
-        let (Some(counted), Some(ns), Some(_)) = (rise(counter), rise(self.to), rise(self.from))
-        else {
+        let counted = self
+            .from
+            .count(record)
+            .raw
+            .checked_sub(self.from.count(last).raw);
+        let (Some(counted), Some(ns), Some(_)) = (counted, rise(self.to), rise(self.from)) else {
             point.fault = Some(Error::Disordered);
             return;
         };

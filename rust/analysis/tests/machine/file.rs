@@ -3,6 +3,7 @@
 //! Writes ring-buffer pages as the kernel does, and a version 6 trace.dat around them.
 
 use super::Machine;
+use pmuclock_formats::tracedat::counts;
 use pmuclock_formats::tracedat::write::{blob32, blob64, formats, page_layout, systems};
 
 const PAGE: usize = 4096;
@@ -13,8 +14,8 @@ pub const SWITCH: u16 = 300;
 pub const SYNC: u16 = 301;
 pub const MARKER: u16 = 5;
 
-const SYNC_FIELDS: &str =
-    "format reason flags seq raw offset step mono span mono_raw kvm_host counter";
+const SYNC_FIELDS: &str = "format reason flags seq raw offset step mono span mono_raw kvm_host \
+    counter instructions_raw instructions_offset instructions_step";
 
 #[derive(Clone, Default)]
 pub struct Ring {
@@ -106,7 +107,7 @@ impl Machine {
         ]));
         let others = [
             ("sched".into(), vec![switch]),
-            ("pmuclock".into(), vec![sync]),
+            ("pmuclock".into(), vec![sync, counts::format()]),
         ];
         file.extend(systems(&others.into()));
         file.extend(blob32(self.kallsyms().as_bytes()));
@@ -123,13 +124,23 @@ impl Machine {
         // As old releases of trace-cmd do, this leaves the clock's name to each buffer.
         self.tells_clock.then(|| option(4, b""));
         option(2, format!("{}\0", self.stats).as_bytes());
-        let link = (!self.sync.is_empty()).then(|| option(3, b"\0\0\0\0\0\0\0\0pmuclock-1-sync\0"));
+        let ring = |readings: &Vec<_>| {
+            let pages = counts::pages(readings, 2, PAGE);
+            let pages = pages.chunks(PAGE).map(Vec::from).collect();
+            Ring { pages, stamp: 0 }
+        };
+        let counts = self.readings.iter().filter(|_| self.has_counts).map(ring);
+        let mut others = Vec::new();
+        for (role, rings) in [("sync", self.sync.clone()), ("counts", counts.collect())] {
+            let name = format!("{:8}pmuclock-1-{role}\0", "");
+            others.extend((!rings.is_empty()).then(|| (option(3, name.as_bytes()), rings)));
+        }
         file.extend([0, 0]);
         append(&mut file, &self.events, clock.as_deref(), long);
-        if let Some(link) = link {
+        for (link, rings) in others {
             let offset = file.len() as u64;
             file[link..][..8].copy_from_slice(&offset.to_le_bytes());
-            append(&mut file, &self.sync, clock.as_deref(), long);
+            append(&mut file, &rings, clock.as_deref(), long);
         }
         file
     }

@@ -8,13 +8,17 @@ pub mod file;
 use fastrand::Rng;
 use file::{Ring, ENTRY, EXIT, MARKER, SWITCH, SYNC};
 use pmuclock_analysis::calls::Method;
-use pmuclock_formats::tracedat::{Context, Note, TraceDat};
+use pmuclock_formats::tracedat::counts::{Counts, Reading};
+use pmuclock_formats::tracedat::{Context, Measurement, Note, Scheduler, TraceDat};
 use std::{collections::BTreeMap, io::Write};
 
 pub const CPUS: usize = 3;
 const TASKS: usize = 5;
 const FUNCTIONS: u64 = 12;
 const TEXT: u64 = 0xffff_ffff_8100_0000;
+/// The events that a machine may count. Its work has three of the first for each tick of the clock,
+/// and its tracer one for every four. The second happens once in each piece of `f3`'s own work.
+const COUNTED: [&str; 2] = ["instructions", "cache_misses"];
 /// The last function's name.
 const RESUME: &str = "finish_task_switch.isra.0";
 
@@ -41,6 +45,8 @@ pub struct Cpu {
     raw: u64,
     offset: u64,
     seq: u64,
+    /// The counts of [`COUNTED`].
+    counts: Counts,
     pub stopped: bool,
 }
 
@@ -79,6 +85,9 @@ pub struct Machine {
     pub stamps_time: Option<u64>,
     pub events: Vec<Ring>,
     pub sync: Vec<Ring>,
+    /// Each CPU's counts at its events. The file has them once [`Self::note_counts`] has been called.
+    pub readings: Vec<Vec<Reading>>,
+    has_counts: bool,
     /// By the CPU and the stamp of the exit.
     pub calls: BTreeMap<(u32, u64), Vec<Truth>>,
     /// Each function's cycles, counted once however deeply it recurses.
@@ -94,6 +103,10 @@ fn name(function: u64) -> String {
 
 impl Machine {
     pub fn new(seed: u64) -> Self {
+        Self::on("pmu_cycles", seed)
+    }
+
+    pub fn on(clock: &'static str, seed: u64) -> Self {
         let cpu = |task| Cpu {
             task,
             raw: 1000 << (9 * task),
@@ -104,13 +117,14 @@ impl Machine {
             cpus: (0..CPUS).map(cpu).collect(),
             tasks: (0..TASKS).map(|_| Task::default()).collect(),
             now: 1 << 40,
-            clock: "pmu_cycles",
+            clock,
             tells_clock: true,
             long: 8,
             stats: "now ts: 1\n",
             records_switches: true,
             events: vec![Ring::default(); CPUS],
             sync: vec![Ring::default(); CPUS],
+            readings: vec![Vec::new(); CPUS],
             ..Self::default()
         };
         (0..CPUS).for_each(|cpu| machine.tasks[cpu].cpu = cpu);
@@ -171,6 +185,42 @@ impl Machine {
         note.markers().iter().for_each(|text| self.mark(text));
     }
 
+    /// Writes the note of a recording that counted events, with the tracer's true cost.
+    pub fn note_counts(&mut self) {
+        let mut note = Note {
+            clock: self.clock.into(),
+            counted: COUNTED.map(String::from).into(),
+            complete: true,
+            ..Note::default()
+        };
+        if self.clock == "pmu_instructions" {
+            note.counted[0] = "cycles".into();
+        }
+        let costs = |share: f64| {
+            let on = |cpu: u32| {
+                let [inside, outside] =
+                    self.tracer.map(|it| share * it as f64 * f64::from(cpu + 1));
+                (
+                    (cpu, 0),
+                    Measurement {
+                        inside,
+                        outside,
+                        ..Measurement::default()
+                    },
+                )
+            };
+            (0..CPUS as u32).map(on).collect()
+        };
+        note.lists.overhead = costs(1.0);
+        note.lists.counted_overhead = [(0, costs(0.25)), (1, costs(0.0))].into();
+        note.lists.scheduler = Some(Scheduler {
+            switch: 1.25,
+            ..Scheduler::default()
+        });
+        self.has_counts = true;
+        self.note(&note);
+    }
+
     fn mark(&mut self, text: &str) {
         let mut text = format!("{:8}{text}", "").into_bytes();
         text.resize((text.len() + 1).next_multiple_of(8), 0);
@@ -198,8 +248,10 @@ impl Machine {
         if !self.cpus[cpu].stopped {
             self.cpus[cpu].raw += cycles * (1 + self.unrecorded);
         }
+        self.cpus[cpu].counts[0] += 3 * cycles;
         let stack = &mut self.tasks[self.cpus[cpu].task].stack;
         let Some(top) = stack.last_mut() else { return };
+        self.cpus[cpu].counts[1] += u64::from(top.function == 3);
         top.truth.own += cycles;
         let (context, mut seen) = (top.truth.context, Vec::new());
         for open in stack {
@@ -219,11 +271,13 @@ impl Machine {
 
     fn record(&mut self, cpu: usize, id: u16, context: Context, fields: &[u64]) {
         let [inside, outside] = self.tracer.map(|cost| cost * (cpu as u64 + 1));
-        self.cpus[cpu].raw += match id {
+        let cost = match id {
             ENTRY => outside,
             EXIT => inside,
             _ => (inside + outside) * 5 / 4,
         };
+        self.cpus[cpu].raw += cost;
+        self.cpus[cpu].counts[0] += cost / 4;
         if self.noise > 0 {
             self.cpus[cpu].raw =
                 self.cpus[cpu].raw + self.random.u64(..=2 * self.noise) - self.noise;
@@ -231,6 +285,7 @@ impl Machine {
         let (stamp, task) = (self.stamp(cpu), self.cpus[cpu].task);
         let flags = [0, 0x10, 0x08, 0x48][context as usize];
         self.events[cpu].push(stamp, id, flags, task as u32 + 1, fields);
+        self.readings[cpu].push((stamp, self.cpus[cpu].counts));
         self.tasks[task].stamp = stamp;
     }
 
@@ -278,10 +333,20 @@ impl Machine {
         let stamp = self.stamp(cpu);
         let own = &mut self.cpus[cpu];
         own.seq += 1;
-        let (reason, flags) = (if step > 0 { 2 } else { 1 }, u64::from(!own.stopped));
+        let (reason, counting) = (if step > 0 { 2 } else { 1 }, u64::from(!own.stopped));
+        // The counter that is not the clock's is stopped, and reads as nothing.
+        let (flags, [cycles, instructions]) = match self.clock {
+            "pmu_instructions" => (counting << 2, [[0; 3], [own.raw, own.offset, step]]),
+            _ => (counting, [[own.raw, own.offset, step], [0; 3]]),
+        };
+        let times = [self.now, 0, self.now, 0, 0];
         let fields = [
-            1, reason, flags, own.seq, own.raw, own.offset, step, self.now, 0, self.now, 0, 0,
-        ];
+            &[1, reason, flags, own.seq][..],
+            &cycles,
+            &times,
+            &instructions,
+        ]
+        .concat();
         self.sync[cpu].push(stamp, SYNC, 0, 0, &fields);
     }
 
@@ -292,7 +357,7 @@ impl Machine {
         }
         self.work(cpu);
         let step = (self.tasks[next].stamp + 1).saturating_sub(self.stamp(cpu));
-        if step > 0 && self.clock == "pmu_cycles" && self.stamps_time.is_none() {
+        if step > 0 && self.clock != "pmu_cycles_raw" && self.stamps_time.is_none() {
             self.cpus[cpu].offset += step;
             self.sync(cpu, step);
         }

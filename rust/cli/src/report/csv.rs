@@ -4,46 +4,62 @@
 //! at the end.
 
 use super::{
+    columns,
     diff::Diff,
     model::{Report, Row},
 };
 use serde_json::{json, Value};
 
-const COLUMNS: &str = "function,calls,self_cycles,total_cycles,min_cycles,median_cycles,\
-    p99_cycles,max_cycles,wall_ns,context,interrupt_cycles,gross_self_cycles,gross_total_cycles,\
-    switches,migrations,left_out_calls,self_error_cycles,total_error_cycles";
 /// These columns describe single calls, so they are empty for a function that has none.
-const OF_ONE_CALL: [&str; 4] = ["min_cycles", "median_cycles", "p99_cycles", "max_cycles"];
+const OF_ONE_CALL: [&str; 4] = ["min_", "median_", "p99_", "max_"];
 
 pub fn report(report: &Report) -> String {
-    let columns = Vec::from_iter(COLUMNS.split(','));
-    let rows = report.functions.iter();
-    let rows = String::from_iter(rows.map(|row| cells(row, &columns) + "\n"));
-    format!("{COLUMNS}\n{rows}")
+    let names = [columns::usual(report), columns::counted(report)].concat();
+    let line = |row| cells(row, report, &names).join(",") + "\n";
+    names.join(",") + "\n" + &String::from_iter(report.functions.iter().map(line))
 }
 
-/// Each line has the new recording's columns, then the old one's, and then the verdicts.
+/// Each line has the new recording's usual columns, then the old one's, then the verdicts, and then
+/// the counted events of each.
 pub fn diff(diff: &Diff) -> String {
-    let new = Vec::from_iter(COLUMNS.split(','));
-    let mut old = new.clone();
-    old.retain(|&name| !matches!(name, "function" | "context"));
-    let old_names = old.join(",old_");
-    let mut text = format!("{COLUMNS},old_{old_names},self_change,total_change\n");
+    let new = columns::usual(&diff.new);
+    let mut old = columns::usual(&diff.old);
+    old.retain(|name| !matches!(name.as_str(), "function" | "context"));
+    let [new_counted, old_counted] = [&diff.new, &diff.old].map(columns::counted);
+    let of_old = |names: &[String]| Vec::from_iter(names.iter().map(|name| format!("old_{name}")));
+    let verdicts = vec!["self_change".into(), "total_change".into()];
+    let names = [
+        new.clone(),
+        of_old(&old),
+        verdicts,
+        new_counted.clone(),
+        of_old(&old_counted),
+    ];
+    let mut text = names.concat().join(",") + "\n";
     for pair in &diff.functions {
-        let [own, total] = [pair.self_change, pair.total_change].map(|it| cell(&json!(it)));
-        text += &[cells(&pair.new, &new), cells(&pair.old, &old), own, total].join(",");
-        text += "\n";
+        let parts = [
+            cells(&pair.new, &diff.new, &new),
+            cells(&pair.old, &diff.old, &old),
+            [pair.self_change, pair.total_change]
+                .map(|it| cell(&json!(it)))
+                .into(),
+            cells(&pair.new, &diff.new, &new_counted),
+            cells(&pair.old, &diff.old, &old_counted),
+        ];
+        text += &(parts.concat().join(",") + "\n");
     }
     text
 }
 
-fn cells(row: &Row, columns: &[&str]) -> String {
-    let values = json!(row);
-    let cells = columns.iter().map(|name| match row.calls {
-        0 if OF_ONE_CALL.contains(name) => String::new(),
-        _ => cell(&values[name]),
+fn cells(row: &Row, report: &Report, names: &[String]) -> Vec<String> {
+    let values = columns::values(row, report);
+    let is_of_one_call = |name: &str| OF_ONE_CALL.iter().any(|start| name.starts_with(start));
+    let cells = names.iter().map(|name| match &values[name] {
+        Value::Null => String::new(),
+        _ if row.calls == 0 && is_of_one_call(name) => String::new(),
+        value => cell(value),
     });
-    Vec::from_iter(cells).join(",")
+    cells.collect()
 }
 
 fn cell(value: &Value) -> String {

@@ -81,16 +81,18 @@ pub struct Pair {
 
 impl Diff {
     pub fn between(mut old: Report, mut new: Report) -> Self {
+        let none = [&old, &new].map(|report| report.counts.of_no_calls());
         let (mut pairs, mut warnings) = (BTreeMap::new(), Vec::new());
         for (side, report) in [&mut old, &mut new].into_iter().enumerate() {
             for row in mem::take(&mut report.functions) {
-                let absent = Row {
+                let absent = none.clone().map(|counts| Row {
+                    counts,
                     function: row.function.clone(),
                     context: row.context,
                     ..Row::default()
-                };
+                });
                 let pair = pairs.entry((row.function.clone(), row.context));
-                pair.or_insert_with(|| [absent.clone(), absent])[side] = row;
+                pair.or_insert(absent)[side] = row;
             }
             let own = mem::take(&mut report.warnings).into_iter();
             warnings.extend(own.map(|warning| format!("{}: {warning}", report.file)));

@@ -2,6 +2,8 @@
 
 //! `pmuclock report`: cycles per kernel function.
 
+mod columns;
+mod counts;
 mod csv;
 mod diff;
 mod flamegraph;
@@ -45,6 +47,9 @@ pub struct Args {
     /// Show the cycles as they were recorded, with the tracer's
     #[arg(long)]
     gross: bool,
+    /// List the functions by this column, such as total, calls, ipc or total_cache_misses
+    #[arg(long, value_name = "COLUMN", conflicts_with = "flamegraph")]
+    sort: Option<String>,
     /// The most functions in each part of the table; 0 shows all
     #[arg(long, value_name = "N", default_value_t = 40, conflicts_with = "form")]
     limit: usize,
@@ -67,16 +72,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         gross: args.gross,
         folded: notes.flat_map(|note| note.lists.folded.clone()).collect(),
     };
-    let (report, summary) = args.read(&args.file, &trace, &method)?;
+    let (mut report, summary) = args.read(&args.file, &trace, &method)?;
     let mut totals = report.total_line();
     let (mut text, warnings) = if args.flamegraph.is_some() {
         (flamegraph::draw(&report, &summary), report.warnings)
     } else if let Some((path, old)) = args.diff.as_ref().zip(old) {
         drop(summary);
-        let diff = Diff::between(args.read(path, &old, &method)?.0, report);
+        let mut diff = Diff::between(args.read(path, &old, &method)?.0, report);
+        columns::sort_diff(&mut diff, args.sort.as_deref())?;
         totals = [diff.old.total_line(), totals, diff.verdict_line()].join(" ");
         (args.show(&diff, csv::diff, table::diff)?, diff.warnings)
     } else {
+        columns::sort(&mut report, args.sort.as_deref())?;
         let text = args.show(&report, csv::report, table::report)?;
         (text, report.warnings)
     };
@@ -111,7 +118,7 @@ impl Args {
         table: fn(&T, usize) -> String,
     ) -> Result<String> {
         Ok(match self.limit {
-            _ if self.json => serde_json::to_string_pretty(what)? + "\n",
+            _ if self.json => columns::json(what)?,
             _ if self.csv => csv(what),
             0 => table(what, usize::MAX),
             limit => table(what, limit),
@@ -146,7 +153,7 @@ fn summarise(trace: &TraceDat, buffer: usize, method: &Method) -> Result<Summary
     let clock = &trace.buffers[buffer].clock;
     ensure!(
         trace.buffers[buffer].is_pmu(),
-        "its clock is {clock:?}, which does not count cycles: record on pmu_cycles"
+        "its clock is {clock:?}, which does not count cycles or instructions: record on pmu_cycles"
     );
     let mut progress = Progress::new("reading");
     let summary = Summary::of(trace, buffer, method, |fraction| progress.show(fraction))?;

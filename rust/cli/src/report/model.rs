@@ -1,13 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The report's figures. These types are also its JSON, which Documentation/report.md specifies.
+//! The fields that are named for cycles hold the report's unit, and `columns.rs` renames them.
 
-use super::{grouped, printable, warnings};
-use pmuclock_analysis::{
-    calls::{Function, Method},
-    overhead::Error,
-    summary::{Summary, Totals},
-};
+use super::{counts::Counts, grouped, printable, warnings};
+use pmuclock_analysis::{calls::Method, overhead::Error, summary::Summary};
 use pmuclock_formats::tracedat::TraceDat;
 use serde::Serialize;
 use std::{cmp::Reverse, path::Path};
@@ -19,6 +16,8 @@ pub struct Report {
     pub format: u32,
     pub file: String,
     pub clock: String,
+    /// What its figures count: the clock's unit, or a counted event's name.
+    pub unit: String,
     pub events: u64,
     pub calls: u64,
     pub left_out_calls: u64,
@@ -29,6 +28,12 @@ pub struct Report {
     pub total_cycles: u64,
     pub gross_total_cycles: u64,
     pub total_error_cycles: u64,
+    /// The grand totals of the counted events.
+    #[serde(
+        skip_serializing_if = "Counts::is_empty",
+        serialize_with = "Counts::serialize_totals"
+    )]
+    pub counts: Counts,
     /// This and `overhead` are `None` with `--gross`, which does not work out the tracer's cost.
     pub slowdown: Option<f64>,
     pub overhead: Option<Overhead>,
@@ -70,6 +75,8 @@ pub struct Row {
     pub left_out_calls: u64,
     pub self_error_cycles: u64,
     pub total_error_cycles: u64,
+    #[serde(skip_serializing_if = "Counts::is_empty")]
+    pub counts: Counts,
     /// The errors of the self and the total cycles, split into the parts that `--diff` needs.
     #[serde(skip)]
     pub errors: [Error; 2],
@@ -83,10 +90,9 @@ impl Report {
         method: &Method,
         summary: &Summary,
     ) -> Self {
-        let functions = summary.paths.functions.iter().zip(&summary.functions);
-        let mut functions: Vec<_> = functions
-            .filter(|(_, totals)| totals.calls + totals.left_out > 0)
-            .map(|(function, totals)| Row::new(function, totals, summary))
+        let mut functions: Vec<_> = (0..summary.functions.len())
+            .map(|index| Row::new(summary, index))
+            .filter(|row| row.calls + row.left_out_calls > 0)
             .collect();
         functions.sort_by_cached_key(|row| (Reverse(row.self_cycles), row.function.clone()));
         let (total, cost) = (summary.grand_total(), summary.overhead.typical);
@@ -96,6 +102,7 @@ impl Report {
             format: FORMAT,
             file: printable(&path.to_string_lossy()),
             clock: trace.buffers[buffer].clock.clone(),
+            unit: summary.unit.clone(),
             events: summary.findings.events,
             calls: functions.iter().map(|row| row.calls).sum(),
             left_out_calls,
@@ -105,6 +112,7 @@ impl Report {
             total_cycles: total.net,
             gross_total_cycles: total.gross,
             total_error_cycles: total.error.cycles(),
+            counts: Counts::new(summary, |it| [it.grand_total(); 2]),
             slowdown: (!method.gross).then(|| (100.0 * summary.slowdown()).round() / 100.0),
             overhead: (!method.gross).then_some(Overhead {
                 inside_cycles: cost.inside.round() as u64,
@@ -122,30 +130,42 @@ impl Report {
 
     pub fn total_line(&self) -> String {
         let (total, error) = (grouped(self.total_cycles), grouped(self.total_error_cycles));
+        let unit = &self.unit;
         let of = match self.whole {
             true => "",
             false => " of the calls that are whole",
         };
         match self.slowdown {
             Some(slowdown) => format!(
-                "Total{of}: {total} ± {error} cycles. Tracing made the tasks at least \
+                "Total{of}: {total} ± {error} {unit}. Tracing made the tasks at least \
                  {slowdown:.1} times as slow."
             ),
-            None => format!("Total{of}: {total} cycles as recorded, with the tracer's."),
+            None => format!("Total{of}: {total} {unit} as recorded, with the tracer's."),
         }
     }
 
     fn overhead_line(&self) -> Option<String> {
         let cost = self.overhead?;
         Some(format!(
-            "The tracer's cost is taken out: {} ± {} cycles a call, {}.",
+            "The tracer's cost is taken out: {} ± {} {} a call, {}.",
             grouped(cost.inside_cycles.saturating_add(cost.outside_cycles)),
             grouped(cost.error_cycles),
+            self.unit,
             match cost.measured {
                 true => "as measured while recording",
                 false => "as estimated from the cheapest calls",
             }
         ))
+    }
+
+    fn counts_line(&self) -> Option<String> {
+        let totals = self.counts.events.iter().map(|count| {
+            let (total, error) = (count.total.net, count.total.error.cycles());
+            format!("{} ± {} {}", grouped(total), grouped(error), count.unit)
+        });
+        let ipc = self.counts.ipc.and_then(|[_, total]| total);
+        let all = Vec::from_iter(totals.chain(ipc.map(|ipc| format!("IPC {ipc:.2}"))));
+        (!all.is_empty()).then(|| format!("Counted: {}.", all.join("; ")))
     }
 
     /// The lines that stand above a table or a flame graph.
@@ -154,12 +174,14 @@ impl Report {
         let (calls, events) = (grouped(self.calls), grouped(self.events));
         let headline = format!("{file}: {calls} calls in {events} events, on {clock}");
         let lines = [headline, self.total_line()];
-        lines.into_iter().chain(self.overhead_line()).collect()
+        let further = self.counts_line().into_iter().chain(self.overhead_line());
+        lines.into_iter().chain(further).collect()
     }
 }
 
 impl Row {
-    fn new(function: &Function, totals: &Totals, summary: &Summary) -> Self {
+    fn new(summary: &Summary, index: usize) -> Self {
+        let (function, totals) = (&summary.paths.functions[index], &summary.functions[index]);
         let [own, total] = summary.figures(totals);
         let (min_cycles, max_cycles) = totals.each().range();
         Self {
@@ -178,6 +200,7 @@ impl Row {
             gross_total_cycles: total.gross,
             self_error_cycles: own.error.cycles(),
             total_error_cycles: total.error.cycles(),
+            counts: Counts::new(summary, |it| it.figures(&it.functions[index])),
             errors: [own.error, total.error],
             switches: totals.total.switches,
             migrations: totals.total.migrations,

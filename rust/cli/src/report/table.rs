@@ -3,12 +3,15 @@
 //! The report for a terminal.
 
 use super::{
+    counts::is_significant,
     diff::{Change, Diff, Pair},
     grouped,
     model::{Report, Row},
 };
 
 pub type Column<T> = (&'static str, fn(&T) -> String);
+/// A column whose title and cells depend on the recording.
+type AnyColumn = (String, Box<dyn Fn(&Row) -> String>);
 
 const PARTS: [(&str, &str); 4] = [
     ("task", "function"),
@@ -32,8 +35,39 @@ pub fn report(report: &Report, limit: usize) -> String {
             of_calls(row, row.wall_ns.saturating_add(500) / 1000)
         }),
     ];
-    let table = parts(&report.functions, |row| row, columns, limit);
+    let usual = columns.iter().map(|&(title, cell)| boxed(title, cell));
+    let columns = Vec::from_iter(usual.chain(counted(report)));
+    let table = parts(&report.functions, |row| row, &columns, limit);
     preamble(report.captions(), &report.warnings) + &table + &folded(&report.folded, limit)
+}
+
+fn boxed(title: impl ToString, cell: impl Fn(&Row) -> String + 'static) -> AnyColumn {
+    (title.to_string(), Box::new(cell))
+}
+
+/// The columns of the counted events. A tilde marks a figure that is inside its own error.
+fn counted(report: &Report) -> impl Iterator<Item = AnyColumn> + '_ {
+    let ipc = |row: &Row| match row.counts.ipc {
+        Some([_, Some(total)]) => format!("{total:.2}"),
+        _ => "-".into(),
+    };
+    let events = report.counts.events.iter().enumerate();
+    let figures = events.flat_map(|(index, count)| {
+        [("self", 0), ("total", 1)].map(|(name, which)| {
+            boxed(format!("{name}_{}", count.unit), move |row| {
+                let count = &row.counts.events[index];
+                let figure = [count.own, count.total][which];
+                let is_sure = is_significant(figure) || figure.error.cycles() == 0;
+                format!(
+                    "{}{}",
+                    if is_sure { "" } else { "~" },
+                    of_calls(row, figure.net)
+                )
+            })
+        })
+    });
+    let ipc = report.counts.ipc.map(|_| boxed("IPC", ipc));
+    ipc.into_iter().chain(figures)
 }
 
 pub fn diff(diff: &Diff, limit: usize) -> String {
@@ -79,7 +113,12 @@ fn preamble(captions: Vec<String>, warnings: &[String]) -> String {
 }
 
 /// Lays out one table for each context.
-fn parts<T>(items: &[T], row: fn(&T) -> &Row, columns: &[Column<T>], limit: usize) -> String {
+fn parts<T>(
+    items: &[T],
+    row: fn(&T) -> &Row,
+    columns: &[(impl ToString, impl Fn(&T) -> String)],
+    limit: usize,
+) -> String {
     let part = |(context, heading)| {
         let items = Vec::from_iter(items.iter().filter(|item| row(item).context == context));
         let name = |item: &T| row(item).function.clone();
@@ -92,7 +131,7 @@ fn parts<T>(items: &[T], row: fn(&T) -> &Row, columns: &[Column<T>], limit: usiz
 /// since they may be very long.
 pub fn lay_out<T>(
     items: &[&T],
-    columns: &[Column<T>],
+    columns: &[(impl ToString, impl Fn(&T) -> String)],
     (heading, name): (&str, &dyn Fn(&T) -> String),
     limit: usize,
 ) -> String {

@@ -42,6 +42,13 @@ pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
             "{count} events were lost, and the calls that they may belong to are left out: {cause}"
         ));
     }
+    if findings.without_counts > 0 {
+        list.push(format!(
+            "{} of those events were recorded, but lack their counts: either the recorder fell \
+             behind, or a CPU lost one of its counters (see `pmuclock status`)",
+            grouped(findings.without_counts)
+        ));
+    }
     if let Some(calls) = left_out(Doubt::LostEvents) {
         list.push(format!("{calls} because records are missing inside them: use a larger buffer, and see that nothing else turns tracing off and on"));
     }

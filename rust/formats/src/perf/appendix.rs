@@ -6,7 +6,7 @@
 use super::bytes::{u32_at, u64_at};
 use super::Profile;
 use crate::origin::Origin;
-use crate::sync::{Record, Timebase};
+use crate::sync::{Record, Timebase, FIRST_WORDS};
 use anyhow::{ensure, Result};
 use std::{
     collections::BTreeMap,
@@ -16,12 +16,14 @@ use std::{
 };
 
 const MAGIC: &[u8; 8] = b"pmuclock";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const HEAD: u64 = 40;
 const ENDED_EARLY: &str = "ended_early: ";
 /// perf may leave stray bytes after its last section, so the appendix is sought this far past it.
 const REACH: u64 = 1 << 20;
-const RECORD: usize = 72;
+/// The size of a record, and the same in version 1, whose records have no instructions.
+const RECORD: usize = 8 * (1 + Record::WORDS.len());
+const RECORD_1: usize = 8 * (1 + FIRST_WORDS);
 /// How many records make a full chunk.
 const CHUNK: usize = 256;
 /// A chunk that has this for its CPU marks the end of the appendix.
@@ -106,6 +108,7 @@ fn decode(bytes: &[u8]) -> Record {
 struct Chunk {
     /// Where its records are in the file.
     extent: Range<u64>,
+    record_size: usize,
     first: Record,
 }
 
@@ -129,8 +132,9 @@ impl<'a> Appendix<'a> {
         }
         let head = profile.read(offset..offset + HEAD)?;
         let version = u32_at(&head, 8)?;
+        let record_size = if version == 1 { RECORD_1 } else { RECORD };
         ensure!(
-            version == VERSION,
+            (1..=VERSION).contains(&version),
             "its sync records have version {version}: use a later release of pmuclock"
         );
         let text = offset + HEAD..offset + HEAD + u64::from(u32_at(&head, 12)?);
@@ -160,12 +164,16 @@ impl<'a> Appendix<'a> {
                 "its sync records are damaged, at byte {offset}"
             );
             offset += 8;
-            let first = decode(&profile.read(offset..offset + RECORD as u64)?);
+            let first = decode(&profile.read(offset..offset + record_size as u64)?);
             let cpus = appendix.chunks.len().max(cpu as usize + 1);
             appendix.chunks.resize_with(cpus, Vec::new);
-            let extent = offset..offset + u64::from(count) * RECORD as u64;
+            let extent = offset..offset + u64::from(count) * record_size as u64;
             offset = extent.end;
-            appendix.chunks[cpu as usize].push(Chunk { extent, first });
+            appendix.chunks[cpu as usize].push(Chunk {
+                extent,
+                record_size,
+                first,
+            });
         }
     }
 
@@ -241,7 +249,8 @@ impl Iterator for Records<'_> {
                 Ok(bytes) => bytes,
                 Err(error) => return Some(Err(error.context("cannot read the sync records"))),
             };
-            self.ready = Vec::from_iter(bytes.chunks_exact(RECORD).map(decode)).into_iter();
+            self.ready =
+                Vec::from_iter(bytes.chunks_exact(chunk.record_size).map(decode)).into_iter();
         }
         self.ready.next().map(Ok)
     }

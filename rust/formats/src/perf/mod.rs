@@ -40,6 +40,9 @@ pub mod feature {
 /// The parts of a `perf_event_attr` that matter here.
 #[derive(Clone, Copy, Debug)]
 pub struct Attr {
+    /// The event's `type`, and its `config`, `config1` and `config2`.
+    pub kind: u32,
+    pub config: [u64; 3],
     pub sample_type: u64,
     flags: u64,
     clockid: i32,
@@ -51,6 +54,8 @@ impl Attr {
 
     fn parse(bytes: &[u8]) -> Result<Self> {
         Ok(Self {
+            kind: u32_at(bytes, 0)?,
+            config: [8, 56, 64].map(|at| u64_at(bytes, at).unwrap_or(0)),
             sample_type: u64_at(bytes, 24)?,
             flags: u64_at(bytes, Self::FLAGS_AT)?,
             clockid: u32_at(bytes, Self::CLOCKID_AT).unwrap_or(0) as i32,

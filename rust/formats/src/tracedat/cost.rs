@@ -7,9 +7,9 @@ use std::fmt;
 /// A figure this large comes only from a damaged file.
 const LIMIT: f64 = 1e12;
 
-/// Has the note keep a struct as its fields in a row, each with so many decimal places.
+/// Has the note keep a struct as its fields in a row.
 macro_rules! figures {
-    ($name:ident, $places:literal: $($field:ident),+) => {
+    ($name:ident: $($field:ident),+) => {
         impl $name {
             pub(crate) fn parse(text: &str) -> Option<Self> {
                 let mut words = text.split(' ');
@@ -20,14 +20,14 @@ macro_rules! figures {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str(&[$(format!("{:.*}", $places, self.$field)),+].join(" "))
+                f.write_str(&[$(format!("{:.4}", self.$field)),+].join(" "))
             }
         }
     };
 }
 
-figures!(Measurement, 2: inside, outside, error, spread);
-figures!(Scheduler, 4: switch, waking, switch_error, waking_error);
+figures!(Measurement: inside, outside, error, spread);
+figures!(Scheduler: switch, waking, switch_error, waking_error);
 
 /// What tracing one call costs on one CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -9,6 +9,7 @@
 mod bytes;
 mod compression;
 mod cost;
+pub mod counts;
 mod cursor;
 mod events;
 mod format;
@@ -26,7 +27,7 @@ pub use cost::{Measurement, Scheduler};
 pub use events::{context_of, id_of, pid_of, Context, Event, Events, Item, Loss};
 pub use format::{Field, Format, Numbers};
 pub use header::chosen;
-pub use note::{Lists, Note, FREEING};
+pub use note::{Costs, Lists, Note, FREEING};
 pub use symbols::Symbols;
 pub use sync::SyncLayout;
 
@@ -66,7 +67,7 @@ pub struct Buffer {
     pub name: String,
     /// The clock that was asked for; see [`TraceDat::clock_was_switched`].
     pub clock: String,
-    /// Whether it holds sync records or the note, and is not one of the user's.
+    /// Whether it holds sync records, the note or counts, and is not one of the user's.
     pub is_sync: bool,
     /// How many events each CPU dropped because its buffer was full. They leave no [`Loss`].
     pub dropped: BTreeMap<u32, u64>,
@@ -90,6 +91,16 @@ impl Buffer {
         self.streams.iter().map(|stream| stream.cpu)
     }
 
+    /// Whether `pmuclock record` made it, and gave its name this ending.
+    fn has_role(&self, suffix: &str) -> bool {
+        self.name.starts_with("pmuclock-") && self.name.ends_with(suffix)
+    }
+
+    /// What its stamps count. Any clock but a PMU's is taken to count nanoseconds.
+    pub fn unit(&self) -> &'static str {
+        Timebase::named(&self.clock).map_or("ns", Timebase::unit)
+    }
+
     pub fn counts_nanoseconds(&self) -> bool {
         let clocks = "local global perf mono mono_raw boot tai kvm_host";
         self.clock == UNKNOWN_CLOCK || clocks.split(' ').any(|clock| clock == self.clock)
@@ -110,12 +121,12 @@ impl TraceDat {
     pub fn read(file: File) -> Result<Self> {
         let mut trace = header::read(file)?;
         for index in 0..trace.buffers.len() {
-            let name = &trace.buffers[index].name;
-            if name.starts_with("pmuclock-") && name.ends_with("-sync") {
+            if trace.buffers[index].has_role("-sync") {
                 trace.buffers[index].is_sync = true;
                 trace.note = Note::find(&trace, index)?;
             } else {
-                trace.buffers[index].is_sync = trace.holds_only_sync(index)?;
+                let has_counts = trace.buffers[index].has_role(counts::SUFFIX);
+                trace.buffers[index].is_sync = has_counts || trace.holds_only_sync(index)?;
             }
         }
         if let Some(note) = &trace.note {
@@ -156,7 +167,8 @@ impl TraceDat {
     /// One CPU's sync records, in order. If the file has no separate buffer for sync records, they
     /// are looked for among the events of `buffer`.
     pub fn sync_records(&self, buffer: usize, cpu: u32) -> Result<SyncRecords<'_>> {
-        let own = self.buffers.iter().position(|buffer| buffer.is_sync);
+        let has_records = |it: &Buffer| it.is_sync && !it.has_role(counts::SUFFIX);
+        let own = self.buffers.iter().position(has_records);
         let Some(format) = self.format_named("pmuclock", "sync") else {
             return Ok(SyncRecords(None));
         };

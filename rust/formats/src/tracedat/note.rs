@@ -4,9 +4,10 @@
 //! buffer of sync records, so that every reader of trace.dat can show it and `trace-cmd convert`
 //! keeps it. A marker is short, so the note's lists take further ones.
 
-use super::{Item, Measurement, Scheduler, TraceDat};
+use super::{counts, Item, Measurement, Scheduler, TraceDat};
 use crate::origin::Origin;
 use anyhow::{ensure, Context, Result};
+use pmuclock_core::counts::MAX_EVENTS;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -14,17 +15,23 @@ use std::{
 };
 
 const KEY: &str = "pmuclock-recording: ";
+const DAMAGED: &str = "its note is damaged: copy or record it again";
 const LISTS_KEY: &str = "pmuclock-lists: 1\n";
 /// The markers at the start and at the end of a span of [`Note::freeing`].
 pub const FREEING: [&str; 2] = ["pmuclock-freeing: begins", "pmuclock-freeing: ends"];
 /// Linux 6.1 cuts a marker off at 1,024 bytes.
 const MARKER_BYTES: usize = 1000;
 
+/// The tracer's cost, by CPU and then by turn: 0 is before the subject, and 1 after it.
+pub type Costs = BTreeMap<(u32, u32), Measurement>;
+
 /// The note is written when the recording starts, and again when it ends.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Note {
     pub origin: Origin,
     pub clock: String,
+    /// The names of the events that were counted beside the clock.
+    pub counted: Vec<String>,
     pub flight_recorder: bool,
     /// The clock that something else selected during the recording, if that happened.
     pub switched_to: Option<String>,
@@ -47,8 +54,10 @@ pub struct Lists {
     pub lacks: BTreeSet<String>,
     /// The recorder's own threads.
     pub recorder: BTreeSet<u32>,
-    /// The tracer's cost, by CPU and then by turn: 0 is before the subject, and 1 after it.
-    pub overhead: BTreeMap<(u32, u32), Measurement>,
+    /// The tracer's cost on the clock.
+    pub overhead: Costs,
+    /// The tracer's cost in each event, by its index in [`Note::counted`].
+    pub counted_overhead: BTreeMap<usize, Costs>,
     pub scheduler: Option<Scheduler>,
     /// Whether the tracer looked each call up in a filter that lists nearly all functions.
     pub looks_up: bool,
@@ -78,7 +87,7 @@ impl Note {
                 span.into_iter().for_each(|span| span.1.end = event.stamp);
             } else if let Some(lines) = text.strip_prefix(LISTS_KEY) {
                 let added = lines.lines().try_for_each(|line| lists.add(line));
-                added.context("its note is damaged: copy or record it again")?;
+                added.context(DAMAGED)?;
             // On the raw clock the first note may be read last, if another CPU wrote it.
             } else if text.starts_with(KEY) && !found.as_ref().is_some_and(|note| note.complete) {
                 found = Some(Self::parse(&text)?);
@@ -97,10 +106,17 @@ impl Note {
             get(KEY) == Some("1"),
             "it was recorded by a later release of pmuclock: use that one"
         );
+        let counted = get("counted: ").unwrap_or_default().split_terminator(' ');
+        let counted = Vec::from_iter(counted.map(String::from));
+        ensure!(
+            counted.len() <= MAX_EVENTS && counted.iter().all(|name| counts::is_fit_name(name)),
+            DAMAGED
+        );
         let range = |text| pair(text).map(|(start, end)| start..end);
         Ok(Self {
             origin: Origin::parse(text)?,
             clock: get("clock: ").context("its note names no clock")?.into(),
+            counted,
             flight_recorder: get("flight_recorder: ") == Some("true"),
             switched_to: get("switched_to: ").map(Into::into),
             switched_stamps: get("switched_stamps: ").and_then(range),
@@ -123,6 +139,9 @@ impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{KEY}1")?;
         writeln!(f, "clock: {}", self.clock)?;
+        if !self.counted.is_empty() {
+            writeln!(f, "counted: {}", self.counted.join(" "))?;
+        }
         writeln!(f, "flight_recorder: {}", self.flight_recorder)?;
         if let Some(clock) = &self.switched_to {
             writeln!(f, "switched_to: {clock}")?;
@@ -143,16 +162,24 @@ fn pair(text: &str) -> Option<(u64, u64)> {
     Some((start.parse().ok()?, end.parse().ok()?))
 }
 
+fn add_cost(costs: &mut Costs, words: &str) -> Option<()> {
+    let [cpu, turn, figures] = Vec::from_iter(words.splitn(3, ' ')).try_into().ok()?;
+    let key = (cpu.parse().ok()?, turn.parse().ok()?);
+    costs.insert(key, Measurement::parse(figures)?);
+    Some(())
+}
+
 impl Lists {
     fn add(&mut self, line: &str) -> Option<()> {
         match line.split_once(": ") {
             Some(("folded", name)) => drop(self.folded.insert(name.into())),
             Some(("lacks", what)) => drop(self.lacks.insert(what.into())),
             Some(("recorder", tid)) => drop(self.recorder.insert(tid.parse().ok()?)),
-            Some(("overhead", words)) => {
-                let [cpu, turn, figures] = Vec::from_iter(words.splitn(3, ' ')).try_into().ok()?;
-                let key = (cpu.parse().ok()?, turn.parse().ok()?);
-                self.overhead.insert(key, Measurement::parse(figures)?);
+            Some(("overhead", words)) => add_cost(&mut self.overhead, words)?,
+            Some(("counted_overhead", words)) => {
+                let (event, words) = words.split_once(' ')?;
+                let costs = self.counted_overhead.entry(event.parse().ok()?);
+                add_cost(costs.or_default(), words)?;
             }
             Some(("scheduler", figures)) => self.scheduler = Some(Scheduler::parse(figures)?),
             Some(("looks_up", value)) => self.looks_up = value == "true",
@@ -169,6 +196,11 @@ impl Lists {
         lines.extend(self.recorder.iter().map(|tid| format!("recorder: {tid}\n")));
         for ((cpu, turn), cost) in &self.overhead {
             lines.push(format!("overhead: {cpu} {turn} {cost}\n"));
+        }
+        for (event, costs) in &self.counted_overhead {
+            for ((cpu, turn), cost) in costs {
+                lines.push(format!("counted_overhead: {event} {cpu} {turn} {cost}\n"));
+            }
         }
         lines.extend(self.scheduler.map(|cost| format!("scheduler: {cost}\n")));
         lines.extend(self.looks_up.then(|| "looks_up: true\n".into()));

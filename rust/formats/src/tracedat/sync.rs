@@ -4,21 +4,24 @@
 
 use super::format::Numbers;
 use super::Format;
-use crate::sync::Record;
+use crate::sync::{Record, FIRST_WORDS};
 use anyhow::{ensure, Result};
 
 /// Where one kernel puts the event's fields.
 #[derive(Clone, Debug)]
 pub struct SyncLayout {
     head: Numbers<4>,
-    words: Numbers<{ Record::WORDS.len() }>,
+    first: Numbers<FIRST_WORDS>,
+    later: Option<Numbers<{ Record::WORDS.len() - FIRST_WORDS }>>,
 }
 
 impl SyncLayout {
     pub fn of(format: &Format) -> Result<Self> {
+        let (first, later) = Record::WORDS.split_at(FIRST_WORDS);
         Ok(Self {
             head: format.numbers(&["format", "reason", "flags", "seq"])?,
-            words: format.numbers(Record::WORDS)?,
+            first: format.numbers(first)?,
+            later: format.numbers(later).ok(),
         })
     }
 
@@ -31,11 +34,17 @@ impl SyncLayout {
             format == 1,
             "the sync records have format {format}: use a later release of pmuclock"
         );
-        let record = |words| Record::new(reason as u8, flags as u16, seq as u32, words);
-        Ok(self
-            .words
-            .read(event)?
-            .map(IntoIterator::into_iter)
-            .map(record))
+        let later = match &self.later {
+            Some(later) => later.read(event)?,
+            None => None,
+        };
+        let first = self.first.read(event)?.unwrap_or_default();
+        let words = first.into_iter().chain(later.unwrap_or_default());
+        Ok(Some(Record::new(
+            reason as u8,
+            flags as u16,
+            seq as u32,
+            words,
+        )))
     }
 }
