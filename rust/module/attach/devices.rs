@@ -6,11 +6,13 @@ use crate::clocks::{self, Hooks as _, Use, User};
 use crate::pmuclock_core::clocks::ClockId;
 use crate::pmuclock_core::user::IOCTL_READ;
 use crate::scheduler::Scheduler;
-use crate::sys::posix_clock::{Class, Device, PosixClock};
+use crate::sys::posix_clock::{Class, Device, Place, PosixClock};
 use crate::user_page;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::uaccess::UserSlice;
+
+static PLACES: [Place; ClockId::COUNT] = [const { Place::new() }; ClockId::COUNT];
 
 /// A clock's device appears when the clock is first offered, and stays.
 pub(crate) struct Devices {
@@ -29,8 +31,13 @@ impl Devices {
     pub(crate) fn add_offered(&mut self) -> Result {
         for (clock, device) in ClockId::ALL.into_iter().zip(&mut self.devices) {
             if device.is_none() && clocks::is_offered(clock) {
-                let class = self.class.clone();
-                *device = Some(Device::new::<Self>(class, clock as usize, clock.c_name())?);
+                let (class, minor) = (self.class.clone(), clock as usize);
+                *device = Some(Device::new::<Self>(
+                    &PLACES[minor],
+                    class,
+                    minor,
+                    clock.c_name(),
+                )?);
             }
         }
         Ok(())

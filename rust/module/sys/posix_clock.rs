@@ -11,7 +11,10 @@ use super::module::ModuleRef;
 use core::ffi::CStr;
 use core::mem::{self, offset_of};
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicBool, AtomicU32,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use kernel::error::{from_err_ptr, from_result, to_result};
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -78,12 +81,30 @@ struct Raw {
     released: bindings::completion,
 }
 
+/// The memory of a [`Device`]. It is just over a kilobyte, for which the heap would take two.
+pub(crate) struct Place {
+    raw: Opaque<Raw>,
+    taken: AtomicBool,
+}
+
+// SAFETY: Only the `Device` that has set `taken` uses `raw`, and the driver core does the locking.
+unsafe impl Sync for Place {}
+
+impl Place {
+    pub(crate) const fn new() -> Self {
+        Self {
+            raw: Opaque::zeroed(),
+            taken: AtomicBool::new(false),
+        }
+    }
+}
+
 /// # Invariants
 ///
-/// `raw.device` is initialised. If `registered`, so is `raw.clock`; either way we hold one
-/// reference to the device.
+/// This value has taken `place`, whose `device` is initialised. If `registered`, so is its `clock`;
+/// either way we hold one reference to the device.
 pub(crate) struct Device {
-    raw: KBox<Opaque<Raw>>,
+    place: &'static Place,
     registered: bool,
     _class: Arc<Class>,
 }
@@ -92,15 +113,23 @@ pub(crate) struct Device {
 unsafe impl Send for Device {}
 
 impl Device {
-    pub(crate) fn new<C: PosixClock>(class: Arc<Class>, minor: usize, name: &CStr) -> Result<Self> {
+    pub(crate) fn new<C: PosixClock>(
+        place: &'static Place,
+        class: Arc<Class>,
+        minor: usize,
+        name: &CStr,
+    ) -> Result<Self> {
         let minor = u32::try_from(minor)
             .ok()
             .filter(|&minor| minor < MINORS)
             .ok_or(EINVAL)?;
-        let raw = KBox::new(Opaque::<Raw>::zeroed(), GFP_KERNEL)?;
-        let this = raw.get();
-        // SAFETY: The memory is ours and zeroed, and stays where it is until `drop` has waited.
+        if place.taken.swap(true, Acquire) {
+            return Err(EBUSY);
+        }
+        let this = place.raw.get();
+        // SAFETY: The memory is ours until `drop` has waited, and zeroes are valid for it.
         let (clock, device) = unsafe {
+            this.write_bytes(0, 1);
             let device = &raw mut (*this).device;
             bindings::pmuclock_init_completion(&raw mut (*this).released);
             bindings::device_initialize(device);
@@ -119,7 +148,7 @@ impl Device {
             (&raw mut (*this).clock, device)
         };
         let mut this = Self {
-            raw,
+            place,
             registered: false,
             _class: class,
         };
@@ -137,7 +166,7 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
-        let raw = self.raw.get();
+        let raw = self.place.raw.get();
         // SAFETY: By the invariant. Either call drops our reference to the device. No file is open,
         // since that would hold the module, so the wait is only for opens and closes under way.
         unsafe {
@@ -148,6 +177,7 @@ impl Drop for Device {
             }
             bindings::wait_for_completion(&raw mut (*raw).released);
         }
+        self.place.taken.store(false, Release);
     }
 }
 
