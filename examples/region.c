@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Counts the cycles that a region of code takes.
+ * Counts the cycles that a region of code takes, whatever else the machine is
+ * doing. Under `pmuclock record`, the region also appears by its name.
  *
  *	cc region.c $(pkg-config --cflags --libs pmuclock)
  */
@@ -16,26 +17,32 @@ static void check(int error)
 		errx(1, "%s", pmuclock_strerror(error));
 }
 
+static void count_up(void)
+{
+	pmuclock_region_begin("count_up");
+	for (volatile int i = 0; i < 10000000; i++)
+		;
+	pmuclock_region_end("count_up");
+}
+
 int main(void)
 {
-	struct pmuclock_reading start, end;
-	struct pmuclock *clock;
+	struct pmuclock_thread *clock;
+	uint64_t start, end;
 	const char *why;
 	int mode;
 
-	check(pmuclock_open("pmu_cycles_raw", 0, &clock));
-	mode = pmuclock_mode(clock, &why);
+	check(pmuclock_thread_open(&clock));
+	mode = pmuclock_thread_mode(clock, &why);
 	printf("mode: %s: %s\n", mode == PMUCLOCK_DIRECT ? "direct" : "system call", why);
+	/* Otherwise the first region would connect to the module, and that would be counted. */
+	check(pmuclock_region_connect());
 
-	/* Each CPU has its own count, which includes whatever else ran there meanwhile. */
-	do {
-		check(pmuclock_read_with_cpu(clock, &start));
-		for (volatile int i = 0; i < 1000000; i++)
-			;
-		check(pmuclock_read_with_cpu(clock, &end));
-	} while (start.cpu != end.cpu);
+	check(pmuclock_thread_read(clock, &start));
+	count_up();
+	check(pmuclock_thread_read(clock, &end));
 
-	printf("%" PRIu64 " cycles on CPU %" PRIu32 "\n", end.value - start.value, end.cpu);
-	pmuclock_close(clock);
+	printf("%" PRIu64 " cycles\n", end - start);
+	pmuclock_thread_close(clock);
 	return 0;
 }

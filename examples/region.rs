@@ -1,25 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Counts the cycles that a region of code takes.
+//! Counts the cycles that a region of code takes, whatever else the machine is doing. Under
+//! `pmuclock record`, the region also appears by its name.
 
-use pmuclock::{Clock, Error};
+use pmuclock::{Error, Region, ThreadClock};
 use std::{hint::black_box, process::ExitCode};
 
-fn run() -> Result<(), Error> {
-    let clock = Clock::open("pmu_cycles_raw")?;
-    println!("mode: {}", clock.mode());
-    loop {
-        let start = clock.read_with_cpu()?;
-        for i in 0..1_000_000 {
-            black_box(i);
-        }
-        let end = clock.read_with_cpu()?;
-        // Each CPU has its own count, which includes whatever else ran there meanwhile.
-        if start.cpu == end.cpu {
-            println!("{} cycles on CPU {}", end.value - start.value, end.cpu);
-            return Ok(());
-        }
+fn count_up() {
+    let _region = Region::begin("count_up");
+    for i in 0..10_000_000 {
+        black_box(i);
     }
+}
+
+fn run() -> Result<(), Error> {
+    let clock = ThreadClock::open()?;
+    println!("mode: {}", clock.mode());
+    // Otherwise the first region would connect to the module, and that would be counted.
+    Region::connect()?;
+
+    let start = clock.read()?;
+    count_up();
+    println!("{} cycles", clock.read()? - start);
+    Ok(())
 }
 
 fn main() -> ExitCode {

@@ -17,4 +17,5 @@ pub mod line;
 pub mod order;
 pub mod page;
 pub mod regions;
+pub mod thread;
 pub mod user;

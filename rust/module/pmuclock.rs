@@ -20,7 +20,7 @@
 //!
 //! These nest in this order: `poll`, `scheduler`, `user_page`, `guest`, `host`, `kvm`, the kernel's
 //! CPU hotplug lock, and `counters`. `host_page` and `regions` nest inside `mmap_lock`, so no other is
-//! taken under them. Clock reads and probes take none.
+//! taken under them. Nor is any taken under `threads`. Clock reads and probes take none.
 
 #![deny(unsafe_code)]
 
@@ -51,6 +51,7 @@ mod pmuclock_core {
     pub mod order;
     pub mod page;
     pub mod regions;
+    pub mod thread;
     pub mod user;
 }
 

@@ -107,9 +107,10 @@ impl<const USER_PAGE: bool, const INSTRUCTIONS: bool> sched::Events
     for Features<USER_PAGE, INSTRUCTIONS>
 {
     #[inline(always)]
-    fn switch(here: &PreemptOff) {
+    fn switch(here: &PreemptOff, previous: &Task, next: &Task) {
         if USER_PAGE {
             user_page::catch_up(here, Self::KINDS);
+            user_page::thread::switch(here, previous, next);
         }
         // Every switch gets a sync record, even without a step. A task's stamps then convert to
         // times that are still in order after it has migrated.

@@ -11,6 +11,7 @@ use testlib::prelude::*;
 extern "C" {
     fn pmuclock_read(clock: *const c_void, value: *mut u64) -> i32;
     fn pmuclock_read_with_cpu(clock: *const c_void, reading: *mut u64) -> i32;
+    fn pmuclock_thread_read(clock: *const c_void, cycles: *mut u64) -> i32;
     fn pmuclock_region_begin(name: *const c_char);
     fn pmuclock_region_end(name: *const c_char);
 }
@@ -28,9 +29,9 @@ fn each(mut call: impl FnMut() -> i32) -> Result<f64> {
     })
 }
 
-fn read(function: Read, reader: &Reader) -> Result<f64> {
+fn read<C>(function: Read, reader: &C) -> Result<f64> {
     let (function, mut out) = (black_box(function), [0; 2]);
-    // SAFETY: A `struct pmuclock` is a `Reader`, and there is room for a reading.
+    // SAFETY: `reader` is the kind of clock that the function takes, and there is room for a reading.
     each(|| unsafe { function(ptr::from_ref(reader).cast(), out.as_mut_ptr()) })
 }
 
@@ -94,6 +95,8 @@ fn regions() -> Result<()> {
 pub fn run() -> Result<()> {
     module::load()?;
     compare(&library::direct(CYCLES)?, CYCLES, |table| {
+        let own = read(pmuclock_thread_read, &pmuclock::ThreadClock::open()?)?;
+        table.row("pmuclock_thread_read, direct", own);
         let event = Attr::cycles().on_thread()?;
         let cost = each(|| event.count().is_err().into())?;
         table.row("read on a perf event", cost);

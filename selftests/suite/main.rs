@@ -149,6 +149,7 @@ suite! {
         page_is_guarded,
         examples_work,
         regions_reach_the_trace,
+        thread_counts_its_own_cycles,
     ],
     export: [
         marker_lies_between_reads,

@@ -41,6 +41,7 @@ fn the_library_is_as_recorded() {
         include_str!("../../lib/src/error.rs"),
         include_str!("../../lib/src/mode.rs"),
         include_str!("../../lib/src/region.rs"),
+        include_str!("../../lib/src/thread.rs"),
     ] {
         let mut in_enum = false;
         for line in source.lines().filter(|line| !line.trim().starts_with("//")) {

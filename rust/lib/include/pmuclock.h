@@ -56,6 +56,22 @@ int pmuclock_mode(const struct pmuclock *clock, const char **why);
 uint64_t pmuclock_jitdump_flag(const struct pmuclock *clock);
 
 /*
+ * The cycles that one thread has run since it opened this, in its own code and
+ * in the kernel. It stands still while the thread sleeps or waits for a CPU,
+ * and follows it from CPU to CPU. It needs access to pmu_cycles_raw.
+ *
+ * The functions behave as those above do, except that a read by another thread
+ * or by a forked child fails with -ESRCH. Any thread may close the clock.
+ * Once its thread has exited, that is all that may be done with it.
+ */
+struct pmuclock_thread;
+
+int pmuclock_thread_open(struct pmuclock_thread **clock);
+void pmuclock_thread_close(struct pmuclock_thread *clock);
+int pmuclock_thread_read(const struct pmuclock_thread *clock, uint64_t *cycles);
+int pmuclock_thread_mode(const struct pmuclock_thread *clock, const char **why);
+
+/*
  * A named region of the calling thread's work, which a recording shows with the
  * kernel's calls beneath it. Outside a recording these cost a few instructions.
  *

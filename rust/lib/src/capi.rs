@@ -2,7 +2,7 @@
 
 //! The functions of `pmuclock.h`, which documents them and what they ask of their callers.
 
-use crate::{region, Clock, Error, Mode, Reading, Region};
+use crate::{region, Clock, Error, Mode, Reading, Region, ThreadClock};
 use std::ffi::{c_char, c_int, c_uint, CStr};
 use std::mem::MaybeUninit;
 
@@ -51,7 +51,11 @@ extern "C" fn pmuclock_read_with_cpu(clock: &Clock, reading: &mut MaybeUninit<Re
 
 #[no_mangle]
 extern "C" fn pmuclock_mode(clock: &Clock, why: Option<&mut MaybeUninit<*const c_char>>) -> c_int {
-    let (mode, message) = match clock.mode() {
+    explain(clock.mode(), why)
+}
+
+fn explain(mode: Mode, why: Option<&mut MaybeUninit<*const c_char>>) -> c_int {
+    let (mode, message) = match mode {
         Mode::Direct => (PMUCLOCK_DIRECT, c"the kernel permits it"),
         Mode::SystemCall(reason) => (PMUCLOCK_SYSTEM_CALL, reason.message()),
     };
@@ -64,6 +68,34 @@ extern "C" fn pmuclock_mode(clock: &Clock, why: Option<&mut MaybeUninit<*const c
 #[no_mangle]
 extern "C" fn pmuclock_jitdump_flag(clock: &Clock) -> u64 {
     clock.jitdump_flag()
+}
+
+#[no_mangle]
+extern "C" fn pmuclock_thread_open(
+    clock: Option<&mut MaybeUninit<Option<Box<ThreadClock>>>>,
+) -> c_int {
+    let Some(clock) = clock.map(|clock| clock.write(None)) else {
+        return -libc::EINVAL;
+    };
+    status(ThreadClock::open(), |opened| {
+        *clock = Some(Box::new(opened))
+    })
+}
+
+#[no_mangle]
+extern "C" fn pmuclock_thread_close(_: Option<Box<ThreadClock>>) {}
+
+#[no_mangle]
+extern "C" fn pmuclock_thread_read(clock: &ThreadClock, cycles: &mut MaybeUninit<u64>) -> c_int {
+    status(clock.read(), |read| *cycles = MaybeUninit::new(read))
+}
+
+#[no_mangle]
+extern "C" fn pmuclock_thread_mode(
+    clock: &ThreadClock,
+    why: Option<&mut MaybeUninit<*const c_char>>,
+) -> c_int {
+    explain(clock.mode(), why)
 }
 
 /// # Safety

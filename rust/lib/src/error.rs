@@ -33,6 +33,8 @@ impl Error {
             libc::EBADF => c"the program closed the clock's descriptor (open the clock again)",
             libc::ENOSYS => c"/proc/pmuclock lacks the file for this (mount /proc, and load or update the module)",
             libc::EPROTO => c"the module is newer than this library (update libpmuclock)",
+            libc::ESRCH => c"the clock counts for another thread or process (open one in this thread)",
+            libc::ENOSPC => c"the machine has 1024 thread clocks open already (close some)",
             _ => return None,
         })
     }

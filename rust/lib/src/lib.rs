@@ -5,7 +5,8 @@
 //! A value is the one that ftrace or perf would stamp an event with, there and then. A read is
 //! *direct*, with no system call, where the kernel permits. [`Clock::mode`] says whether it is.
 //!
-//! A [`Region`] names a stretch of the program for a recording.
+//! A [`ThreadClock`] counts only the cycles of one thread, and a [`Region`] names a stretch of the
+//! program for a recording.
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
@@ -15,10 +16,12 @@ mod direct;
 mod error;
 mod mode;
 mod region;
+mod thread;
 
 pub use error::Error;
 pub use mode::{Mode, Reason};
 pub use region::Region;
+pub use thread::ThreadClock;
 
 use device::Device;
 use direct::Direct;

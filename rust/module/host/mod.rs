@@ -15,7 +15,7 @@ use crate::sys::mutex::Mutex;
 use crate::sys::notifier::Registration;
 use crate::sys::procfs::{Dir, File};
 use crate::sys::random;
-use crate::sys::rcu::RcuCell;
+use crate::sys::rcu_table::RcuTable;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -30,46 +30,21 @@ pub(crate) const MAX_PAGES: usize = 512;
 /// How many pages one process can map. A vCPU's entry may have to write every one of them.
 const MAX_PAGES_PER_PROCESS: usize = 4;
 
-const BUCKET_BITS: u32 = 12;
-const BUCKETS: usize = 1 << BUCKET_BITS;
-/// Values of [`VmPage::bucket`] before the page is mapped, and while that is under way.
+/// Values of [`VmPage::place`] before the page is mapped, and while that is under way.
 const UNMAPPED: usize = usize::MAX;
 const MAPPING: usize = usize::MAX - 1;
 
-/// The mapped pages, in a hash table that is keyed by address space and needs no lock. A page lies
-/// in one of the [`REACH`] buckets that start at its hash.
-static VMS: [RcuCell<Vm>; BUCKETS] = [const { RcuCell::new() }; BUCKETS];
-static REACH: AtomicUsize = AtomicUsize::new(0);
+/// The mapped pages, by address space.
+static VMS: RcuTable<Vm> = RcuTable::new();
 
-/// Adds a page and returns its bucket. The caller's `mmap_lock` keeps its process from adding two
+/// Adds a page and returns its place. The caller's `mmap_lock` keeps its process from adding two
 /// at once, and so from passing the limit.
 fn insert(shared: Shared) -> Result<usize> {
     let mm = shared.mm();
-    if PreemptOff::with(|here| pages_of(mm, here).count()) >= MAX_PAGES_PER_PROCESS {
+    if PreemptOff::with(|here| VMS.get(mm, here).count()) >= MAX_PAGES_PER_PROCESS {
         return Err(ENOSPC);
     }
-    let mut vm = KBox::new(Vm::new(shared, epoch())?, GFP_KERNEL)?;
-    for distance in 0..BUCKETS {
-        REACH.fetch_max(distance + 1, Relaxed);
-        match VMS[bucket(mm, distance)].fill(vm) {
-            Ok(()) => return Ok(bucket(mm, distance)),
-            Err(unplaced) => vm = unplaced,
-        }
-    }
-    Err(ENOSPC)
-}
-
-/// The bucket at `distance` from that of an address space.
-#[inline(always)]
-fn bucket(mm: usize, distance: usize) -> usize {
-    const GOLDEN_RATIO: usize = 0x61c8_8646_80b5_83eb;
-    (mm.wrapping_mul(GOLDEN_RATIO) >> (usize::BITS - BUCKET_BITS)).wrapping_add(distance) % BUCKETS
-}
-
-#[inline(always)]
-fn pages_of(mm: usize, here: &PreemptOff) -> impl Iterator<Item = &Vm> {
-    let near = (0..REACH.load(Relaxed)).filter_map(move |n| VMS[bucket(mm, n)].get(here));
-    near.filter(move |vm| vm.mm() == mm)
+    VMS.insert(Vm::new(shared, epoch())?)
 }
 
 struct Host {
@@ -90,7 +65,7 @@ static HOST: Mutex<Host> = Mutex::new(
 impl Kvm for Host {
     #[inline(always)]
     fn entering(here: &PreemptOff, vcpu: &Vcpu) {
-        for vm in pages_of(vcpu.mm, here) {
+        for vm in VMS.get(vcpu.mm, here) {
             vm.entering(vcpu);
         }
     }
@@ -123,7 +98,7 @@ pub(crate) fn create_file(dir: Arc<Dir>) -> Result<File> {
 
 /// One open of the file, which can be mapped once.
 struct VmPage {
-    bucket: AtomicUsize,
+    place: AtomicUsize,
 }
 
 impl Open for VmPage {
@@ -140,29 +115,27 @@ impl Open for VmPage {
         }
         host.opens += 1;
         Ok(Self {
-            bucket: AtomicUsize::new(UNMAPPED),
+            place: AtomicUsize::new(UNMAPPED),
         })
     }
 
     fn mapped(&self, shared: Shared) -> Result {
-        let claim = (self.bucket).compare_exchange(UNMAPPED, MAPPING, Relaxed, Relaxed);
+        let claim = (self.place).compare_exchange(UNMAPPED, MAPPING, Relaxed, Relaxed);
         claim.map_err(|_| EBUSY)?;
-        let bucket = insert(shared);
-        self.bucket.store(bucket.unwrap_or(UNMAPPED), Relaxed);
-        bucket.map(drop)
+        let place = insert(shared);
+        self.place.store(place.unwrap_or(UNMAPPED), Relaxed);
+        place.map(drop)
     }
 }
 
 impl Drop for VmPage {
     fn drop(&mut self) {
-        if let Some(cell) = VMS.get(*self.bucket.get_mut()) {
-            cell.take();
-        }
+        VMS.remove(*self.place.get_mut());
         let mut host = HOST.lock();
         host.opens -= 1;
         if host.opens == 0 {
             host.hooks = None;
-            REACH.store(0, Relaxed);
+            VMS.reset();
         }
     }
 }

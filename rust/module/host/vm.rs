@@ -5,6 +5,7 @@
 use super::raw::{file::Shared, kvm::Vcpu};
 use super::timeline::TIMELINE;
 use crate::pmuclock_core::page::{self, Refusal, Slot};
+use crate::sys::rcu_table::Keyed;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use kernel::prelude::*;
 
@@ -32,6 +33,14 @@ pub(super) struct Vm {
     written: KVVec<Written>,
 }
 
+impl Keyed for Vm {
+    /// The address space that maps the page.
+    #[inline(always)]
+    fn key(&self) -> usize {
+        self.shared.mm()
+    }
+}
+
 impl Vm {
     pub(super) fn new(shared: Shared, epoch: u64) -> Result<Self> {
         let slots = shared.blocks().len().saturating_sub(1);
@@ -46,12 +55,6 @@ impl Vm {
             owner: AtomicUsize::new(NOBODY),
             written,
         })
-    }
-
-    /// The address space that maps the page.
-    #[inline(always)]
-    pub(super) fn mm(&self) -> usize {
-        self.shared.mm()
     }
 
     /// Brings a vCPU's slot up to date, if the page is long enough to have a slot for it.

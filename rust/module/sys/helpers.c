@@ -38,6 +38,16 @@ struct module *pmuclock_this_module(void)
 	return THIS_MODULE;
 }
 
+struct task_struct *pmuclock_get_task_struct(struct task_struct *task)
+{
+	return get_task_struct(task);
+}
+
+void pmuclock_put_task_struct(struct task_struct *task)
+{
+	put_task_struct(task);
+}
+
 void pmuclock_preempt_disable(void)
 {
 	preempt_disable_notrace();

@@ -24,6 +24,7 @@ pub(crate) mod posix_clock;
 pub(crate) mod procfs;
 pub(crate) mod random;
 pub(crate) mod rcu;
+pub(crate) mod rcu_table;
 pub(crate) mod sched;
 pub(crate) mod suspend;
 pub(crate) mod task;

@@ -13,6 +13,12 @@ use kernel::prelude::*;
 pub(crate) struct Task(*const bindings::task_struct);
 
 impl Task {
+    /// What [`super::task::current_id`] gives in it.
+    #[inline(always)]
+    pub(crate) fn id(&self) -> usize {
+        self.0.addr()
+    }
+
     /// The CPU that it belongs to.
     #[inline(always)]
     pub(crate) fn cpu(&self) -> CpuId {
@@ -35,7 +41,7 @@ impl Task {
 /// `migrate` and `timer`.
 pub(crate) trait Events {
     /// It is about to switch tasks, and has not yet recorded that.
-    fn switch(here: &PreemptOff);
+    fn switch(here: &PreemptOff, previous: &Task, next: &Task);
     /// It is about to idle.
     fn idle_begins(here: &PreemptOff);
     /// It has left idle, and has not yet recorded that.
@@ -52,9 +58,15 @@ type RawTask = *mut bindings::task_struct;
 
 // Each of these has its tracepoint's exact signature, and only the tracepoint may call it.
 
-unsafe extern "C" fn switch<S: Events>(_: *mut c_void, _: bool, _: RawTask, _: RawTask, _: c_uint) {
+unsafe extern "C" fn switch<S: Events>(
+    _: *mut c_void,
+    _: bool,
+    previous: RawTask,
+    next: RawTask,
+    _: c_uint,
+) {
     // SAFETY: `__schedule` has interrupts off.
-    S::switch(&unsafe { PreemptOff::new() });
+    S::switch(&unsafe { PreemptOff::new() }, &Task(previous), &Task(next));
 }
 
 unsafe extern "C" fn wake<S: Events>(_: *mut c_void, task: RawTask) {

@@ -20,6 +20,7 @@
 //! The hooks and the pages exist only while something may map them.
 
 mod raw;
+pub(crate) mod thread;
 
 use crate::clocks::{self, Hooks, Use, User};
 use crate::guest;
@@ -81,14 +82,18 @@ static PAGES: Mutex<Pages> = Mutex::new(c"pmuclock_user_page", Pages::NONE);
 /// is held across grace periods that the status must not wait for.
 static REFUSED: AtomicBool = AtomicBool::new(false);
 
-/// Owns `/proc/pmuclock/page`, the pages and the hooks.
+/// Owns `/proc/pmuclock/page` and `thread`, the pages and the hooks.
 pub(crate) struct UserPage {
-    _file: File,
+    _files: [File; 2],
 }
 
 impl UserPage {
     pub(crate) fn new<H: Hooks>(dir: Arc<Dir>) -> Result<Self> {
-        raw::file::create::<Mapping<H>>(dir, c"page").map(|_file| Self { _file })
+        let _files = [
+            raw::file::create::<Mapping<H>>(dir.clone(), c"page")?,
+            raw::file::create::<thread::ThreadClock<H>>(dir, c"thread")?,
+        ];
+        Ok(Self { _files })
     }
 }
 

@@ -8,7 +8,7 @@ mod mapping;
 mod permit;
 mod rseq;
 
-pub(crate) use mapping::Mapping;
+pub(crate) use {arch::thread_pointer, mapping::Mapping};
 
 use self::{host::Host, permit::Permits, rseq::Area};
 use crate::device::Device;

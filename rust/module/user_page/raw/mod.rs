@@ -7,10 +7,12 @@
 pub(super) mod file;
 
 use crate::pmu::{Kind, Local, Which};
+use crate::pmuclock_core::thread::ThreadPage;
 use crate::sys::bindings;
 use crate::sys::cpu::PreemptOff;
 use crate::sys::function_hook::{FunctionHook, OnEntry};
 use crate::sys::tracepoint::{self, Probe, Synchronize, BEFORE_RECORDERS};
+use crate::sys::vmalloc::Atomics;
 use core::ffi::CStr;
 use core::marker::PhantomData;
 use kernel::prelude::*;
@@ -29,6 +31,9 @@ const USER_ACCESS_WRITERS: &[[&CStr; 2]] = &[
 #[cfg(CONFIG_ARM64)]
 const USER_ACCESS_WRITERS: &[[&CStr; 2]] =
     &[[c"armv8pmu_start", c"armv8pmu_disable_user_access_ipi"]];
+
+// SAFETY: Its fields are atomics.
+unsafe impl Atomics for ThreadPage {}
 
 /// What is happening on this CPU.
 pub(crate) trait Changes {

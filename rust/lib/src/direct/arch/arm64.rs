@@ -14,6 +14,7 @@ use pmuclock_core::{
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::{arch::asm, mem::offset_of};
 
+#[inline(always)]
 pub(crate) fn thread_pointer() -> *const u8 {
     let pointer;
     // SAFETY: Any program may read this register.

@@ -12,6 +12,7 @@ use pmuclock_core::{
 };
 use std::{arch::asm, mem::offset_of, os::fd::AsRawFd};
 
+#[inline(always)]
 pub(crate) fn thread_pointer() -> *const u8 {
     let pointer;
     // SAFETY: The ABI keeps it in its own first word.
