@@ -64,10 +64,12 @@ static HOST: Mutex<Host> = Mutex::new(
 
 impl Kvm for Host {
     #[inline(always)]
-    fn entering(here: &PreemptOff, vcpu: &Vcpu) {
-        for vm in VMS.get(vcpu.mm, here) {
-            vm.entering(vcpu);
-        }
+    fn is_stale(here: &PreemptOff, vcpu: &Vcpu) -> bool {
+        VMS.get(vcpu.mm, here).any(|vm| vm.is_stale(vcpu))
+    }
+
+    fn update(here: &PreemptOff, vcpu: &Vcpu) {
+        VMS.get(vcpu.mm, here).for_each(|vm| vm.update(vcpu));
     }
 }
 

@@ -57,24 +57,22 @@ impl Vm {
         })
     }
 
-    /// Brings a vCPU's slot up to date, if the page is long enough to have a slot for it.
+    /// Tells whether a vCPU's slot is out of date. One that the page is too short for never is.
     #[inline(always)]
-    pub(super) fn entering(&self, vcpu: &Vcpu) {
-        let Some(written) = self.written.get(vcpu.index) else {
-            return;
-        };
-        if written.generation.load(Relaxed) != TIMELINE.generation()
-            || written.offset.load(Relaxed) != vcpu.offset
-            || written.ratio.load(Relaxed) != vcpu.ratio
-            || self.owner.load(Relaxed) != vcpu.vm
-        {
-            self.write(vcpu, written);
-        }
+    pub(super) fn is_stale(&self, vcpu: &Vcpu) -> bool {
+        self.written.get(vcpu.index).is_some_and(|written| {
+            written.generation.load(Relaxed) != TIMELINE.generation()
+                || written.offset.load(Relaxed) != vcpu.offset
+                || written.ratio.load(Relaxed) != vcpu.ratio
+                || self.owner.load(Relaxed) != vcpu.vm
+        })
     }
 
-    #[cold]
-    #[inline(never)]
-    fn write(&self, vcpu: &Vcpu, written: &Written) {
+    /// Rewrites a vCPU's slot, if it is out of date.
+    pub(super) fn update(&self, vcpu: &Vcpu) {
+        let Some(written) = self.written.get(vcpu.index).filter(|_| self.is_stale(vcpu)) else {
+            return;
+        };
         let claim = self
             .owner
             .compare_exchange(NOBODY, vcpu.vm, Relaxed, Relaxed);

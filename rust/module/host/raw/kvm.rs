@@ -50,25 +50,44 @@ pub(super) fn loaded() -> Option<*mut bindings::kvm_vcpu> {
 }
 
 impl Vcpu {
-    /// Calls the hook for `raw`.
+    /// # Safety
+    ///
+    /// The current task must be running `raw` for as long as the value exists.
+    #[inline(always)]
+    unsafe fn new(raw: *mut bindings::kvm_vcpu, offset: u64, ratio: u64) -> Self {
+        // SAFETY: By the caller's promise, and a vCPU holds its VM.
+        let (kvm, mm, index) = unsafe { ((*raw).kvm, (*(*raw).kvm).mm, (*raw).vcpu_idx) };
+        Self {
+            raw,
+            vm: kvm.addr(),
+            mm: mm.addr(),
+            index: index as usize,
+            offset,
+            ratio,
+        }
+    }
+
+    /// Calls the hooks for `raw`.
     ///
     /// # Safety
     ///
     /// The current task must be running that vCPU, with interrupts off.
     #[inline(always)]
     pub(super) unsafe fn enter<K: Kvm>(raw: *mut bindings::kvm_vcpu, offset: u64, ratio: u64) {
-        // SAFETY: By the caller's promise, and a vCPU holds its VM.
-        let (here, kvm, index) = unsafe { (PreemptOff::new(), (*raw).kvm, (*raw).vcpu_idx) };
-        let vcpu = Self {
-            raw,
-            vm: kvm.addr(),
-            // SAFETY: As above.
-            mm: unsafe { (*kvm).mm }.addr(),
-            index: index as usize,
-            offset,
-            ratio,
-        };
-        K::entering(&here, &vcpu);
+        /// It makes its own `Vcpu`, so that the usual path can keep one in registers.
+        #[cold]
+        #[inline(never)]
+        unsafe fn update<K: Kvm>(raw: *mut bindings::kvm_vcpu, offset: u64, ratio: u64) {
+            // SAFETY: By the promise of the caller of `enter`.
+            unsafe { K::update(&PreemptOff::new(), &Vcpu::new(raw, offset, ratio)) };
+        }
+
+        // SAFETY: By the caller's promise.
+        unsafe {
+            if K::is_stale(&PreemptOff::new(), &Self::new(raw, offset, ratio)) {
+                update::<K>(raw, offset, ratio);
+            }
+        }
     }
 
     pub(crate) fn scaling(&self) -> Scaling {
@@ -95,7 +114,9 @@ impl Vcpu {
 pub(crate) trait Kvm {
     /// Runs with interrupts off, before any change to the vCPU's counter takes effect, and again
     /// whenever its thread has been off the CPU.
-    fn entering(here: &PreemptOff, vcpu: &Vcpu);
+    fn is_stale(here: &PreemptOff, vcpu: &Vcpu) -> bool;
+    /// Follows at once if that returned true.
+    fn update(here: &PreemptOff, vcpu: &Vcpu);
 }
 
 /// The probe, while KVM is there.
