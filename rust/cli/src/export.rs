@@ -2,16 +2,16 @@
 
 //! `pmuclock export`: one timeline from the recordings of a host and its guests.
 
-use crate::progress::Progress;
+use crate::{perf_script, progress::Progress};
 use anyhow::{ensure, Context, Result};
 use pmuclock_analysis::calls::Method;
 use pmuclock_analysis::export::{export, text::Text, Axis, Contents, Recording, Sink, Symbols};
 use pmuclock_formats::perfetto::Perfetto;
-use pmuclock_record::{output::Output, perf::locate, say};
+use pmuclock_record::{output::Output, say};
 use std::{
-    io::{self, BufRead, BufReader, BufWriter, IsTerminal, Write},
-    path::{self, Path, PathBuf},
-    process::{Command, ExitCode, Stdio},
+    io::{self, BufRead, BufWriter, IsTerminal, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
 };
 
 #[derive(clap::Args)]
@@ -94,19 +94,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Asks `perf script` for the function of each sample, since perf knows where to find symbols.
+/// Asks `perf script` for the function of each sample.
 fn find_symbols(profile: &Path, symbols: &mut Symbols) -> Result<()> {
-    let mut perf = Command::new(locate::real_perf().context(pmuclock_record::perf::MISSING)?);
-    perf.args(["script", "--hide-call-graph", "-F", "tid,ip,sym", "-i"]);
-    perf.arg(path::absolute(profile)?)
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped());
-    let mut perf = perf.spawn().context("cannot run perf")?;
-    let lines = BufReader::new(perf.stdout.take().context("perf has no output")?).split(b'\n');
-    for line in lines.map_while(Result::ok) {
-        symbols.add(&String::from_utf8_lossy(&line));
-    }
-    let status = perf.wait()?;
-    ensure!(status.success(), "`perf script` ended with {status}");
-    Ok(())
+    let options = ["--hide-call-graph", "-F", "tid,ip,sym"];
+    perf_script::run(profile, &options, |output| {
+        for line in output.split(b'\n') {
+            symbols.add(&String::from_utf8_lossy(&line?));
+        }
+        Ok(())
+    })
 }

@@ -5,6 +5,7 @@
 mod convert;
 mod export;
 mod manual;
+mod perf_script;
 mod progress;
 mod report;
 mod selfcheck;

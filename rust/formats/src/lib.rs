@@ -6,5 +6,6 @@ pub mod jitdump;
 pub mod origin;
 pub mod perf;
 pub mod perfetto;
+pub mod protobuf;
 pub mod sync;
 pub mod tracedat;

@@ -3,6 +3,7 @@
 //! Perfetto's trace format: a sequence of protobuf `TracePacket`s, here of tracks and track events.
 //! The field numbers are those of protos/perfetto/trace/, which never change.
 
+use crate::protobuf::Message;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::{fmt, io::Write};
@@ -84,51 +85,6 @@ impl Entry<'_> {
     }
 }
 
-/// A protobuf message.
-#[derive(Default)]
-struct Message(Vec<u8>);
-
-impl Message {
-    fn varint(&mut self, mut value: u64) {
-        while value >= 0x80 {
-            self.0.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.0.push(value as u8);
-    }
-
-    fn number(&mut self, field: u64, value: u64) -> &mut Self {
-        self.varint(field << 3);
-        self.varint(value);
-        self
-    }
-
-    fn double(&mut self, field: u64, value: f64) -> &mut Self {
-        self.varint((field << 3) | 1);
-        self.0.extend(value.to_le_bytes());
-        self
-    }
-
-    fn bytes(&mut self, field: u64, value: impl AsRef<[u8]>) -> &mut Self {
-        self.varint((field << 3) | 2);
-        self.varint(value.as_ref().len() as u64);
-        self.0.extend(value.as_ref());
-        self
-    }
-
-    fn nested(&mut self, field: u64, fill: impl FnOnce(&mut Self)) -> &mut Self {
-        self.varint((field << 3) | 2);
-        let start = self.0.len();
-        fill(self);
-        // The length goes in front, once it is known.
-        let length = self.0.len() - start;
-        self.varint(length as u64);
-        let shift = self.0.len() - start - length;
-        self.0[start..].rotate_right(shift);
-        self
-    }
-}
-
 const TRACE_PACKET: u64 = 1;
 
 mod packet {
@@ -195,14 +151,14 @@ impl<W: Write> Perfetto<W> {
         field: u64,
         fill: impl FnOnce(&mut Message),
     ) -> Result<()> {
-        self.message.0.clear();
+        self.message.clear();
         self.message.nested(TRACE_PACKET, |packet| {
             if let Some(ns) = ns {
                 packet.number(packet::TIMESTAMP, ns);
             }
             packet.number(packet::SEQUENCE_ID, 1).nested(field, fill);
         });
-        Ok(self.out.write_all(&self.message.0)?)
+        Ok(self.out.write_all(self.message.as_ref())?)
     }
 
     /// The uuid of an entry's track. A new track gets its descriptor written first.
