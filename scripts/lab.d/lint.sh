@@ -66,7 +66,7 @@ lint() {
 cargo_test() {
 	local dir=$1 status processor
 	mkdir -p "$dir"
-	need_packages libvirt-clients libxml2-utils trace-cmd
+	need_packages chromium-headless-shell golang-go libvirt-clients libxml2-utils trace-cmd
 	processor=$(trace_processor)
 	attempt logged "cargo test" "$dir/output.log" env PMUCLOCK_TRACE_PROCESSOR="$processor" \
 		cargo test --locked --workspace --no-fail-fast -- --include-ignored

@@ -92,6 +92,8 @@ suite! {
         totals_match_perf,
         subject_runs_during_a_fold,
         diff_finds_changes,
+        samples_match_perf_report,
+        guard_fails_on_more_instructions,
         selfcheck_checks_the_report,
         known_work,
         trouble_is_reported,

@@ -7,5 +7,7 @@ pub mod calls;
 pub mod convert;
 pub mod export;
 pub mod overhead;
+pub mod samples;
+pub mod stacks;
 pub mod summary;
 pub mod timeline;

@@ -59,7 +59,7 @@ fn other_files_are_refused_by_name() {
     let whole = fs::read(RECORDING).unwrap();
     for (bytes, phrase) in [
         (&b""[..], "not a trace.dat"),
-        (b"PERFILE2 and so on", "use perf report"),
+        (b"PERFILE2 and so on", "truncated"),
         (&whole[..whole.len() / 2], "cut short"),
     ] {
         let file = tempfile::NamedTempFile::new().unwrap();

@@ -74,6 +74,17 @@ reports_are_made() {
 	trace-cmd reset
 }
 
+other_views_are_written() {
+	follow root views 'paths.svg'
+	follow root views 'change.svg'
+	follow root views 'report app.dat --pprof'
+	follow root views 'app.folded'
+	gzip --test app.pb.gz
+	has ';vfs_read' <app.folded
+	follow root samples 'random.data' | has 'samples of'
+	follow root guard 'base.dat'
+}
+
 profiles_are_converted() {
 	follow root walkthroughs 'cycles.data' | has 'error bound|20[0-9][0-9]-'
 	printf 'def work():\n    return sum(range(3000000))\nwork()\n' >app.py
@@ -112,6 +123,7 @@ step programs_build_against_the_library
 step perf_takes_the_clock
 step traces_are_recorded
 step reports_are_made
+step other_views_are_written
 step profiles_are_converted
 step sync_records_are_made_by_hand
 step it_loads_at_boot_and_reloads

@@ -62,7 +62,7 @@ fn cells(row: &Row, report: &Report, names: &[String]) -> Vec<String> {
     cells.collect()
 }
 
-fn cell(value: &Value) -> String {
+pub fn cell(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), quote)
 }
 

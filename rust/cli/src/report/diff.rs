@@ -14,7 +14,7 @@ use std::{cmp::Reverse, collections::BTreeMap, mem};
 /// change if it is less than the grand total divided by this number.
 const RUN_TO_RUN: u64 = 100;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Change {
     /// The difference is inside the margin.
@@ -64,7 +64,7 @@ pub struct Diff {
     /// The verdict on the grand total.
     pub change: Change,
     /// The greatest difference in the grand total that is not called a change.
-    margin_cycles: u64,
+    pub margin_cycles: u64,
     pub warnings: Vec<String>,
     /// The greatest change in self cycles comes first.
     pub functions: Vec<Pair>,
@@ -77,6 +77,43 @@ pub struct Pair {
     pub new: Row,
     pub self_change: Change,
     pub total_change: Change,
+    /// The margins of those two verdicts.
+    #[serde(skip)]
+    margins: [u64; 2],
+}
+
+impl Pair {
+    /// Judges the median call, which both recordings must have. Its difference must exceed the
+    /// errors of both, and must matter: over all the calls, it must exceed the total's margin.
+    pub fn median_change(&self) -> Change {
+        let Self { old, new, .. } = self;
+        let error = |row: &Row| row.total_error_cycles.div_ceil(row.calls);
+        let of_total = self.margins[1].div_ceil(old.calls.min(new.calls));
+        let margin = of_total.max(error(old).saturating_add(error(new)));
+        Change::between(old.median_cycles, new.median_cycles, margin)
+    }
+
+    /// Judges one of the function's paths, from its old and new count without its callees, and the
+    /// same with them.
+    pub fn judge_path(&self, own: [u64; 2], total: [u64; 2]) -> [Change; 2] {
+        let of_self = self.old.self_cycles.max(self.new.self_cycles);
+        let of_total = self.old.total_cycles.max(self.new.total_cycles);
+        [
+            judge_part(own, of_self, self.margins[0], self.self_change),
+            judge_part(total, of_total, self.margins[1], self.total_change),
+        ]
+    }
+}
+
+/// Judges a part of a figure whose size is `whole`. A difference that exceeds the whole figure's
+/// margin is always a change. One that agrees with the verdict on the whole figure need only exceed
+/// the part's share of the margin, which shrinks with the square root of its size.
+fn judge_part([old, new]: [u64; 2], whole: u64, margin: u64, verdict: Change) -> Change {
+    let share = (old.max(new) as f64 / whole.max(1) as f64).min(1.0).sqrt();
+    match Change::between(old, new, (share * margin as f64) as u64) {
+        change if change == verdict => change,
+        _ => Change::between(old, new, margin),
+    }
 }
 
 impl Diff {
@@ -109,6 +146,7 @@ impl Diff {
             Pair {
                 self_change: Change::between(old.self_cycles, new.self_cycles, own),
                 total_change: Change::between(old.total_cycles, new.total_cycles, total),
+                margins: [own, total],
                 old,
                 new,
             }
@@ -146,15 +184,16 @@ impl Diff {
         let (old, new) = (self.old.total_cycles, self.new.total_cycles);
         let (difference, margin) = (grouped(old.abs_diff(new)), grouped(self.margin_cycles));
         let ratio = new as f64 / old.max(1) as f64;
+        let unit = &self.new.unit;
         let word = if new > old { "More" } else { "Fewer" };
         match self.change {
             Change::None => format!(
-                "No change: the totals differ by {difference} cycles, which is inside the margin \
+                "No change: the totals differ by {difference} {unit}, which is inside the margin \
                  of {margin}."
             ),
             Change::Unknown => "The totals cannot be compared, since calls are missing.".into(),
             _ => format!(
-                "{word} cycles: {ratio:.2} times as many ({:+.1}%), a difference of {difference} ± {margin}.",
+                "{word} {unit}: {ratio:.2} times as many ({:+.1}%), a difference of {difference} ± {margin}.",
                 100.0 * (ratio - 1.0)
             ),
         }
@@ -164,6 +203,34 @@ impl Diff {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_median_changes_only_where_that_matters_to_the_total() {
+        let row = |median_cycles| Row {
+            calls: 10,
+            median_cycles,
+            ..Row::default()
+        };
+        let pair = |margin| Pair {
+            old: row(250),
+            new: row(1),
+            self_change: Change::None,
+            total_change: Change::None,
+            margins: [margin; 2],
+        };
+        assert_eq!(pair(2490).median_change(), Change::None);
+        assert_eq!(pair(2480).median_change(), Change::Less);
+    }
+
+    #[test]
+    fn a_path_changes_only_beyond_its_part_of_the_margin() {
+        let judge = |counts, verdict| judge_part(counts, 10_000, 200, verdict);
+        assert_eq!(judge([2399, 2500], Change::More), Change::More);
+        assert_eq!(judge([2400, 2500], Change::More), Change::None);
+        assert_eq!(judge([2399, 2500], Change::None), Change::None);
+        // Work that moved from one caller to another leaves the function's figure as it was.
+        assert_eq!(judge([2500, 2299], Change::None), Change::Less);
+    }
 
     #[test]
     fn only_an_error_that_recurs_cancels_out() {

@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `pmuclock report`: cycles per kernel function.
+//! `pmuclock report`: what each function cost, from a recording of calls or from a profile.
 
 mod columns;
 mod counts;
 mod csv;
 mod diff;
 mod flamegraph;
+mod folded;
+mod guard;
 mod model;
+mod pprof;
+mod profile;
 mod table;
+mod tree;
 mod warnings;
 
 use crate::progress::Progress;
@@ -16,20 +21,24 @@ use anyhow::{bail, ensure, Context, Result};
 use diff::Diff;
 use model::Report;
 use pmuclock_analysis::{calls::Method, summary::Summary};
-use pmuclock_formats::tracedat::TraceDat;
+use pmuclock_formats::{
+    perf::Profile,
+    tracedat::{samples, TraceDat},
+};
 use pmuclock_record::{output::Output, say};
 use serde::Serialize;
 use std::{
-    fs,
-    io::{self, Write},
+    fs::{self, File},
+    io::{self, IsTerminal, Read, Write},
     iter,
     path::{Path, PathBuf},
     process::ExitCode,
 };
+use tree::Tree;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A recording of function_graph on pmu_cycles
+    /// A recording of function_graph on pmu_cycles or pmu_instructions, or a perf.data
     #[arg(default_value = "trace.dat")]
     file: PathBuf,
     /// Print JSON
@@ -38,17 +47,37 @@ pub struct Args {
     /// Print CSV
     #[arg(long, group = "form")]
     csv: bool,
+    /// Print folded stacks, which other flame graph tools read
+    #[arg(long, group = "form")]
+    folded: bool,
     /// Write a flame graph to this file, which must not exist; - is stdout
-    #[arg(long, value_name = "OUT.svg", group = "form", conflicts_with = "diff")]
+    #[arg(long, value_name = "OUT.svg", group = "form")]
     flamegraph: Option<PathBuf>,
+    /// Write a profile for pprof to this file, which must not exist; - is stdout
+    #[arg(
+        long,
+        value_name = "OUT.pb.gz",
+        group = "form",
+        conflicts_with = "diff"
+    )]
+    pprof: Option<PathBuf>,
     /// Show what has changed since this recording
     #[arg(long, value_name = "OLD")]
     diff: Option<PathBuf>,
+    /// Exit with 3 if the total has grown by more than this, or with 4 if that cannot be told
+    #[arg(long, value_name = "PERCENT", requires = "diff", value_parser = guard::parse_percent)]
+    fail_above: Option<f64>,
+    /// Report this counted event, and not the clock
+    #[arg(long, value_name = "EVENT")]
+    counter: Option<String>,
+    /// Report the recording's perf samples, and not its calls
+    #[arg(long, conflicts_with_all = ["diff", "buffer"])]
+    samples: bool,
     /// Show the cycles as they were recorded, with the tracer's
     #[arg(long)]
     gross: bool,
     /// List the functions by this column, such as total, calls, ipc or total_cache_misses
-    #[arg(long, value_name = "COLUMN", conflicts_with = "flamegraph")]
+    #[arg(long, value_name = "COLUMN", conflicts_with_all = ["flamegraph", "folded", "pprof", "samples"])]
     sort: Option<String>,
     /// The most functions in each part of the table; 0 shows all
     #[arg(long, value_name = "N", default_value_t = 40, conflicts_with = "form")]
@@ -58,79 +87,229 @@ pub struct Args {
     buffer: Option<String>,
 }
 
+/// What to write, and with `--fail-above` the exit status and its reason.
+type Outcome = (Vec<u8>, Option<(guard::Status, String)>);
+
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let svg = match args.flamegraph.as_deref() {
+    let output = match args.flamegraph.as_deref().or(args.pprof.as_deref()) {
         Some(path) if path != Path::new("-") => Some(Output::create(path)?.interruptible()),
         _ => None,
     };
-    let trace = TraceDat::open(&args.file)?;
-    let old = args.diff.as_deref().map(TraceDat::open).transpose()?;
-    // A function that one recording folded into its callers must be folded in the other too, or
-    // the two could not be compared.
-    let notes = iter::once(&trace).chain(&old).flat_map(|it| &it.note);
-    let method = Method {
-        gross: args.gross,
-        folded: notes.flat_map(|note| note.lists.folded.clone()).collect(),
+    ensure!(
+        output.is_some() || args.pprof.is_none() || !io::stdout().is_terminal(),
+        "a profile for pprof is not text: send it to a file or a pipe"
+    );
+    let (bytes, verdict) = match args.samples || is_profile(&args.file) {
+        true => (args.of_samples().with_context(|| failed(&args.file))?, None),
+        false => args.of_calls()?,
     };
-    let (mut report, summary) = args.read(&args.file, &trace, &method)?;
-    let mut totals = report.total_line();
-    let (mut text, warnings) = if args.flamegraph.is_some() {
-        (flamegraph::draw(&report, &summary), report.warnings)
-    } else if let Some((path, old)) = args.diff.as_ref().zip(old) {
-        drop(summary);
-        let mut diff = Diff::between(args.read(path, &old, &method)?.0, report);
-        columns::sort_diff(&mut diff, args.sort.as_deref())?;
-        totals = [diff.old.total_line(), totals, diff.verdict_line()].join(" ");
-        (args.show(&diff, csv::diff, table::diff)?, diff.warnings)
-    } else {
-        columns::sort(&mut report, args.sort.as_deref())?;
-        let text = args.show(&report, csv::report, table::report)?;
-        (text, report.warnings)
-    };
-    if let Some(svg) = svg {
-        let written = fs::write(svg.partial(), std::mem::take(&mut text));
-        written.with_context(|| format!("cannot write {}", svg.partial().display()))?;
-        svg.commit()?;
-    }
-    // What a form has no place for goes to stderr. Only the table shows its own warnings.
-    if args.csv {
-        say!("{totals}");
-    }
-    if args.json || args.csv || args.flamegraph.is_some() {
-        for warning in warnings {
-            say!("warning: {warning}");
+    match output {
+        Some(output) => {
+            let written = fs::write(output.partial(), bytes);
+            written.with_context(|| format!("cannot write {}", output.partial().display()))?;
+            output.commit()?;
         }
+        None => print(&bytes).context("cannot write the report")?,
     }
-    // The text ends with a newline, so stdout keeps none of it back in its buffer.
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write the report")
-        }
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    Ok(verdict.map_or(ExitCode::SUCCESS, |(status, reason)| {
+        say!("{reason}");
+        ExitCode::from(status as u8)
+    }))
 }
 
 impl Args {
+    fn of_calls(&self) -> Result<Outcome> {
+        let trace = TraceDat::open(&self.file)?;
+        let old_trace = self.diff.as_deref().map(TraceDat::open).transpose()?;
+        // A function that one recording folded into its callers must be folded in the other too,
+        // or the two could not be compared.
+        let traces = iter::once(&trace).chain(&old_trace);
+        let notes = traces.flat_map(|it| &it.note);
+        let method = Method {
+            gross: self.gross,
+            folded: notes.flat_map(|note| note.lists.folded.clone()).collect(),
+        };
+        let read = |path, trace| Recording::read(path, trace, self.buffer.as_deref(), &method);
+        let new = read(&self.file, &trace)?;
+        let mut counters = new.counters();
+        let names = Vec::from_iter(counters.iter().map(|it| it.unit.as_str()));
+        let chosen = self.chosen(&names).with_context(|| failed(&self.file))?;
+        let mut report = new.report(counters[chosen]);
+
+        let Some((path, old)) = self.diff.as_deref().zip(old_trace.as_ref()) else {
+            if self.draws_paths() {
+                return Ok((self.draw(&Tree::of_calls(&counters, chosen, report)), None));
+            }
+            columns::sort(&mut report, self.sort.as_deref())?;
+            self.remark(&report.total_line(), &report.warnings);
+            return Ok((self.show(&report, csv::report, table::report)?, None));
+        };
+        let (old, unit) = (read(path, old)?, &counters[chosen].unit);
+        let twin = |new: &Summary| old.counters().into_iter().find(|it| it.unit == new.unit);
+        counters.retain(|it| twin(it).is_some());
+        let chosen = counters.iter().position(|it| it.unit == *unit);
+        let chosen = chosen.with_context(|| {
+            format!(
+                "{} did not count {unit}: record both with the same --clock and --count, or name \
+                 an event that both have with --counter",
+                path.display()
+            )
+        })?;
+        let twins = Vec::from_iter(counters.iter().filter_map(|it| twin(it)));
+        let diff = |at: usize| Diff::between(old.report(twins[at]), new.report(counters[at]));
+        let mut shown = diff(chosen);
+        columns::sort_diff(&mut shown, self.sort.as_deref())?;
+        let bytes = if self.draws_paths() {
+            let mut tree = Tree::of_calls(&counters, chosen, report);
+            tree.compare_with(&twins, (0..counters.len()).map(diff).collect());
+            self.draw(&tree)
+        } else {
+            let totals = [&shown.old, &shown.new].map(Report::total_line).join(" ");
+            self.remark(
+                &format!("{totals} {}", shown.verdict_line()),
+                &shown.warnings,
+            );
+            self.show(&shown, csv::diff, table::diff)?
+        };
+        Ok((bytes, self.fail_above.map(|it| guard::judge(&shown, it))))
+    }
+
+    fn of_samples(&self) -> Result<Vec<u8>> {
+        ensure!(
+            self.diff.is_none() && self.buffer.is_none() && self.sort.is_none(),
+            "it is a perf.data, and --diff, --sort and --buffer are for recordings of calls: \
+             use perf diff or perf report"
+        );
+        let (samples, warnings) = match is_profile(&self.file) {
+            true => profile::read(&self.file)?,
+            false => {
+                let copy = samples::extract(&self.file)?;
+                let copy = copy.context("it holds no samples: record with --graph and --perf")?;
+                let (samples, mut warnings) = profile::read(copy.path())?;
+                warnings.push(profile::TRACED.into());
+                (samples, warnings)
+            }
+        };
+        let names = Vec::from_iter(samples.events.iter().map(|it| it.name.as_str()));
+        let chosen = self.chosen(&names)?;
+        let events = match self.counter {
+            Some(_) if !self.draws_paths() => &samples.events[chosen..=chosen],
+            _ => &samples.events,
+        };
+        let report = profile::Report::new(&self.file, events, warnings);
+        if self.draws_paths() {
+            return Ok(self.draw(&report.tree(samples, chosen)));
+        }
+        self.remark(&report.captions().join(" "), &report.warnings);
+        self.show(&report, profile::Report::csv, profile::Report::table)
+    }
+
+    /// The index of the counter that `--counter` names, or else of the first.
+    fn chosen(&self, names: &[&str]) -> Result<usize> {
+        let Some(wanted) = &self.counter else {
+            return Ok(0);
+        };
+        let is_wanted = |name: &&str| name.replace('-', "_") == wanted.replace('-', "_");
+        let found = names.iter().position(is_wanted);
+        found.with_context(|| {
+            format!("it did not count {wanted:?}: give --counter one of {names:?}")
+        })
+    }
+
+    fn draws_paths(&self) -> bool {
+        self.flamegraph.is_some() || self.pprof.is_some() || self.folded
+    }
+
+    fn draw(&self, tree: &Tree) -> Vec<u8> {
+        self.remark("", &tree.warnings);
+        match () {
+            () if self.pprof.is_some() => pprof::write(tree),
+            () if self.folded => folded::write(tree).into(),
+            () => flamegraph::draw(tree).into(),
+        }
+    }
+
     fn show<T: Serialize>(
         &self,
         what: &T,
         csv: fn(&T) -> String,
         table: fn(&T, usize) -> String,
-    ) -> Result<String> {
-        Ok(match self.limit {
+    ) -> Result<Vec<u8>> {
+        let text = match self.limit {
             _ if self.json => columns::json(what)?,
             _ if self.csv => csv(what),
             0 => table(what, usize::MAX),
             limit => table(what, limit),
+        };
+        Ok(text.into())
+    }
+
+    /// What a form has no place for goes to stderr. Only the table shows its own warnings.
+    fn remark(&self, totals: &str, warnings: &[String]) {
+        if self.csv {
+            say!("{totals}");
+        }
+        if self.json || self.csv || self.draws_paths() {
+            for warning in warnings {
+                say!("warning: {warning}");
+            }
+        }
+    }
+}
+
+/// One buffer of a trace, with its calls summed.
+struct Recording<'a> {
+    path: &'a Path,
+    trace: &'a TraceDat,
+    buffer: usize,
+    method: &'a Method,
+    summary: Summary,
+}
+
+impl<'a> Recording<'a> {
+    fn read(
+        path: &'a Path,
+        trace: &'a TraceDat,
+        buffer: Option<&str>,
+        method: &'a Method,
+    ) -> Result<Self> {
+        let buffer = choose(trace, buffer).with_context(|| failed(path))?;
+        Ok(Self {
+            path,
+            trace,
+            buffer,
+            method,
+            summary: summarise(trace, buffer, method).with_context(|| failed(path))?,
         })
     }
 
-    fn read(&self, path: &Path, trace: &TraceDat, method: &Method) -> Result<(Report, Summary)> {
-        let report = choose(trace, self.buffer.as_deref()).and_then(|buffer| {
-            let summary = summarise(trace, buffer, method)?;
-            Ok((Report::new(path, trace, buffer, method, &summary), summary))
-        });
-        report.with_context(|| format!("cannot report on {}", path.display()))
+    /// The calls as the clock measured them, and then as each event of `record --count` did.
+    fn counters(&self) -> Vec<&Summary> {
+        self.summary.measures().collect()
+    }
+
+    fn report(&self, counter: &Summary) -> Report {
+        Report::new(self.path, self.trace, self.buffer, self.method, counter)
+    }
+}
+
+fn failed(path: &Path) -> String {
+    format!("cannot report on {}", path.display())
+}
+
+/// Only a regular file is looked into, since reading from a pipe would use up its first bytes.
+fn is_profile(path: &Path) -> bool {
+    let mut start = [0; 8];
+    let mut read = || File::open(path)?.read_exact(&mut start);
+    path.is_file() && read().is_ok() && Profile::is_one(&start)
+}
+
+/// It is no error if the reader stops early, as `head` does.
+fn print(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
     }
 }
 

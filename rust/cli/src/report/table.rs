@@ -85,16 +85,14 @@ pub fn diff(diff: &Diff, limit: usize) -> String {
             judged(pair.total_change, difference)
         }),
         ("median", |pair| of_calls(&pair.new, pair.new.median_cycles)),
-        ("change", |Pair { old, new, .. }| {
+        ("change", |pair @ Pair { old, new, .. }| {
             match (old.calls, new.calls) {
                 (0, 0) => "-".into(),
                 (0, _) => "new".into(),
                 (_, 0) => "gone".into(),
                 _ => {
                     let ratio = new.median_cycles as f64 / old.median_cycles.max(1) as f64;
-                    let error = |row: &Row| row.total_error_cycles.div_ceil(row.calls);
-                    let margin = error(old).saturating_add(error(new));
-                    let verdict = Change::between(old.median_cycles, new.median_cycles, margin);
+                    let verdict = pair.median_change();
                     judged(verdict, format!("{:+.1}%", 100.0 * (ratio - 1.0)))
                 }
             }
@@ -104,7 +102,7 @@ pub fn diff(diff: &Diff, limit: usize) -> String {
     preamble(diff.captions(), &diff.warnings) + &table + &folded(&diff.new.folded, limit)
 }
 
-fn preamble(captions: Vec<String>, warnings: &[String]) -> String {
+pub fn preamble(captions: Vec<String>, warnings: &[String]) -> String {
     let mut text = captions.join("\n") + "\n";
     for warning in warnings {
         text += &format!("Warning: {warning}.\n");
