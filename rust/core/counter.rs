@@ -132,13 +132,17 @@ pub fn read_quickly(counter: &impl Counter) -> Option<u64> {
     (counter.count() == count && counter.advance(now)).then_some(now)
 }
 
-/// As [`read_quickly`], for an event such as a cache miss, which an interrupt need not cause. A move
-/// to another counter may then leave `count` as it was, so the index is looked at again too.
+/// A quicker read, for a caller that keeps the greatest of its results itself. The result does not
+/// become the latest value, so one that interrupts perf may be less than an earlier one. It is never
+/// above the true count.
+///
+/// The event may be a rare one, such as a cache miss, which an interrupt need not cause. A move to
+/// another counter can then leave `count` as it was, so the index is looked at again too.
 #[inline(always)]
-pub fn read_rare_quickly(counter: &impl Counter) -> Option<u64> {
+pub fn glance(counter: &impl Counter) -> Option<u64> {
     let (count, index, now) = sum_quickly(counter)?;
     let is_same = counter.index() == Some(index) && counter.count() == count;
-    (is_same && counter.advance(now)).then_some(now)
+    (is_same && now.wrapping_sub(counter.latest()) < SMALL_ADVANCE).then_some(now)
 }
 
 /// Gives perf's `count`, the hardware counter that was read, and the sum.

@@ -133,6 +133,7 @@ pub struct Reader<'a> {
     ring: &'a [AtomicU64],
     record_words: usize,
     next: usize,
+    counts: [u64; MAX_EVENTS],
 }
 
 impl<'a> Reader<'a> {
@@ -143,24 +144,25 @@ impl<'a> Reader<'a> {
             ring: rings.get(start..)?.get(..request.ring_words())?,
             record_words: 1 + request.count,
             next: 0,
+            counts: [0; MAX_EVENTS],
         })
     }
 
-    /// Frees the oldest record, if there is one, and gives its stamp and counts. Zeroes stand for
-    /// the events that were not asked for.
+    /// Frees the oldest record, if there is one, and gives its stamp and counts. The counts never
+    /// decrease, and zeroes stand for the events that were not asked for.
     #[inline]
     pub fn take(&mut self) -> Option<(u64, [u64; MAX_EVENTS])> {
         let (first, rest) = self.ring[self.next..][..self.record_words].split_first()?;
         let stamp = Some(first.load(Acquire)).filter(|&stamp| stamp != 0)?;
-        let mut counts = [0; MAX_EVENTS];
-        for (count, word) in counts.iter_mut().zip(rest) {
-            *count = word.load(Relaxed);
+        for (count, word) in self.counts.iter_mut().zip(rest) {
+            // A count that was read while perf was serving its counter can be too low.
+            *count = word.load(Relaxed).max(*count);
         }
         first.store(0, Release);
         self.next += self.record_words;
         if self.next == self.ring.len() {
             self.next = 0;
         }
-        Some((stamp, counts))
+        Some((stamp, self.counts))
     }
 }

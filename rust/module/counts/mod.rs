@@ -13,7 +13,7 @@ use crate::pmu::{self, counters, Kind, Local, Ordered, Which, CYCLES, INSTRUCTIO
 use crate::pmuclock_core::clocks::ClockId;
 use crate::pmuclock_core::counter;
 use crate::pmuclock_core::counts::{self, Request, MAX_EVENTS};
-use crate::sys::cpu::PreemptOff;
+use crate::sys::cpu::{Area, PreemptOff};
 use crate::sys::procfs::{Dir, File};
 use crate::sys::trace_clock::{Entry, TraceClock};
 use core::marker::PhantomData;
@@ -31,12 +31,19 @@ struct Counted<const KIND: usize, const N: usize>;
 impl<const KIND: usize, const N: usize> TraceClock for Counted<KIND, N> {
     #[inline(always)]
     fn read_quickly(here: &PreemptOff) -> Option<u64> {
-        let place = Place::<KIND, N>::next(here)?;
-        let stamp = Ordered::<KIND>::read_quickly(here)?;
+        let area = Area::new(here);
+        let place = Place::<KIND, N>::next(area)?;
+        let stamp = Ordered::<KIND>::read_within(area)?;
         let mut counts = [0; N];
-        for (count, which) in counts.iter_mut().zip(Which::FURTHER) {
-            *count = counter::read_rare_quickly(&Local::new(here, which))?;
+        // The compiler would not unroll a loop over these.
+        macro_rules! read {
+            ($($n:literal)+) => {$(
+                if let Some(count) = counts.get_mut($n) {
+                    *count = counter::glance(&Local::within(area, Which::FURTHER[$n]))?;
+                }
+            )+};
         }
+        read!(0 1 2 3);
         place.fill(stamp, counts).then_some(stamp)
     }
 

@@ -11,7 +11,7 @@ use crate::pmu::Kind;
 use crate::pmuclock_core::clocks::ClockId;
 use crate::pmuclock_core::counts::{Request, IOCTL_START, MAX_BYTES, MAX_EVENTS, REQUEST_WORDS};
 use crate::sys::arch::replace_local;
-use crate::sys::cpu::{per_cpu, CpuId, PreemptOff};
+use crate::sys::cpu::{per_cpu, Area, CpuId, PreemptOff};
 use crate::sys::mapped_file::{self, Mapped};
 use crate::sys::procfs::{Dir, File};
 use crate::sys::vmalloc::UserMemory;
@@ -79,8 +79,8 @@ impl<'a, const KIND: usize, const N: usize> Place<'a, KIND, N> {
 
     /// Gives `None` if there is no ring, or it is full, or its end has been reached.
     #[inline(always)]
-    pub(super) fn next(here: &'a PreemptOff) -> Option<Self> {
-        let ring = RING.here(here);
+    pub(super) fn next(area: Area<'a>) -> Option<Self> {
+        let ring = RING.within(area);
         let address = ring.next.load(Relaxed);
         if address >= Self::end(ring) {
             return None;
@@ -101,7 +101,7 @@ impl<'a, const KIND: usize, const N: usize> Place<'a, KIND, N> {
                 return None;
             } else if next == end {
                 replace_local(&ring.next, end, ring.first.load(Relaxed));
-            } else if let Some(place) = Self::next(here) {
+            } else if let Some(place) = Self::next(Area::new(here)) {
                 return Some(place);
             } else if ring.next.load(Relaxed) == next {
                 // No interrupt has moved on meanwhile, so the ring is full or closed.

@@ -5,7 +5,7 @@
 use super::raw::{Kind, Local, Which};
 use crate::pmuclock_core::counter;
 use crate::pmuclock_core::order::Cpu as _;
-use crate::sys::cpu::PreemptOff;
+use crate::sys::cpu::{Area, PreemptOff};
 use crate::sys::trace_clock::TraceClock;
 
 pub(crate) const CYCLES: usize = Kind::Cycles as usize;
@@ -30,11 +30,19 @@ impl<const KIND: usize> TraceClock for Raw<KIND> {
 /// interrupts a read.
 pub(crate) struct Ordered<const KIND: usize>;
 
+impl<const KIND: usize> Ordered<KIND> {
+    /// As [`TraceClock::read_quickly`].
+    #[inline(always)]
+    pub(crate) fn read_within(area: Area<'_>) -> Option<u64> {
+        let (local, cpu) = Local::with_cpu(area, Kind::ALL[KIND]);
+        Some(counter::read_quickly(&local)?.wrapping_add(cpu.offset().get()))
+    }
+}
+
 impl<const KIND: usize> TraceClock for Ordered<KIND> {
     #[inline(always)]
     fn read_quickly(here: &PreemptOff) -> Option<u64> {
-        let (local, cpu) = Local::with_cpu(here, Kind::ALL[KIND]);
-        Some(counter::read_quickly(&local)?.wrapping_add(cpu.offset().get()))
+        Self::read_within(Area::new(here))
     }
 
     #[cold]

@@ -10,7 +10,7 @@ use crate::clocks::Hooks;
 use crate::guest::{self, KvmHost};
 use crate::pmu::{self, order::Steps, Kind, Local, Which};
 use crate::pmuclock_core::order::Cpu as _;
-use crate::sys::cpu::{per_cpu, CpuId, PreemptOff};
+use crate::sys::cpu::{per_cpu, Area, CpuId, PreemptOff};
 use crate::sys::time;
 use crate::sys::trace_clock::TraceClock as _;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -49,8 +49,8 @@ pub(crate) fn record(here: &PreemptOff, reason: Reason, steps: Steps) {
 fn emit(here: &PreemptOff, reason: Reason, steps: Steps) {
     let mono = time::mono();
     let raw = pmu::read_carefully(here, Which::Clock(Kind::Cycles));
-    let (local, cycles) = Local::with_cpu(here, Kind::Cycles);
-    let (instruction_counter, instructions) = Local::with_cpu(here, Kind::Instructions);
+    let (local, cycles) = Local::with_cpu(Area::new(here), Kind::Cycles);
+    let (instruction_counter, instructions) = Local::with_cpu(Area::new(here), Kind::Instructions);
     let mut record = raw::Record {
         format: FORMAT,
         reason: reason as u8,

@@ -127,6 +127,21 @@ impl PreemptOff {
     }
 }
 
+/// The running CPU's per-CPU variables, for code that uses several and need only find them once.
+///
+/// # Invariants
+///
+/// The number is the running CPU's per-CPU offset.
+#[derive(Clone, Copy)]
+pub(crate) struct Area<'a>(usize, PhantomData<&'a PreemptOff>);
+
+impl<'a> Area<'a> {
+    #[inline(always)]
+    pub(crate) fn new(_: &'a PreemptOff) -> Self {
+        Self(arch::cpu_offset(), PhantomData)
+    }
+}
+
 /// What the hardware calls this CPU, which is also what its hypervisor calls it.
 #[inline(always)]
 pub(crate) fn hardware_id(_: &PreemptOff) -> u64 {
@@ -150,9 +165,15 @@ impl<T: Sync> PerCpu<T> {
 
     /// This CPU's copy.
     #[inline(always)]
-    pub(crate) fn here<'a>(&self, _: &'a PreemptOff) -> &'a T {
-        // SAFETY: The offset is that of the running CPU.
-        unsafe { self.at(arch::cpu_offset()) }
+    pub(crate) fn here<'a>(&self, here: &'a PreemptOff) -> &'a T {
+        self.within(Area::new(here))
+    }
+
+    /// The same, where this CPU's variables have been found already.
+    #[inline(always)]
+    pub(crate) fn within<'a>(&self, area: Area<'a>) -> &'a T {
+        // SAFETY: By the area's invariant.
+        unsafe { self.at(area.0) }
     }
 
     /// Any CPU's copy.

@@ -29,7 +29,7 @@ use crate::pmu::{self, Kind, Local, Which};
 use crate::pmuclock_core::clocks::ClockId;
 use crate::pmuclock_core::order::Cpu as _;
 use crate::pmuclock_core::user::{Header, Obstacle, Reading};
-use crate::sys::cpu::{CpuId, PreemptOff};
+use crate::sys::cpu::{Area, CpuId, PreemptOff};
 use crate::sys::cpu_slots::Allocation;
 use crate::sys::mutex::Mutex;
 use crate::sys::procfs::{Dir, File};
@@ -188,7 +188,7 @@ impl Changes for UserPage {
     fn counter_changed(here: &PreemptOff, kind: Kind) {
         if let Some(slot) = kind.user_slots().here(here) {
             slot.refresh(|| {
-                let (local, cpu) = Local::with_cpu(here, kind);
+                let (local, cpu) = Local::with_cpu(Area::new(here), kind);
                 (!local.is_hidden()).then_some((local, cpu.offset().get()))
             });
         }

@@ -28,6 +28,11 @@ fn run() -> Result<()> {
         request[word] = value;
         refused(what, Rings::start(&request), &[error])?;
     }
+    if let Ok(kind) = file::read("/sys/bus/event_source/devices/kprobe/type") {
+        let mut request = good;
+        request[4] = kind.parse()?;
+        refused("a kprobe", Rings::start(&request), &[Errno::ENOENT])?;
+    }
     let hogs = pmu::Hogs::fill(&[cpu])?;
     refused("a full PMU", Rings::start(&good), &[Errno::ENOSPC])?;
     drop(hogs);

@@ -61,6 +61,8 @@ pub struct Machine {
     pub leapt: Cell<bool>,
     /// Whether the event is a rare one, which does not happen at present.
     pub is_rare: Cell<bool>,
+    /// Whether it is read as a recording's further events are.
+    pub is_further: bool,
     /// Every cycle that the hardware has counted for us.
     pub counted: Cell<u64>,
     /// How many of those a reload overwrote.
@@ -92,6 +94,7 @@ impl Machine {
             ticks: Cell::new(0),
             leapt: Cell::new(false),
             is_rare: Cell::new(false),
+            is_further: false,
             counted: Cell::new(count),
             lost: Cell::new(0),
             returned: Cell::new(count),
@@ -235,11 +238,13 @@ impl Machine {
     /// A read as the module makes it. It must neither decrease nor pass the true count.
     pub fn read(&self) -> u64 {
         let floor = self.returned.get();
-        let quickly = match self.is_rare.get() {
-            true => counter::read_rare_quickly(self),
+        let quickly = match self.is_further {
+            true => counter::glance(self),
             false => counter::read_quickly(self),
         };
         let value = quickly.unwrap_or_else(|| counter::read_carefully(self));
+        // The reader of a ring does this.
+        let value = value.max(if self.is_further { floor } else { 0 });
         assert!(value >= floor, "decreased by {}", floor - value);
         assert!(
             value <= self.counted.get(),

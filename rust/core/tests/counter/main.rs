@@ -19,6 +19,7 @@ struct Scene {
     past_overflow: i64,
     /// Whether the last read was a moment ago, or a whole period.
     just_read: bool,
+    is_further: bool,
 }
 
 impl Scene {
@@ -32,13 +33,16 @@ impl Scene {
             });
             for operation in moves.chain([Operation::Interrupt, Operation::Stop]) {
                 for past_overflow in [-(1 << 20), -200, -60, -3, 0, 1, 700, 1 << 20] {
-                    for just_read in [false, true] {
+                    for (just_read, is_further) in
+                        [(false, false), (true, false), (false, true), (true, true)]
+                    {
                         scenes.push(Self {
                             driver,
                             width,
                             operation,
                             past_overflow,
                             just_read,
+                            is_further,
                         });
                     }
                 }
@@ -49,7 +53,8 @@ impl Scene {
 
     fn stage(&self) -> Machine {
         let left = ((1 << (self.width - 1)) - 1).min(1 << 50);
-        let machine = Machine::new(self.driver, self.width, 12345, left);
+        let mut machine = Machine::new(self.driver, self.width, 12345, left);
+        machine.is_further = self.is_further;
         let lead_in = left.wrapping_add_signed(self.past_overflow);
         machine.run(lead_in - 1000);
         if self.just_read {
@@ -145,7 +150,8 @@ fn perf_at_any_step_of_a_read_leaves_it_exact() {
 fn perf_at_any_step_of_a_read_leaves_a_rare_event_exact() {
     for_each_scene(|scene| {
         for at in 0.. {
-            let machine = scene.stage();
+            let mut machine = scene.stage();
+            machine.is_further = true;
             machine.is_rare.set(true);
             machine.perform(Operation::Interrupt, |_| {});
             machine.read_exactly();
@@ -196,6 +202,7 @@ fn the_model_catches_the_plain_formula_at_every_driver_and_width() {
             width,
             operation: Operation::Interrupt,
             past_overflow: 1,
+            is_further: false,
             just_read: true,
         };
         let machine = scene.stage();

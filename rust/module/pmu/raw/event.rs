@@ -2,10 +2,10 @@
 
 //! The perf event that holds a hardware counter for one CPU.
 
-use super::{arch, Kind, Local, Which, CPUS, PARKED};
+use super::{arch, Kind, Local, Which, PARKED};
 use crate::pmuclock_core::counter::{self, Counter as _, Pace};
 use crate::pmuclock_core::counts;
-use crate::sys::cpu::{CpuId, PreemptOff};
+use crate::sys::cpu::{Area, CpuId, PreemptOff};
 use crate::sys::perf_event::KernelEvent;
 use crate::sys::{bindings, time};
 use core::sync::atomic::Ordering::{Relaxed, Release};
@@ -22,10 +22,11 @@ pub(crate) enum Stopped {
     Unreadable,
 }
 
-const OTHER_TYPES: [u32; 3] = [
-    bindings::PERF_TYPE_SOFTWARE,
-    bindings::PERF_TYPE_TRACEPOINT,
-    bindings::PERF_TYPE_BREAKPOINT,
+/// The types of event that perf hands to the CPU's own PMU, besides that PMU's own type.
+const CORE_TYPES: [u32; 3] = [
+    bindings::PERF_TYPE_HARDWARE,
+    bindings::PERF_TYPE_HW_CACHE,
+    bindings::PERF_TYPE_RAW,
 ];
 
 /// The event that a clock counts.
@@ -82,16 +83,18 @@ impl Event {
         exclude_guest: bool,
     ) -> Result<Self> {
         let cycles = of_clock(Kind::Cycles);
-        // INVARIANT: A software event, or one of a PMU outside the core, has no counter that a read
-        // could use. Such an event is not even made if its type gives it away.
-        if OTHER_TYPES.contains(&event.kind) {
-            return Err(ENOENT);
-        }
-        let raw = create(cpu, event, exclude_guest)?;
+        let mut raw = create(cpu, &cycles, exclude_guest)?;
         if *event != cycles {
-            let cycles = create(cpu, &cycles, exclude_guest)?;
-            // SAFETY: Both events are ours.
-            if unsafe { (*raw.as_ptr()).pmu != (*cycles.as_ptr()).pmu } {
+            // SAFETY: The event is ours, and holds its PMU.
+            let (pmu, own_type) = unsafe { ((*raw.as_ptr()).pmu, (*(*raw.as_ptr()).pmu).type_) };
+            // Another PMU's event is not even made. That of a kprobe, for one, would take locks
+            // that the caller's nest inside.
+            if !CORE_TYPES.contains(&event.kind) && event.kind != own_type as u32 {
+                return Err(ENOENT);
+            }
+            raw = create(cpu, event, exclude_guest)?;
+            // SAFETY: The event is ours.
+            if unsafe { (*raw.as_ptr()).pmu } != pmu {
                 return Err(ENOENT);
             }
         }
@@ -127,15 +130,16 @@ impl Event {
         if !arch::counters_readable() || capabilities & bindings::PERF_PMU_CAP_NO_INTERRUPT != 0 {
             return Err(Stopped::Unreadable);
         }
-        let words = self.which.of(CPUS.here(here));
+        let words = self.which.within(Area::new(here));
         // SAFETY: By the invariant. It is a hardware event.
-        let config = unsafe {
-            (*self.raw.as_ptr())
-                .hw
-                .__bindgen_anon_1
-                .__bindgen_anon_1
-                .config
+        let (config, register) = unsafe {
+            let hw = &raw const (*self.raw.as_ptr()).hw.__bindgen_anon_1.__bindgen_anon_1;
+            ((*hw).config, (*hw).event_base)
         };
+        // Intel's driver has a pseudo-event for a guest's branch records, which is on no counter.
+        if cfg!(CONFIG_X86_64) && register == 0 {
+            return Err(Stopped::Unreadable);
+        }
         words.hidden.store(arch::hides_from_user(config), Relaxed);
         // INVARIANT: The event is active here, and the counters are readable.
         let local = Local {

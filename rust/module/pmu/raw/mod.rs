@@ -16,7 +16,7 @@ use crate::pmuclock_core::counts::MAX_EVENTS;
 use crate::pmuclock_core::order::{self, Rising};
 use crate::pmuclock_core::user::CounterSlot;
 use crate::sys::arch::{advance_local, replace_local};
-use crate::sys::cpu::{per_cpu, CpuId, PreemptOff};
+use crate::sys::cpu::{per_cpu, Area, CpuId, PerCpu, PreemptOff};
 use crate::sys::cpu_slots::CpuSlots;
 use crate::sys::vmalloc::Atomics;
 use crate::sys::{bindings, time};
@@ -44,13 +44,21 @@ impl Kind {
     }
 
     #[inline(always)]
+    fn variable(self) -> PerCpu<Cpu> {
+        match self {
+            Self::Cycles => CYCLES,
+            Self::Instructions => INSTRUCTIONS,
+        }
+    }
+
+    #[inline(always)]
     pub(crate) fn here(self, here: &PreemptOff) -> &Cpu {
-        &CPUS.here(here).clocks[self as usize]
+        self.variable().here(here)
     }
 
     #[inline(always)]
     pub(crate) fn on(self, cpu: CpuId) -> &'static Cpu {
-        &CPUS.on(cpu).clocks[self as usize]
+        self.variable().on(cpu)
     }
 
     /// What programs need to read the counters themselves. `user_page` fills the slots.
@@ -91,15 +99,18 @@ impl Which {
     }
 
     #[inline(always)]
-    fn of(self, counters: &PerCpu) -> &Words {
+    fn within(self, area: Area<'_>) -> &Words {
         match self {
-            Self::Clock(kind) => &counters.clocks[kind as usize].words,
-            Self::Further(n) => &counters.further[usize::from(n) % MAX_EVENTS],
+            Self::Clock(kind) => &kind.variable().within(area).words,
+            Self::Further(n) => &FURTHER.within(area)[usize::from(n) % MAX_EVENTS],
         }
     }
 
     fn on(self, cpu: CpuId) -> &'static Words {
-        self.of(CPUS.on(cpu))
+        match self {
+            Self::Clock(kind) => &kind.on(cpu).words,
+            Self::Further(n) => &FURTHER.on(cpu)[usize::from(n) % MAX_EVENTS],
+        }
     }
 
     /// Whether it has ever counted on that CPU.
@@ -164,24 +175,25 @@ pub(crate) struct Cpu {
     floor: Apart,
 }
 
-#[repr(C)]
-struct PerCpu {
-    clocks: [Cpu; Kind::ALL.len()],
-    further: [Words; MAX_EVENTS],
+impl Cpu {
+    const fn new() -> Self {
+        Self {
+            words: Words::new(),
+            offset: Rising::new(),
+            published: AtomicUsize::new(0),
+            floor: Apart(Rising::new()),
+        }
+    }
 }
 
 per_cpu! {
-    static CPUS: PerCpu = PerCpu {
-        clocks: [const {
-            Cpu {
-                words: Words::new(),
-                offset: Rising::new(),
-                published: AtomicUsize::new(0),
-                floor: Apart(Rising::new()),
-            }
-        }; Kind::ALL.len()],
-        further: [const { Words::new() }; MAX_EVENTS],
-    };
+    static CYCLES: Cpu = Cpu::new();
+}
+per_cpu! {
+    static INSTRUCTIONS: Cpu = Cpu::new();
+}
+per_cpu! {
+    static FURTHER: [Words; MAX_EVENTS] = [const { Words::new() }; MAX_EVENTS];
 }
 
 /// Gives [`Words`] its invariant. A load does this first.
@@ -225,13 +237,18 @@ pub(crate) struct Local<'a> {
 impl<'a> Local<'a> {
     #[inline(always)]
     pub(crate) fn new(here: &'a PreemptOff, which: Which) -> Self {
-        Self::of(which, which.of(CPUS.here(here)))
+        Self::within(Area::new(here), which)
+    }
+
+    #[inline(always)]
+    pub(crate) fn within(area: Area<'a>, which: Which) -> Self {
+        Self::of(which, which.within(area))
     }
 
     /// A clock's counter, together with the rest of this CPU's part of the clock.
     #[inline(always)]
-    pub(crate) fn with_cpu(here: &'a PreemptOff, kind: Kind) -> (Self, &'a Cpu) {
-        let cpu = kind.here(here);
+    pub(crate) fn with_cpu(area: Area<'a>, kind: Kind) -> (Self, &'a Cpu) {
+        let cpu = kind.variable().within(area);
         (Self::of(Which::Clock(kind), &cpu.words), cpu)
     }
 
@@ -392,12 +409,18 @@ impl<'a> Counter for Local<'a> {
 
     #[inline(always)]
     fn leapt(&self) {
+        // SAFETY: By the invariant.
+        let here = unsafe { PreemptOff::new() };
+        // Whatever reset one counter may have reset them all, and a further event has no pace by
+        // which that would show. Their quick reads leave no trace, and may have got this far.
+        for words in FURTHER.here(&here) {
+            words.event.store(&raw mut PARKED, Relaxed);
+            words.latest.fetch_add(counter::SMALL_ADVANCE, Relaxed);
+        }
         self.words.event.store(&raw mut PARKED, Relaxed);
         let Which::Clock(kind) = self.which else {
             return;
         };
-        // SAFETY: By the invariant.
-        let here = unsafe { PreemptOff::new() };
         // What programs have read is lost with the counter, so go to the most that it can have been.
         if let Some(reach) = kind
             .user_slots()
