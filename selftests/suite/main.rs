@@ -97,6 +97,7 @@ suite! {
         selfcheck_checks_the_report,
         known_work,
         trouble_is_reported,
+        slowest_call_is_explained,
         plain_trace_cmd_file,
     ],
     exact: [r1_unread_overflows, r1_across_32_bits, r1_across_48_bits],

@@ -77,6 +77,9 @@ pub struct Args {
     /// Go on tracing the small, hot functions too, rather than fold them into their callers
     #[arg(long, conflicts_with = "perf")]
     no_fold: bool,
+    /// Record each call's arguments too, for `report --slowest`; this needs Linux 6.15 and BTF
+    #[arg(long = "args", conflicts_with = "perf")]
+    arguments: bool,
     /// Keep only the latest events that fit the buffers
     #[arg(long, conflicts_with = "perf")]
     flight_recorder: bool,

@@ -83,6 +83,14 @@ impl Buffers {
         if !wanted.is_empty() {
             events.write("trace_clock", &format!("{}{SUFFIX}", args.clock))?;
         }
+        // Saving the arguments makes each entry larger and slower, so it is done only on request.
+        let option = events.path.join("options/funcgraph-args");
+        ensure!(
+            !args.arguments || option.exists(),
+            "this kernel cannot record arguments, which takes Linux 6.15 or later with \
+             CONFIG_FUNCTION_TRACE_ARGS: record without --args"
+        );
+        journal.borrow(&option, if args.arguments { "1" } else { "0" })?;
         // Programs write their markers to the top instance.
         journal.borrow(&events.path.join("options/copy_trace_marker"), "1")?;
 

@@ -312,6 +312,12 @@ impl<'a> Calls<'a> {
         Some(top?.role)
     }
 
+    /// The innermost open call that is shown, of the task whose event on `cpu` was fed last.
+    pub fn path_on(&self, cpu: u32) -> Option<PathId> {
+        let mut frames = self.stacks[self.cpus[cpu as usize].stack].frames.iter();
+        Some(frames.rfind(|frame| frame.role == Role::Shown)?.id)
+    }
+
     /// What was amiss, if the recording ends here.
     pub fn findings(&self) -> Findings {
         let mut findings = self.findings.clone();

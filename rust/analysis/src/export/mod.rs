@@ -7,6 +7,7 @@
 
 mod axis;
 mod fields;
+mod figures;
 mod frequency;
 mod profile;
 mod sync;

@@ -5,8 +5,9 @@
 //! Entries come one recording after another. They are sorted in runs that fit in memory, and the
 //! runs are kept in temporary files until they are merged.
 
-use super::{Entry, Lane, Phase};
+use super::{Entry, Lane, Phase, Track};
 use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
 use std::{
     cmp::Reverse,
     collections::BinaryHeap,
@@ -21,6 +22,8 @@ const RUN: usize = 64 << 20;
 
 pub struct Text<'a> {
     machines: &'a [String],
+    /// How many calls are open on each task's track.
+    depths: FxHashMap<Track, usize>,
     run_size: usize,
     text: String,
     lines: Vec<(u64, Range<usize>)>,
@@ -31,6 +34,7 @@ impl<'a> Text<'a> {
     pub fn new(machines: &'a [String]) -> Self {
         Self {
             machines,
+            depths: FxHashMap::default(),
             run_size: RUN,
             text: String::new(),
             lines: Vec::new(),
@@ -81,6 +85,21 @@ impl<'a> Text<'a> {
         Ok(out.flush()?)
     }
 
+    /// How many calls an entry is inside. A call's own entries are not inside it.
+    fn depth(&mut self, entry: &Entry) -> usize {
+        let Lane::Task(..) = entry.track.lane else {
+            return 0;
+        };
+        let open = self.depths.entry(entry.track).or_default();
+        let before = *open;
+        match entry.phase {
+            Phase::Begin => *open += 1,
+            Phase::End => *open = before.saturating_sub(1),
+            _ => {}
+        }
+        before.min(*open)
+    }
+
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
         let (kind, name) = match (entry.category, entry.phase) {
             (_, Phase::Counter(_)) => return Ok(()),
@@ -95,12 +114,14 @@ impl<'a> Text<'a> {
             Lane::Task(tid, _) => format!("{}-{tid}", word(entry.command)),
             _ => "-".into(),
         };
+        let indent = 2 * self.depth(entry);
         let (start, machine) = (self.text.len(), word(&self.machines[entry.track.machine]));
         let (seconds, ns) = (entry.ns / 1_000_000_000, entry.ns % 1_000_000_000);
         let cpu = entry.cpu.map_or("---".into(), |cpu| format!("{cpu:03}"));
         write!(
             self.text,
-            "{seconds}.{ns:09} {machine:<16} [{cpu}] {task:<22} {kind}{name}"
+            "{seconds}.{ns:09} {machine:<16} [{cpu}] {task:<22} {:indent$}{kind}{name}",
+            ""
         )?;
         for (name, value) in entry.notes {
             write!(self.text, " {}={value}", word(name))?;
@@ -122,7 +143,6 @@ fn word(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::export::Track;
 
     #[test]
     fn runs_merge_as_one_sort_would_and_text_stays_on_its_line() {

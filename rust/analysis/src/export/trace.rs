@@ -2,9 +2,11 @@
 
 //! A trace.dat's calls, context switches, markers and other events.
 
-use super::{command, fields, sync::SyncReader, time_notes, Lane, Phase, Target, Value};
+use super::{
+    command, fields, figures::Figures, sync::SyncReader, time_notes, Lane, Phase, Target, Value,
+};
+use crate::arguments;
 use crate::calls::{Call, Calls, Method, Role};
-use crate::overhead::Overhead;
 use crate::timeline::{self, Time};
 use anyhow::{Context, Result};
 use pmuclock_formats::sync::{reason, Timebase};
@@ -14,6 +16,7 @@ use std::{
     iter,
 };
 
+const ARGUMENTS: [&str; 6] = ["arg1", "arg2", "arg3", "arg4", "arg5", "arg6"];
 const NO_FORMAT: &str = "(a trace_printk whose format is not in the file)";
 
 pub(super) fn export(trace: &TraceDat, method: &Method, target: &mut Target) -> Result<()> {
@@ -36,6 +39,7 @@ pub(super) fn export(trace: &TraceDat, method: &Method, target: &mut Target) -> 
             trace,
             from,
             calls: Calls::with_sync(trace, buffer, method, false)?,
+            figures: &Figures::new(trace, buffer),
             target,
             cpus,
             tasks: BTreeMap::new(),
@@ -72,6 +76,7 @@ struct Reader<'a, 'b> {
     trace: &'a TraceDat,
     from: Option<Timebase>,
     calls: Calls<'a>,
+    figures: &'a Figures,
     target: &'a mut Target<'b>,
     cpus: BTreeMap<u32, (SyncReader<'a>, Cpu)>,
     tasks: BTreeMap<TaskKey, Task>,
@@ -147,7 +152,7 @@ impl Reader<'_, '_> {
         let (category, name) = match (format.system.as_str(), format.name.as_str()) {
             ("ftrace", "funcgraph_entry" | "fgraph_retaddr_entry") => {
                 let shown = self.calls.role_on(event.cpu) == Some(Role::Shown);
-                return self.enter(key, frame(), shown);
+                return self.enter(key, frame(), shown, event);
             }
             ("ftrace", "funcgraph_exit") => return self.exit(key, frame(), call),
             ("sched", "sched_switch") => return cpu.switch(event, self.target),
@@ -194,14 +199,16 @@ impl Reader<'_, '_> {
         Ok(())
     }
 
-    fn enter(&mut self, key: TaskKey, frame: (u64, u64), shown: bool) -> Result<()> {
+    fn enter(&mut self, key: TaskKey, frame: (u64, u64), shown: bool, event: &Event) -> Result<()> {
         self.unwind(key, frame.0)?;
         self.open(key).push((frame, shown));
         if !shown {
             return Ok(());
         }
         let name = self.trace.symbols.function(frame.1);
-        self.on_task(key, Phase::Begin, "call", &name, &[])
+        let registers = arguments::of(self.trace, event).into_iter();
+        let notes = Vec::from_iter(ARGUMENTS.into_iter().zip(registers.map(Value::Address)));
+        self.on_task(key, Phase::Begin, "call", &name, &notes)
     }
 
     fn exit(&mut self, key: TaskKey, frame: (u64, u64), call: Option<Call>) -> Result<()> {
@@ -216,8 +223,7 @@ impl Reader<'_, '_> {
         let Some(((_, address), true)) = self.open(key).pop() else {
             return Ok(());
         };
-        let in_cycles = self.from.is_some_and(Timebase::is_pmu);
-        let notes = call_notes(call, &self.calls.overhead, in_cycles);
+        let notes = self.figures.of(call, &self.calls);
         let name = self.trace.symbols.function(address);
         self.on_task(key, Phase::End, "call", &name, &notes)
     }
@@ -258,42 +264,4 @@ impl Cpu {
         self.stay = tid.map(|tid| (tid as u32, command, self.latest));
         Ok(())
     }
-}
-
-/// A call's notes are the figures that `pmuclock report` adds up. If they cannot be trusted, the
-/// only note is the reason.
-fn call_notes(
-    call: Option<Call>,
-    overhead: &Overhead,
-    in_cycles: bool,
-) -> Vec<(&'static str, Value)> {
-    let doubt = |why: String| vec![("doubt", Value::Text(why))];
-    let call = match call {
-        None => return doubt("NoReturn".into()),
-        Some(Call {
-            doubt: Some(why), ..
-        }) => return doubt(format!("{why:?}")),
-        Some(call) if call.role != Role::Shown => return doubt(format!("{:?}", call.role)),
-        Some(call) => call,
-    };
-    let name = |of_cycles, of_time| if in_cycles { of_cycles } else { of_time };
-    let cycles = call.total.cycles;
-    let error = overhead
-        .error(cycles.records, cycles.unsure, overhead.uneven)
-        .cycles();
-    let mut notes = vec![
-        (name("cycles", "on_cpu_ns"), Value::Signed(cycles.net)),
-        (name("self_cycles", "self_ns"), Value::Signed(call.own.net)),
-        ("context", Value::Text(call.context.name().into())),
-        (
-            name("gross_cycles", "gross_ns"),
-            Value::Unsigned(cycles.gross),
-        ),
-        (name("error_cycles", "error_ns"), Value::Unsigned(error)),
-    ];
-    if call.total_once.cycles != cycles {
-        let once = name("cycles_once", "on_cpu_ns_once");
-        notes.push((once, Value::Signed(call.total_once.cycles.net)));
-    }
-    notes
 }

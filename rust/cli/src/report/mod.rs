@@ -12,6 +12,7 @@ mod guard;
 mod model;
 mod pprof;
 mod profile;
+mod slowest;
 mod table;
 mod tree;
 mod warnings;
@@ -20,7 +21,7 @@ use crate::progress::Progress;
 use anyhow::{bail, ensure, Context, Result};
 use diff::Diff;
 use model::Report;
-use pmuclock_analysis::{calls::Method, summary::Summary};
+use pmuclock_analysis::{calls::Method, slowest::Query, summary::Summary};
 use pmuclock_formats::{
     perf::Profile,
     tracedat::{samples, TraceDat},
@@ -31,6 +32,7 @@ use std::{
     fs::{self, File},
     io::{self, IsTerminal, Read, Write},
     iter,
+    num::NonZeroUsize,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -67,6 +69,13 @@ pub struct Args {
     /// Exit with 3 if the total has grown by more than this, or with 4 if that cannot be told
     #[arg(long, value_name = "PERCENT", requires = "diff", value_parser = guard::parse_percent)]
     fail_above: Option<f64>,
+    /// List this function's costliest calls, and show the worst beside a typical one
+    #[arg(long, value_name = "FUNCTION",
+          conflicts_with_all = ["csv", "folded", "flamegraph", "pprof", "diff", "samples", "sort"])]
+    slowest: Option<String>,
+    /// How many calls --slowest lists
+    #[arg(long, value_name = "N", default_value = "10", requires = "slowest")]
+    calls: NonZeroUsize,
     /// Report this counted event, and not the clock
     #[arg(long, value_name = "EVENT")]
     counter: Option<String>,
@@ -135,6 +144,18 @@ impl Args {
         let names = Vec::from_iter(counters.iter().map(|it| it.unit.as_str()));
         let chosen = self.chosen(&names).with_context(|| failed(&self.file))?;
         let mut report = new.report(counters[chosen]);
+        if let Some(function) = &self.slowest {
+            let (count, measure) = (self.calls.get(), chosen);
+            let query = Query {
+                function,
+                count,
+                measure,
+            };
+            let calls = slowest::find((&trace, new.buffer), &method, &query, &new.summary, report);
+            let calls = calls.with_context(|| failed(&self.file))?;
+            self.remark("", &calls.warnings);
+            return Ok((self.show(&calls, |_| String::new(), slowest::table)?, None));
+        }
 
         let Some((path, old)) = self.diff.as_deref().zip(old_trace.as_ref()) else {
             if self.draws_paths() {
@@ -179,6 +200,10 @@ impl Args {
             self.diff.is_none() && self.buffer.is_none() && self.sort.is_none(),
             "it is a perf.data, and --diff, --sort and --buffer are for recordings of calls: \
              use perf diff or perf report"
+        );
+        ensure!(
+            self.slowest.is_none(),
+            "it is a perf.data, and samples do not show single calls: record with --graph FUNCTION"
         );
         let (samples, warnings) = match is_profile(&self.file) {
             true => profile::read(&self.file)?,

@@ -155,7 +155,7 @@ pub fn lay_out<T>(
     format!("\n{}\n", lines.join("\n"))
 }
 
-fn more(hidden: usize) -> String {
+pub fn more(hidden: usize) -> String {
     format!("({} more: --limit 0 shows all)", grouped(hidden as u64))
 }
 
