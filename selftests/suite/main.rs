@@ -81,6 +81,7 @@ suite! {
         machine_changes_meanwhile,
         full_disk_keeps_what_fitted,
         any_ending_is_clean,
+        samples_ride_with_calls,
     ],
     count: [
         events_match_perf_stat,
@@ -96,6 +97,7 @@ suite! {
         guard_fails_on_more_instructions,
         selfcheck_checks_the_report,
         known_work,
+        own_code_is_exact,
         trouble_is_reported,
         slowest_call_is_explained,
         plain_trace_cmd_file,

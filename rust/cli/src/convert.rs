@@ -5,7 +5,7 @@
 use crate::progress::Progress;
 use anyhow::{ensure, Context, Result};
 use pmuclock_analysis::convert::{Options, Plan};
-use pmuclock_formats::{perf::Profile, sync::Timebase};
+use pmuclock_formats::{perf::Profile, sync::Timebase, tracedat::samples};
 use pmuclock_record::{output::Output, say};
 use std::{
     fs::{self, File},
@@ -17,7 +17,7 @@ use std::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A profile from `pmuclock record --perf`
+    /// A profile from `pmuclock record --perf`, or a trace that holds one
     file: PathBuf,
     /// The perf.data to write, which must not exist
     #[arg(short, long, value_name = "OUT")]
@@ -37,7 +37,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     );
     let to = Timebase::named(&args.clock).context("no such clock")?;
     let cannot_convert = || format!("cannot convert {}", args.file.display());
-    let profile = Profile::open(&args.file).with_context(cannot_convert)?;
+    let copy = samples::extract(&args.file).with_context(cannot_convert)?;
+    let path = copy.as_ref().map_or(&*args.file, |copy| copy.path());
+    let profile = Profile::open(path).with_context(cannot_convert)?;
     let output = Output::create_private(&args.output)?.interruptible();
     let mut directory = path::absolute(&args.output)?;
     directory.as_mut_os_string().push(".jit");

@@ -7,6 +7,7 @@ use anyhow::{ensure, Context, Result};
 use pmuclock_analysis::calls::Method;
 use pmuclock_analysis::export::{export, text::Text, Axis, Contents, Recording, Sink, Symbols};
 use pmuclock_formats::perfetto::Perfetto;
+use pmuclock_formats::tracedat::samples;
 use pmuclock_record::{output::Output, say};
 use std::{
     io::{self, BufRead, BufWriter, IsTerminal, Write},
@@ -34,8 +35,19 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let recordings = args.files.iter().map(|path| Recording::open(path));
-    let mut recordings = recordings.collect::<Result<Vec<_>>>()?;
+    // The profile inside a trace counts as a recording of its own, from a temporary file.
+    let (mut recordings, mut names, mut copies) = (Vec::new(), Vec::new(), Vec::new());
+    for path in &args.files {
+        recordings.push(Recording::open(path)?);
+        names.push(path.display().to_string());
+        let samples = format!("the samples of {}", path.display());
+        if let Some(copy) = samples::extract(path).context(format!("cannot read {samples}"))? {
+            recordings
+                .push(Recording::open(copy.path()).context(format!("cannot read {samples}"))?);
+            names.push(samples);
+            copies.push(copy);
+        }
+    }
     let axis = Axis::of(&recordings, args.trust_clocks)?;
     let path = args.output.as_deref().filter(|&p| p != Path::new("-"));
     let output = path.map(Output::create_private).transpose()?;
@@ -85,10 +97,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     output.map_or(Ok(()), Output::commit)?;
 
     say!("times are {}", axis.description);
-    for (path, outcome) in args.files.iter().zip(outcomes) {
-        say!("{}: error bound: {} ns", path.display(), outcome.bound);
+    for (path, outcome) in names.iter().zip(outcomes) {
+        say!("{path}: error bound: {} ns", outcome.bound);
         for warning in outcome.warnings {
-            say!("warning: {}: {warning}", path.display());
+            say!("warning: {path}: {warning}");
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -42,6 +42,9 @@ enum Command {
     /// Print the manual page
     #[command(hide = true)]
     Manual,
+    /// Run a program as the subject of a recording
+    #[command(hide = true)]
+    Admit(record::AdmitArgs),
     /// Undo a recording's changes once it has died
     #[command(hide = true)]
     Tidy(record::TidyArgs),
@@ -74,6 +77,7 @@ fn main() -> ExitCode {
         Command::Selfcheck => selfcheck::run(),
         Command::Completions { shell } => manual::completions(Command::command(), shell),
         Command::Manual => manual::manual(Command::command()),
+        Command::Admit(args) => record::admit(&args),
         Command::Tidy(args) => record::tidy(&args),
         Command::VmArgs(args) => vm_args::run(&args),
     };

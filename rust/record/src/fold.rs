@@ -66,7 +66,7 @@ impl Sample {
 pub struct Folder<'a> {
     events: &'a Instance,
     symbols: &'a Symbols,
-    /// The functions that the user asked for.
+    /// The functions that the user asked for, and others that must stay.
     named: BTreeSet<String>,
     index: Index,
     /// On kernels that fail [`Self::obeys_while_running`], [`TRACED`] lists every function, and small
@@ -203,6 +203,12 @@ impl<'a> Folder<'a> {
     pub fn add_pending(&mut self, addresses: Vec<u64>) {
         let name = |address| self.symbols.function(address).into();
         self.pending.extend(addresses.into_iter().map(name));
+    }
+
+    /// Has these functions traced to the end.
+    pub fn keep(&mut self, addresses: BTreeSet<u64>) {
+        let name = |address| self.symbols.function(address).into();
+        self.named.extend(addresses.into_iter().map(name));
     }
 
     fn may_go(&self, name: &str) -> bool {

@@ -45,6 +45,8 @@ enum Step {
         signs: Vec<Sign>,
     },
     RemoveInstance(PathBuf),
+    /// A file, and the command that takes one of our definitions out of it.
+    Append(PathBuf, String),
     /// Files that the recorder removes itself, unless it is killed.
     Scratch {
         reserve: PathBuf,
@@ -130,6 +132,12 @@ impl Journal {
 
     pub fn will_remove(&self, instance: &Path) -> Result<()> {
         self.add(&Step::RemoveInstance(instance.into()))
+    }
+
+    /// Has `command` added to `path` when the recording ends. Replacing the content of a file such as
+    /// `uprobe_events` would remove other users' definitions too.
+    pub fn will_append(&self, path: &Path, command: &str) -> Result<()> {
+        self.add(&Step::Append(path.into(), command.into()))
     }
 
     /// Has `old` written to `path` when the recording ends. Settings are put back in reverse order.
@@ -245,6 +253,11 @@ pub fn write(path: &Path, value: &str) -> io::Result<()> {
     file.write_all(format!("{value}\n").as_bytes())
 }
 
+fn append(path: &Path, value: &str) -> io::Result<()> {
+    let mut file = File::options().append(true).open(path)?;
+    file.write_all(format!("{value}\n").as_bytes())
+}
+
 /// Undoes a journal's steps, and tells whether it got through all of them. Once a file stays busy,
 /// no more settings are put back, so that a half-restored buffer is not switched on again. The
 /// journal is then left for a later sweep.
@@ -264,6 +277,7 @@ fn undo(journal: &Path, is_stale: bool) -> bool {
         let (path, result) = match step {
             Step::Restore { path, old, .. } if all_done => (path, persist(|| write(path, old))),
             Step::RemoveInstance(path) => (path, persist(|| remove_instance(path))),
+            Step::Append(path, command) => (path, persist(|| append(path, command))),
             _ => continue,
         };
         match result {

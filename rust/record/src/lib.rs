@@ -15,13 +15,16 @@ mod child;
 mod copy;
 mod counts;
 mod disk;
+mod elf;
 mod files;
 mod fold;
 mod functions;
 mod handover;
 mod instance;
 mod journal;
+mod probes;
 mod profile;
+mod sampler;
 mod setup;
 mod shared;
 mod stream;
@@ -30,9 +33,11 @@ mod sync;
 mod tables;
 mod top;
 mod trace;
+mod traps;
 mod watch;
 
 pub use journal::{sweep, tidy, TidyArgs};
+pub use sampler::{admit, AdmitArgs};
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -58,24 +63,24 @@ macro_rules! say {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Trace this kernel function and all that it calls; * matches anything [default: every
-    /// function, unless -e is given]
-    #[arg(short, long, value_name = "FUNCTION", conflicts_with = "perf")]
+    /// Trace this kernel function, or a program's as PATH:FUNCTION, and all that it calls in the
+    /// kernel; * matches anything [default: every kernel function, unless -e is given]
+    #[arg(short, long, value_name = "FUNCTION")]
     graph: Vec<String>,
     /// Record this trace event, named as for trace-cmd
-    #[arg(short, long, conflicts_with = "perf")]
+    #[arg(short, long)]
     event: Vec<String>,
     /// Charge these hardware events to every call too: up to four, named as for perf
     #[arg(long, value_name = "EVENT,...", conflicts_with_all = ["perf", "flight_recorder"])]
     count: Vec<String>,
     /// Trace this process and its new children; a program then only sets the duration
-    #[arg(short, long, conflicts_with = "perf")]
+    #[arg(short, long)]
     pid: Vec<u32>,
     /// Trace the whole system while the program runs [default with neither a program nor --pid]
-    #[arg(short, long, conflicts_with_all = ["perf", "pid"])]
+    #[arg(short, long, conflicts_with = "pid")]
     all: bool,
     /// Go on tracing the small, hot functions too, rather than fold them into their callers
-    #[arg(long, conflicts_with = "perf")]
+    #[arg(long)]
     no_fold: bool,
     /// Record each call's arguments too, for `report --slowest`; this needs Linux 6.15 and BTF
     #[arg(long = "args", conflicts_with = "perf")]
@@ -84,9 +89,10 @@ pub struct Args {
     #[arg(long, conflicts_with = "perf")]
     flight_recorder: bool,
     /// The size of each CPU's buffer of events [default: 16384, and at most 256 MB in all]
-    #[arg(long, value_name = "KB", conflicts_with = "perf")]
+    #[arg(long, value_name = "KB")]
     buffer_kb: Option<u32>,
-    /// Record a profile with perf instead, and give `perf record` these options
+    /// Record a profile with perf, and give `perf record` these options; with --graph or -e, the
+    /// trace holds the profile
     #[arg(long, value_name = "OPTIONS", num_args = 0..=1,
           require_equals = true, default_missing_value = "")]
     perf: Option<OsString>,
@@ -111,6 +117,19 @@ impl Args {
         !self.graph.is_empty() || self.event.is_empty()
     }
 
+    /// The kernel functions that `--graph` names.
+    fn kernel_functions(&self) -> Vec<&str> {
+        let graphs = self.graph.iter().map(String::as_str);
+        graphs.filter(|graph| !probes::is_wanted(graph)).collect()
+    }
+
+    /// Whether the kernel's calls are recorded only within those functions. A program's function may
+    /// call anything, so with one of those all calls are recorded.
+    fn limits_calls(&self) -> bool {
+        let is_limit = |graph: &String| graph != "*" && !probes::is_wanted(graph);
+        !self.graph.is_empty() && self.graph.iter().all(is_limit)
+    }
+
     /// Whether only some tasks are traced.
     fn follows_tasks(&self) -> bool {
         !(self.pid.is_empty() && (self.all || self.command.is_empty()))
@@ -131,8 +150,15 @@ impl Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     match &args.perf {
-        Some(options) => profile::record(args, options),
-        None => trace::record(args),
+        Some(options) if args.graph.is_empty() && args.event.is_empty() => {
+            anyhow::ensure!(
+                args.pid.is_empty() && !args.all && !args.no_fold && args.buffer_kb.is_none(),
+                "--pid, --all, --no-fold and --buffer-kb are for a trace: add --graph or -e, or \
+                 give perf its own options, as in --perf=-a"
+            );
+            profile::record(args, options)
+        }
+        _ => trace::record(args),
     }
 }
 

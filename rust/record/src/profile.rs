@@ -71,7 +71,7 @@ pub fn record(args: &Args, options: &OsStr) -> Result<ExitCode> {
     sync::enable(args, &instance)?;
     let mut stream = Stream::open(&instance)?;
     let (origin, reference, began) = (sync::origin()?, reference()?, Instant::now());
-    let mut perf = command(args, options, output.partial())?;
+    let mut perf = command(args, options, output.partial(), &args.command)?;
     let (status, kept) = thread::scope(|scope| {
         let (stop, stopped) = mpsc::channel();
         let copier = scope.spawn(|| stream.copy(&mut appendix, stopped));
@@ -150,7 +150,7 @@ fn has_samples(profile: &Profile) -> Result<bool> {
 }
 
 /// Splits words as a shell would, but expands nothing.
-fn split(options: &OsStr) -> Result<Vec<OsString>> {
+pub fn split(options: &OsStr) -> Result<Vec<OsString>> {
     let words = shlex::bytes::split(options.as_bytes()).context("--perf has an unclosed quote")?;
     let words = Vec::from_iter(words.into_iter().map(OsString::from_vec));
     let mut rest = words
@@ -174,20 +174,25 @@ fn split(options: &OsStr) -> Result<Vec<OsString>> {
 
 /// The user's options follow `--switch-events`, which they may turn off, and precede the two that
 /// the conversion cannot do without.
-fn command(args: &Args, options: Vec<OsString>, output: &Path) -> Result<Command> {
+pub fn command(
+    args: &Args,
+    options: Vec<OsString>,
+    output: &Path,
+    workload: &[OsString],
+) -> Result<Command> {
     let mut perf = Command::new(env::current_exe()?);
     perf.args(["perf", "record", "--switch-events", "-k", args.clock.name()]);
     perf.arg("-o").arg(output).args(options);
     perf.args(["--sample-cpu", "--timestamp"]);
-    if !args.command.is_empty() {
-        perf.arg("--").args(&args.command);
+    if !workload.is_empty() {
+        perf.arg("--").args(workload);
     }
     Ok(perf)
 }
 
 /// Reads three of the kernel's clocks at nearly the same moment. Any one attempt may be preempted,
 /// so it takes the quickest of several.
-fn reference() -> Result<Reference> {
+pub fn reference() -> Result<Reference> {
     let now = |clock: ClockId| clock.now().map(|now| Duration::from(now).as_nanos() as u64);
     let mut best = (u64::MAX, Reference::default());
     for _ in 0..5 {

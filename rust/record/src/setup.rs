@@ -6,6 +6,7 @@ use super::{
     counts::{Counters, Wanted},
     instance::{Instance, TRACEFS},
     journal::Journal,
+    probes::Probes,
     shared, top, Args,
 };
 use crate::say;
@@ -55,15 +56,27 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    pub fn new(args: &Args, wanted: &Wanted, journal: &Journal, calibrates: bool) -> Result<Self> {
-        let chosen = matching_events(&args.event)?;
+    pub fn new(
+        args: &Args,
+        wanted: &Wanted,
+        probes: &Probes,
+        journal: &Journal,
+        calibrates: bool,
+    ) -> Result<Self> {
+        let mut chosen = matching_events(&args.event)?;
         let syncs = Instance::create(journal, "sync")?;
         let mut named = BTreeSet::new();
         if args.traces_functions() {
-            let mut roots = Vec::from_iter(args.graph.iter().map(String::as_str));
+            let mut roots = args.kernel_functions();
             roots.extend((calibrates && !roots.is_empty()).then_some(FUNCTIONS[0]));
-            named = shared::borrow(journal, &roots)?;
+            named = shared::borrow(journal, &roots, args.limits_calls())?;
         }
+        chosen.extend(probes.define(journal)?);
+        chosen.extend(
+            syncs
+                .has("events/pmuclock/region")
+                .then(|| "pmuclock:region".into()),
+        );
         let (events, lacks) = buffer_for_events(args, journal, &syncs)?;
         events.write("tracing_on", "0")?;
         events.write("tracing_cpumask", &syncs.read("tracing_cpumask")?)?;

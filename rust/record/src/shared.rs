@@ -17,8 +17,8 @@ const ENABLED: &str = "/proc/sys/kernel/ftrace_enabled";
 const LIMITS: [&str; 2] = ["max_graph_depth", "tracing_thresh"];
 
 /// Has function_graph trace `functions` and all that they call, or with none, everything. Gives the
-/// names that they match.
-pub fn borrow(journal: &Journal, functions: &[&str]) -> Result<BTreeSet<String>> {
+/// names that they match. Without `only`, it traces everything all the same.
+pub fn borrow(journal: &Journal, functions: &[&str], only: bool) -> Result<BTreeSet<String>> {
     let top = Instance::top();
     let list = |file| anyhow::Ok(Vec::from_iter(names(&top.read(file)?)).join("\n"));
     let chosen = list(CHOICE).context("the kernel needs CONFIG_FUNCTION_GRAPH_TRACER")?;
@@ -41,7 +41,7 @@ pub fn borrow(journal: &Journal, functions: &[&str]) -> Result<BTreeSet<String>>
         journal.borrow(&top.path.join(file), "0")?;
     }
     // The kernel shows an empty list as a comment that starts with `####`.
-    let ours = functions.last().unwrap_or(&"####");
+    let ours = functions.last().filter(|_| only).unwrap_or(&"####");
     for (file, old, sign) in [(EXCLUDED, excluded, "####"), (CHOICE, chosen, ours)] {
         let path = top.path.join(file);
         journal.will_restore(&path, &old, &[(path.clone(), vec![sign.into()])])?;
@@ -58,7 +58,11 @@ pub fn borrow(journal: &Journal, functions: &[&str]) -> Result<BTreeSet<String>>
              see {TRACEFS}/available_filter_functions"
         );
     }
-    Ok(names(&top.read(CHOICE)?).map(Into::into).collect())
+    let matched = names(&top.read(CHOICE)?).map(Into::into).collect();
+    if !only {
+        top.write(CHOICE, "")?;
+    }
+    Ok(matched)
 }
 
 /// Each setting's name, and its present value.

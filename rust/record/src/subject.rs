@@ -57,17 +57,24 @@ impl<'a> Subject<'a> {
         })
     }
 
-    /// Switches `events` on for the subject, and runs any command.
-    pub fn start(&mut self, events: &Instance) -> Result<()> {
-        let args = self.args;
-        let mut command = args.command.split_first().map(|(program, arguments)| {
-            let mut command = Command::new(program);
-            command.args(arguments);
-            command
+    /// Switches `events` on for the subject, and runs any command. With `perf`, it runs that instead
+    /// and leaves the command to it. The function beside it tells whether perf is ready.
+    pub fn start(
+        &mut self,
+        events: &Instance,
+        perf: Option<(Command, impl Fn() -> bool)>,
+    ) -> Result<()> {
+        let (args, (perf, is_ready)) = (self.args, perf.unzip());
+        let mut command = perf.or_else(|| {
+            let mut command = Command::new(args.command.first()?);
+            command.args(&args.command[1..]);
+            Some(command)
         });
         child::check_not_interrupted()?;
+        let follows_command = args.follows_tasks() && args.pid.is_empty();
         match &mut command {
-            Some(command) if !args.all && args.pid.is_empty() => admit(command, events)?,
+            Some(_) if follows_command && is_ready.is_some() => {}
+            Some(command) if follows_command => admit(command, events)?,
             _ => {
                 let tasks = args.pid.iter().map(|pid| format!("/proc/{pid}/task"));
                 let tasks = tasks.flat_map(|directory| entries(directory.as_ref()));
@@ -83,16 +90,31 @@ impl<'a> Subject<'a> {
                 events.write("tracing_on", "1")?;
             }
         }
-        let Some(command) = &mut command else {
+        if let Some(command) = &mut command {
+            let (soft, hard) = self.files;
+            // SAFETY: The closure makes one system call, which is safe between fork and exec.
+            unsafe { command.pre_exec(move || Ok(setrlimit(RLIMIT_NOFILE, soft, hard)?)) };
+            let running = self.command.insert(Running::spawn(command)?);
+            self.awaited = vec![process_of(running.id())?];
+        }
+        if let Some(is_ready) = is_ready {
+            let has_begun = || is_ready() && events.read("tracing_on").is_ok_and(|on| on == "1");
+            let mut perf = [PollFd::new(self.awaited[0].as_fd(), PollFlags::POLLIN)];
+            while !has_begun() && poll(&mut perf, 20u8) != Ok(1) {}
+            ensure!(has_begun(), "perf ended before the recording began");
+        }
+        if args.command.is_empty() {
             say!("recording; Ctrl-C ends it");
-            return Ok(());
-        };
-        let (soft, hard) = self.files;
-        // SAFETY: The closure makes one system call, which is safe between fork and exec.
-        unsafe { command.pre_exec(move || Ok(setrlimit(RLIMIT_NOFILE, soft, hard)?)) };
-        let running = self.command.insert(Running::spawn(command)?);
-        self.awaited = vec![process_of(running.id())?];
+        }
         Ok(())
+    }
+
+    /// The pid of the perf that samples the subject, if there is one.
+    pub fn perf(&self) -> Option<u32> {
+        self.args
+            .perf
+            .as_ref()
+            .and(self.command.as_ref().map(Running::id))
     }
 
     /// Waits for a while at most, and tells whether the recording is over.
@@ -100,7 +122,8 @@ impl<'a> Subject<'a> {
         let first = self.awaited.first();
         let mut first = Vec::from_iter(first.map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN)));
         match poll(&mut first, PollTimeout::try_from(longest)?) {
-            Ok(0) | Err(Errno::EINTR) => Ok(child::interrupted()),
+            // perf gets the signal too, and its last samples still need sync records.
+            Ok(0) | Err(Errno::EINTR) => Ok(child::interrupted() && self.perf().is_none()),
             Ok(_) => {
                 self.awaited.remove(0);
                 Ok(self.awaited.is_empty())
@@ -130,7 +153,7 @@ fn process_of(tid: u32) -> Result<OwnedFd> {
 }
 
 /// Has the new process make itself the subject, just before its exec.
-fn admit(command: &mut Command, events: &Instance) -> Result<()> {
+pub fn admit(command: &mut Command, events: &Instance) -> Result<()> {
     let open = |name| {
         let path = events.path.join(name);
         let file = File::options().write(true).open(&path);

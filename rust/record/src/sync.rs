@@ -67,3 +67,8 @@ pub fn origin() -> Result<Origin> {
         kvm_host_epoch: get("kvm_host.epoch"),
     })
 }
+
+/// How many times programs have begun or ended a region since the module was loaded.
+pub fn regions_reported() -> Option<String> {
+    Some(Status::read().ok()??.get("regions.reported")?.into())
+}

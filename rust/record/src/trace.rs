@@ -14,15 +14,18 @@ use super::{
     instance::{Instance, Pipe},
     journal::{self, Journal},
     lock,
+    probes::Probes,
+    sampler::Sampler,
     setup::Buffers,
     subject::Subject,
     sync,
     tables::{self, Tables},
+    traps,
     watch::{self, Watch},
     Args,
 };
 use crate::say;
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 use pmuclock_analysis::overhead::Census;
 use pmuclock_formats::{
     tracedat::graph::Layout,
@@ -46,6 +49,7 @@ const SYNC_PAUSE: Duration = Duration::from_millis(50);
 pub fn record(args: &Args) -> Result<ExitCode> {
     let path = args.output.as_deref().unwrap_or(Path::new("trace.dat"));
     let wanted = counts::wanted(args)?;
+    let probes = Probes::find(&args.graph)?;
     let mut subject = Subject::new(args)?;
     let files = Files::create(args, path, true)?;
     let disk = Mutex::new(Disk::new(
@@ -54,7 +58,20 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     )?);
     let (journal, file) = (files.journal, files.output.open()?);
 
-    let (note, [lost, lost_syncs]) = session(args, &wanted, &journal, &disk, &mut subject)?;
+    let sampler = args
+        .perf
+        .as_ref()
+        .map(|options| Sampler::new(options, path, &journal));
+    let sampler = sampler.transpose()?;
+    let (note, [lost, lost_syncs]) = session(
+        args,
+        &wanted,
+        &probes,
+        sampler.as_ref(),
+        &journal,
+        &disk,
+        &mut subject,
+    )?;
     let disk = disk.into_inner().unwrap_or_else(PoisonError::into_inner);
     let spool = disk.into_spool();
     if !journal.close() {
@@ -80,13 +97,16 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     if lost_syncs > 0 {
         say!("warning: {lost_syncs} sync records were lost: use a larger --sync-buffer-kb");
     }
-    let ended_early = note.ended_early.is_some();
-    Ok(super::exit_code(subject.finish()?, ended_early))
+    let status = subject.finish()?;
+    let embedded = sampler.map_or(Ok(()), |sampler| sampler.embed(&file));
+    embedded.with_context(|| format!("{} has the trace, but no samples", path.display()))?;
+    Ok(super::exit_code(status, note.ended_early.is_some()))
 }
 
 /// What the parts of a recording share.
 struct Session<'a> {
     args: &'a Args,
+    sampler: Option<&'a Sampler>,
     buffers: &'a Buffers,
     disk: &'a Mutex<Disk>,
     sample: &'a Sample,
@@ -101,6 +121,8 @@ struct Session<'a> {
 fn session(
     args: &Args,
     wanted: &Wanted,
+    probes: &Probes,
+    sampler: Option<&Sampler>,
     journal: &Journal,
     disk: &Mutex<Disk>,
     subject: &mut Subject,
@@ -111,7 +133,7 @@ fn session(
     }
     // Where this cannot be measured, the report has a wider error.
     let untraced = calibrates.then(|| Untraced::measure(args.clock).ok());
-    let buffers = Buffers::new(args, wanted, journal, calibrates)?;
+    let buffers = Buffers::new(args, wanted, probes, journal, calibrates)?;
     let Buffers { events, syncs, .. } = &buffers;
     let handovers = match untraced.flatten() {
         Some(untraced) => untraced.traced(args, events)?.zip(Some(untraced)),
@@ -146,6 +168,7 @@ fn session(
     let (sample, layout) = (Sample::default(), layout()?);
     let mut session = Session {
         args,
+        sampler,
         buffers: &buffers,
         disk,
         sample: &sample,
@@ -161,6 +184,10 @@ fn session(
         },
     };
     session.note.lists.lacks.extend(buffers.lacks.clone());
+    session.note.lists.sampled = sampler.is_some();
+    session.note.lists.user.functions = probes.names();
+    session.note.lists.user.hides_calls = args.limits_calls();
+    let regions = sync::regions_reported();
     child::check_not_interrupted()?;
     events.write("current_tracer", args.tracer())?;
     let pipes = [events.pipes()?, syncs.pipes()?];
@@ -199,6 +226,7 @@ fn session(
     }
     session.attempt(tables.finish(journal, &mut lock(disk)));
     session.attempt(lock(disk).check());
+    session.note.lists.user.has_regions = sync::regions_reported() != regions;
     if session.note.ended_early.is_none() {
         let measured = session.calibrate(1, &pipes[0]);
         session.attempt(measured);
@@ -255,6 +283,11 @@ impl<'a> Session<'a> {
                         .extend([cost]);
                 }
             }
+        }
+        let (kernel, unit) = ((self.layout, self.symbols), self.args.clock.unit());
+        let roots = traps::measure(self.buffers, pipes, kernel, (unit, turn), lists)?;
+        if let Some(folder) = &mut self.folder {
+            folder.keep(roots);
         }
         Ok(())
     }
@@ -314,7 +347,11 @@ impl<'a> Session<'a> {
             sync::request()?;
             let watch = Watch::new(events, self.args.traces_functions());
             sample.renew();
-            subject.start(events)?;
+            let perf = self
+                .sampler
+                .map(|it| anyhow::Ok((it.command(self.args, events)?, || it.has_begun())));
+            subject.start(events, perf.transpose()?)?;
+            self.note.lists.recorder.extend(subject.perf());
             let began = Instant::now();
             let result = self.follow(subject, watch);
             let _ = events.write("tracing_on", "0");

@@ -65,6 +65,10 @@ impl<'a> Counting<'a> {
         let continues = mem::replace(was_missing, counts.is_none());
         let Some(counts) = counts else {
             clock.findings.without_counts += 1;
+            clock.pass_over(event)?;
+            for (calls, _) in &mut self.events {
+                calls.pass_over(event)?;
+            }
             // A run of such events is one loss.
             clock.findings.losses -= u64::from(continues);
             return Ok(Some(Loss {

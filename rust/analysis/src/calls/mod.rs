@@ -15,9 +15,13 @@ mod counts;
 mod paths;
 mod stack;
 mod steps;
+mod trap_cost;
+mod traps;
+mod user;
 
 pub use cost::{Cost, Cycles};
 pub use paths::{is_landmark, Function, FunctionId, Path, PathId, Paths, Role};
+pub use trap_cost::TrapCost;
 
 use crate::overhead::Overhead;
 use anyhow::Result;
@@ -26,11 +30,12 @@ use counts::Counting;
 use paths::Cue;
 use pmuclock_formats::sync::{Record, Timebase};
 use pmuclock_formats::tracedat::graph::{Kind, Layout};
-use pmuclock_formats::tracedat::{Context, Event, Item, TraceDat};
+use pmuclock_formats::tracedat::{Buffer, Context, Event, Item, TraceDat};
 use rustc_hash::{FxHashMap, FxHashSet};
 use stack::{Frame, Key, Stack};
-use std::{collections::BTreeSet, ops::Range};
+use std::{collections::BTreeSet, ops::Range, rc::Rc};
 use steps::{Steps, Stretch};
+use user::{Survey, User};
 
 /// The kernel traces no stack this deep, so only a damaged file has one.
 const MAX_FRAMES: usize = 1024;
@@ -172,6 +177,8 @@ pub struct Calls<'a> {
     recorder: FxHashSet<u32>,
     /// The CPUs and stamps at which RCU's callbacks are the recorder's work.
     freeing: &'a [(u32, Range<u64>)],
+    /// This is `None` if the recording has no regions or uprobed functions.
+    user: Option<Box<User<'a>>>,
     /// The calls of the events that were counted beside the clock, if these are the clock's.
     counting: Option<Box<Counting<'a>>>,
     /// If these are the calls of a counted event, its count at the present item.
@@ -198,7 +205,8 @@ impl<'a> Calls<'a> {
         method: &Method,
         reads_sync: bool,
     ) -> Result<Self> {
-        let of = |event| Self::of(trace, buffer, method, reads_sync, event);
+        let survey = Survey::of(trace, buffer)?;
+        let of = |event| Self::of(trace, buffer, method, reads_sync, &survey, event);
         Ok(Self {
             counting: Counting::new(trace, buffer, |index| of(Some(index)))?,
             ..of(None)?
@@ -211,6 +219,7 @@ impl<'a> Calls<'a> {
         buffer: usize,
         method: &Method,
         reads_sync: bool,
+        survey: &Option<Rc<Survey<'a>>>,
         event: Option<usize>,
     ) -> Result<Self> {
         let (overhead, recorder) = match method.gross {
@@ -234,12 +243,17 @@ impl<'a> Calls<'a> {
                 findings.has_sync |= state.steps.insert(steps).any;
             }
         }
+        let unit = event.map_or(own.unit(), |index| &trace.counted()[index]);
+        let user = |survey| Box::new(User::new(survey, unit, &overhead, method.gross));
+        let user = survey.clone().map(user);
+        let mut paths = Paths::new(folded, method.gross);
+        paths.sampled = net.is_some_and(|note| note.lists.sampled);
         Ok(Self {
             trace,
             buffer,
             layout: Layout::of(|system, name| trace.format_named(system, name))?,
             is_pmu: own.is_pmu(),
-            unordered: own.clock == Timebase::RAW.name() && own.cpus().count() > 1,
+            unordered: is_unordered(own),
             watch_clock: own.is_pmu() && trace.clock_was_switched(buffer),
             switched_stamps,
             cpus,
@@ -252,11 +266,10 @@ impl<'a> Calls<'a> {
             counting: None,
             count: None,
             stood_still: false,
-            unit: event
-                .map_or(own.unit(), |index| &trace.counted()[index])
-                .into(),
+            unit: unit.into(),
             overhead,
-            paths: Paths::new(folded, method.gross),
+            user,
+            paths,
             findings,
         })
     }
@@ -308,8 +321,10 @@ impl<'a> Calls<'a> {
 
     /// The role of the call that an entry on `cpu` has just begun.
     pub fn role_on(&self, cpu: u32) -> Option<Role> {
-        let top = self.stacks[self.cpus[cpu as usize].stack].frames.last();
-        Some(top?.role)
+        match &self.stacks[self.cpus[cpu as usize].stack] {
+            stack if stack.runs_trap() => Some(Role::Recording),
+            stack => Some(stack.frames.last()?.role),
+        }
     }
 
     /// The innermost open call that is shown, of the task whose event on `cpu` was fed last.
@@ -339,6 +354,12 @@ impl<'a> Calls<'a> {
             pid: event.pid(),
             context: event.context(),
         });
+        if self.user.is_some() {
+            if let Some(call) = self.intercept(event, kind)? {
+                return Ok(call);
+            }
+        }
+        let cpu = &mut self.cpus[event.cpu as usize];
         match kind {
             Kind::Entry { address, depth } => self.enter(event, address, depth),
             Kind::Exit {
@@ -405,6 +426,7 @@ impl<'a> Calls<'a> {
         let Some(last) = last else {
             return Ok(());
         };
+        let is_trap = stack.runs_trap() && !self.paths.gross;
         let top = stack.frames.last_mut();
         if stretch.blind && matches!(kind, Kind::Switch { .. }) {
             self.findings.blind_switches += u64::from(top.is_some());
@@ -423,6 +445,9 @@ impl<'a> Calls<'a> {
         // Between two outermost calls of one interrupt, the top frame is the call that was
         // interrupted. That stretch is the interrupt's all the same.
         let context = last.context.min(event.context());
+        if is_trap && context == Context::Task {
+            cycles = Cycles::of_tracer(cycles.gross);
+        }
         let Some(top) = top else {
             if stays && event.pid() != 0 && !stack.is_recorder {
                 self.findings.ran.add(cycles);
@@ -453,9 +478,9 @@ impl<'a> Calls<'a> {
         let cpu = &mut self.cpus[event.cpu as usize];
         let old = &mut self.stacks[cpu.stack];
         let left_here = old.cpu == event.cpu && cpu.last.is_some();
-        if left_here && (cpu.died || old.frames.is_empty()) {
+        if left_here && (cpu.died || (old.frames.is_empty() && !old.in_trap)) {
             if let Some(key) = old.key.take() {
-                self.findings.unpaired += old.unwind(0);
+                self.findings.unpaired += old.clear();
                 self.by_task.remove(&key);
                 self.spare.push(cpu.stack);
             }
@@ -476,7 +501,7 @@ impl<'a> Calls<'a> {
             top.cost.migrations += u64::from(stack.cpu != event.cpu);
             if self.lost_until >= Some(stack.stamp) {
                 // Its open calls may have returned among the lost events, so drop them.
-                self.findings.unpaired += stack.unwind(0);
+                self.findings.unpaired += stack.clear();
             } else if cpu.next != Some(pid) {
                 stack.doubt(Doubt::UnseenSwitch);
             } else if self.unordered && pid != 0 {
@@ -500,7 +525,11 @@ impl<'a> Calls<'a> {
             lost_from = depth.saturating_add(top.returning.into());
         }
         let full = stack.frames.len() >= MAX_FRAMES;
-        self.findings.unpaired += stack.unwind(if full { 0 } else { lost_from });
+        self.findings.unpaired += if full {
+            stack.clear()
+        } else {
+            stack.unwind(lost_from)
+        };
         let top = stack.frames.last();
         let below = top.map(|top| top.id);
         let (id, path) = self.paths.enter(symbols, below, address, context);
@@ -515,19 +544,8 @@ impl<'a> Calls<'a> {
         if path.cue == Cue::Resumes && !std::mem::take(&mut cpu.arriving) {
             stack.doubt(Doubt::UnseenSwitch);
         }
-        stack.frames.push(Frame {
-            id,
-            path: *path,
-            role,
-            address,
-            depth,
-            returning: false,
-            entry: Moment::of(event),
-            own: Cycles::default(),
-            cost: Cost::default(),
-            reported: None,
-            doubt: None,
-        });
+        let frame = Frame::new(id, path, role, address, depth, Moment::of(event));
+        stack.frames.push(frame);
     }
 
     #[inline(always)]
@@ -541,6 +559,14 @@ impl<'a> Calls<'a> {
             stack.doubt(Doubt::LostEvents);
             return None;
         }
+        self.finish(event, wall_ns)
+    }
+
+    /// Ends the top frame of `event`'s task.
+    #[inline(always)]
+    fn finish(&mut self, event: &Event, wall_ns: u64) -> Option<Call> {
+        let cpu = &mut self.cpus[event.cpu as usize];
+        let stack = &mut self.stacks[cpu.stack];
         let mut frame = stack.frames.pop()?;
         let mut total = Cost {
             wall_ns,
@@ -585,4 +611,9 @@ impl<'a> Calls<'a> {
                 && total.cycles.unsure as i64 > total.cycles.net / 4,
         })
     }
+}
+
+/// Whether the stamps of a buffer's different CPUs say nothing of their order.
+fn is_unordered(buffer: &Buffer) -> bool {
+    buffer.clock == Timebase::RAW.name() && buffer.cpus().count() > 1
 }

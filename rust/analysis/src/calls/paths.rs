@@ -2,6 +2,7 @@
 
 //! Numbers functions, and the paths by which they are called.
 
+use super::traps::shows_trap;
 use pmuclock_formats::tracedat::{Context, Symbols};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -49,6 +50,7 @@ pub fn is_landmark(name: &str) -> bool {
     let calls = ["__x64_sys_", "__ia32_sys_", "__arm64_sys_", "__do_sys_"];
     calls.iter().any(|prefix| name.starts_with(prefix))
         || is_recording(name)
+        || shows_trap(name)
         || context_by(name).is_some()
         || matches!(cue(name), Cue::Wakes | Cue::Frees)
 }
@@ -59,9 +61,14 @@ fn stem(name: &str) -> &str {
 }
 
 /// Whether a function runs only because of the recording. A tracepoint's `__traceiter_` function
-/// does, since it is called only while a probe is attached.
-fn is_recording(name: &str) -> bool {
-    name.starts_with("__traceiter_") || name.starts_with("pmuclock_")
+/// does, since it is called only while a probe is attached, and so do those that insert uprobes.
+pub(super) fn is_recording(name: &str) -> bool {
+    name.starts_with("__traceiter_")
+        || name.starts_with("pmuclock_")
+        || matches!(
+            stem(name),
+            "install_breakpoint" | "uprobe_write_opcode" | "uprobe_write"
+        )
 }
 
 /// The context of the functions that begin an interrupt. Their events' flags do not show it, since
@@ -72,6 +79,12 @@ fn context_by(name: &str) -> Option<Context> {
         "handle_softirqs" | "__do_softirq" => Some(Context::Softirq),
         _ => None,
     }
+}
+
+/// These functions take perf's samples, and tell it of tasks, mappings and switches.
+fn is_perf(name: &str) -> bool {
+    let prefixes = ["perf_event_", "__perf_event_", "perf_swevent_", "armpmu_"];
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
 fn cue(name: &str) -> Cue {
@@ -108,9 +121,12 @@ pub struct Paths {
     pub paths: Vec<Path>,
     pub folded: BTreeSet<String>,
     /// Whether the recording's own work is shown like any other.
-    gross: bool,
+    pub(super) gross: bool,
+    /// Whether perf sampled the subject, which makes perf's work the recording's own.
+    pub(super) sampled: bool,
     by_name: FxHashMap<Function, FunctionId>,
     by_call: FxHashMap<Key, PathId>,
+    by_user_call: FxHashMap<(Option<PathId>, FunctionId), PathId>,
 }
 
 /// A call's address, the path of the frame below it, and the context that its flags give.
@@ -164,21 +180,16 @@ impl Paths {
             _ => parent.caller,
         });
         let inherited = parent.is_some_and(|parent| parent.role == Role::Recording);
+        let samples = self.sampled && (context == Context::Nmi || is_perf(&name));
         let role = match () {
-            () if !self.gross && (inherited || is_recording(&name)) => Role::Recording,
+            () if !self.gross && (inherited || samples || is_recording(&name)) => Role::Recording,
             () if self.folded.contains(&name) => Role::Folded,
             () => Role::Shown,
         };
         let periodic = parent.is_some_and(|parent| parent.periodic)
             || matches!(stem(&name), "hrtimer_interrupt" | "tick_handle_periodic");
         let cue = cue(&name);
-        let function = *self
-            .by_name
-            .entry(Function { name, context })
-            .or_insert_with_key(|function| {
-                self.functions.push(function.clone());
-                self.functions.len() as FunctionId - 1
-            });
+        let function = self.function(Function { name, context });
         let recursive = self.upward(caller).any(|p| p.function == function);
         self.paths.push(Path {
             caller,
@@ -191,6 +202,43 @@ impl Paths {
             cue,
         });
         self.paths.len() as PathId - 1
+    }
+
+    fn function(&mut self, function: Function) -> FunctionId {
+        *self.by_name.entry(function).or_insert_with_key(|function| {
+            self.functions.push(function.clone());
+            self.functions.len() as FunctionId - 1
+        })
+    }
+
+    /// Numbers a region or a uprobed function.
+    pub(super) fn user_function(&mut self, name: String) -> FunctionId {
+        let context = Context::Task;
+        self.function(Function { name, context })
+    }
+
+    /// The path of a region or a uprobed function, within the one whose path is `caller`.
+    pub(super) fn enter_user(
+        &mut self,
+        caller: Option<PathId>,
+        function: FunctionId,
+    ) -> (PathId, &Path) {
+        let next = self.paths.len() as PathId;
+        let id = *self.by_user_call.entry((caller, function)).or_insert(next);
+        if id == next {
+            let recursive = self.upward(caller).any(|path| path.function == function);
+            self.paths.push(Path {
+                caller,
+                function,
+                context: Context::Task,
+                role: Role::Shown,
+                periodic: false,
+                nested: caller.is_some(),
+                recursive,
+                cue: Cue::None,
+            });
+        }
+        (id, &self.paths[id as usize])
     }
 
     /// A path, and then each of its callers.

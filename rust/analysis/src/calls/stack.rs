@@ -5,11 +5,15 @@
 use super::paths::{Cue, Path, PathId, Role};
 use super::{Cost, Cycles, Doubt, Moment};
 
+/// The depth of a region or a uprobed function, which no call in the kernel has.
+pub const USER: u64 = u64::MAX;
+
 pub struct Frame {
     pub id: PathId,
     pub path: Path,
     /// This is the path's role, unless this one call turns out to be the recording's own work.
     pub role: Role,
+    /// For a uprobed function, this is its stack pointer.
     pub address: u64,
     pub depth: u64,
     /// Whether an interrupt hit it between its return and the record of that. Before Linux 6.10 it
@@ -26,6 +30,32 @@ pub struct Frame {
     pub doubt: Option<Doubt>,
 }
 
+impl Frame {
+    #[inline(always)]
+    pub fn new(
+        id: PathId,
+        path: &Path,
+        role: Role,
+        address: u64,
+        depth: u64,
+        entry: Moment,
+    ) -> Self {
+        Self {
+            id,
+            path: *path,
+            role,
+            address,
+            depth,
+            returning: false,
+            entry,
+            own: Cycles::default(),
+            cost: Cost::default(),
+            reported: None,
+            doubt: None,
+        }
+    }
+}
+
 /// A task's pid. The CPU is added for the idle tasks, which all have pid 0, and on the raw clock.
 pub type Key = (u32, Option<u32>);
 
@@ -37,10 +67,36 @@ pub struct Stack {
     pub cpu: u32,
     pub stamp: u64,
     pub is_recorder: bool,
+    /// Whether the kernel is reporting a mark for it. The calls that do so get no frames.
+    pub in_trap: bool,
     pub frames: Vec<Frame>,
 }
 
 impl Stack {
+    /// Whether it is in a trap, and no interrupt has come on top of that.
+    #[inline(always)]
+    pub fn runs_trap(&self) -> bool {
+        self.in_trap && self.frames.last().is_none_or(|top| top.depth == USER)
+    }
+
+    /// Drops every open call, and counts them.
+    pub fn clear(&mut self) -> u64 {
+        self.in_trap = false;
+        self.frames.drain(..).count() as u64
+    }
+
+    /// Makes the frames from `index` on a part of the one below them, and counts them.
+    pub fn abandon(&mut self, index: usize) -> u64 {
+        let count = self.frames.len() - index;
+        for _ in 0..count {
+            if let Some(mut frame) = self.frames.pop() {
+                frame.role = Role::Folded;
+                self.credit(&frame, &Cost::default());
+            }
+        }
+        count as u64
+    }
+
     /// Casts doubt on every open call. The first reason stays.
     #[cold]
     pub fn doubt(&mut self, doubt: Doubt) {
@@ -53,7 +109,11 @@ impl Stack {
     #[inline]
     pub fn unwind(&mut self, depth: u64) -> u64 {
         let mut dropped = 0;
-        while self.frames.last().is_some_and(|top| top.depth >= depth) {
+        while self
+            .frames
+            .last()
+            .is_some_and(|top| (depth..USER).contains(&top.depth))
+        {
             self.frames.pop();
             dropped += 1;
         }

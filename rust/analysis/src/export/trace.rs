@@ -6,7 +6,7 @@ use super::{
     command, fields, figures::Figures, sync::SyncReader, time_notes, Lane, Phase, Target, Value,
 };
 use crate::arguments;
-use crate::calls::{Call, Calls, Method, Role};
+use crate::calls::{Call, Calls, FunctionId, Method, Moment, Role};
 use crate::timeline::{self, Time};
 use anyhow::{Context, Result};
 use pmuclock_formats::sync::{reason, Timebase};
@@ -70,6 +70,8 @@ struct Task {
     latest: u64,
     /// The depth and the address of each open call, and whether it has a slice.
     open: Vec<((u64, u64), bool)>,
+    /// The regions and uprobed functions that have an open slice. They lie around the calls.
+    user: Vec<(FunctionId, Moment)>,
 }
 
 struct Reader<'a, 'b> {
@@ -97,7 +99,7 @@ impl Reader<'_, '_> {
             }
         }
         for key in Vec::from_iter(self.tasks.keys().copied()) {
-            self.unwind(key, 0)?;
+            self.set_user_slices(key, Vec::new(), None)?;
         }
         for (number, (sync, mut cpu)) in self.cpus {
             cpu.end_stay(number, self.target)?;
@@ -146,6 +148,10 @@ impl Reader<'_, '_> {
         time.ns = time.ns.max(task.latest);
         (task.cpu, task.latest) = (event.cpu, time.ns);
 
+        if self.calls.was_mark() {
+            let frames = self.calls.user_frames(event.cpu).collect();
+            return self.set_user_slices(key, frames, call);
+        }
         let number = |field| event.number(field).unwrap_or(0);
         let frame = || (number("depth"), number("func"));
         let mut notes = Vec::new();
@@ -226,6 +232,29 @@ impl Reader<'_, '_> {
         let notes = self.figures.of(call, &self.calls);
         let name = self.trace.symbols.function(address);
         self.on_task(key, Phase::End, "call", &name, &notes)
+    }
+
+    /// Ends the kernel's slices, and then ends and begins those of the task's own code until they
+    /// are `frames`. `call` is the frame that has just ended, if any.
+    fn set_user_slices(
+        &mut self,
+        key: TaskKey,
+        frames: Vec<(FunctionId, Moment)>,
+        call: Option<Call>,
+    ) -> Result<()> {
+        self.unwind(key, 0)?;
+        let old = std::mem::take(&mut self.tasks.entry(key).or_default().user);
+        let kept = iter::zip(&old, &frames).take_while(|(a, b)| a == b).count();
+        let ends = old[kept..].iter().rev().map(|frame| (Phase::End, frame));
+        let begins = frames[kept..].iter().map(|frame| (Phase::Begin, frame));
+        for (phase, &(function, entry)) in ends.chain(begins) {
+            let name = self.calls.paths.functions[function as usize].name.clone();
+            let call = call.filter(|call| (call.function, call.entry) == (function, entry));
+            let notes = (phase == Phase::End).then(|| self.figures.of(call, &self.calls));
+            self.on_task(key, phase, "call", &name, &notes.unwrap_or_default())?;
+        }
+        self.tasks.entry(key).or_default().user = frames;
+        Ok(())
     }
 
     fn loss(&mut self, loss: Loss) -> Result<()> {

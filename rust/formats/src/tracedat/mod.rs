@@ -15,6 +15,7 @@ mod events;
 mod format;
 pub mod graph;
 mod header;
+pub mod marks;
 mod note;
 mod printk;
 pub mod ring;
@@ -219,6 +220,7 @@ impl TraceDat {
             list.extend(early.map(|why| format!("the recording of every CPU ended early, {why}")));
             let lacks = note.lists.lacks.iter();
             list.extend(lacks.map(|what| format!("the recording lacks {what}")));
+            list.extend(note.lists.user.warning());
         }
         list.extend(self.buffers[buffer].dropped.iter().map(|(cpu, count)| {
             format!(

@@ -4,7 +4,7 @@
 //! buffer of sync records, so that every reader of trace.dat can show it and `trace-cmd convert`
 //! keeps it. A marker is short, so the note's lists take further ones.
 
-use super::{counts, Item, Measurement, Scheduler, TraceDat};
+use super::{counts, marks::UserCode, Item, Measurement, Scheduler, TraceDat};
 use crate::origin::Origin;
 use anyhow::{ensure, Context, Result};
 use pmuclock_core::counts::MAX_EVENTS;
@@ -64,6 +64,9 @@ pub struct Lists {
     /// The starts and ends, on `CLOCK_MONOTONIC`, of the times when the tracer may have hooked
     /// calls that it did not record.
     pub unhooking: BTreeSet<(u64, u64)>,
+    /// Whether perf sampled the subject meanwhile.
+    pub sampled: bool,
+    pub user: UserCode,
 }
 
 impl Note {
@@ -184,7 +187,9 @@ impl Lists {
             Some(("scheduler", figures)) => self.scheduler = Some(Scheduler::parse(figures)?),
             Some(("looks_up", value)) => self.looks_up = value == "true",
             Some(("unhooking", times)) => drop(self.unhooking.insert(pair(times)?)),
-            _ => {}
+            Some(("sampled", value)) => self.sampled = value == "true",
+            Some((key, value)) => self.user.add(key, value)?,
+            None => {}
         }
         Some(())
     }
@@ -207,6 +212,8 @@ impl Lists {
         for (start, end) in &self.unhooking {
             lines.push(format!("unhooking: {start} {end}\n"));
         }
+        lines.extend(self.sampled.then(|| "sampled: true\n".into()));
+        lines.extend(self.user.lines());
         let mut markers = Vec::<String>::new();
         for line in lines {
             match markers.last_mut() {

@@ -45,6 +45,10 @@ impl Symbols {
         self.by_address.is_empty()
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.by_address.iter().map(|it| &self.names[it.1.clone()])
+    }
+
     /// Where the first function of this name starts.
     pub fn address(&self, name: &str) -> Option<u64> {
         let mut symbols = self.by_address.iter();
