@@ -21,7 +21,7 @@ pub fn run() -> Result<()> {
     let mut events = Table::new("per guest trace event");
     for clock in ["counter", "mono_raw", KVM_HOST] {
         instance.select(clock)?;
-        events.row(clock, cost(1000, || Ok(marker.write_all(&[0; 8])?))?);
+        events.row(clock, cost(1000, || Ok(marker.write_all(&blank())?))?);
     }
 
     let attr = Attr::tracepoint("task/task_rename")?.period(1);

@@ -28,7 +28,7 @@ pub fn run() -> Result<()> {
             continue;
         }
         instance.select(clock)?;
-        table.row(clock, cost(1000, || Ok(marker.write_all(&[0; 8])?))?);
+        table.row(clock, cost(1000, || Ok(marker.write_all(&blank())?))?);
     }
     let limit = table.extra("mono_raw");
     target(
@@ -40,7 +40,7 @@ pub fn run() -> Result<()> {
     }
 
     instance.select(INSTRUCTIONS)?;
-    table.row(INSTRUCTIONS, cost(1000, || Ok(marker.write_all(&[0; 8])?))?);
+    table.row(INSTRUCTIONS, cost(1000, || Ok(marker.write_all(&blank())?))?);
     instance.select(CYCLES)?;
     status::wait_for("pmu_instructions.state", "idle")?;
     let (cpu, events) = (cpu::current()?, rings::four_events());
@@ -54,7 +54,7 @@ pub fn run() -> Result<()> {
         };
         table.row(
             name,
-            cost_with(1000, || Ok(marker.write_all(&[0; 8])?), drain)?,
+            cost_with(1000, || Ok(marker.write_all(&blank())?), drain)?,
         );
     }
     target(

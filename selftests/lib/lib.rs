@@ -60,7 +60,7 @@ pub mod prelude {
         sandbox::{self, refused, Skip},
         skew, status,
         test::Test,
-        tracefs::Instance,
+        tracefs::{blank, Instance},
         undo,
         wait::{self, ms},
         watch::Watch,

@@ -21,6 +21,12 @@ pub fn path(name: &str) -> String {
     Path::new(ROOT).join(name).display().to_string()
 }
 
+/// Eight bytes for a raw marker. The kernel takes no page fault on a marker's text, and a constant
+/// may lie in a page that has not been touched yet.
+pub fn blank() -> [u8; 8] {
+    [0; 8]
+}
+
 /// Has the settings that trace-cmd leaves changed restored when the test ends.
 pub fn undo_trace_cmd() -> Result<()> {
     undo::keep(&path("tracing_on"))?;

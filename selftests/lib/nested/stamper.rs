@@ -7,7 +7,7 @@ use crate::{
     cpu,
     library::{self, Mode, Reader},
     perf::{Attr, Event, Ring},
-    tracefs::Instance,
+    tracefs::{blank, Instance},
 };
 use anyhow::Result;
 use nix::{libc, sys::prctl, time::ClockId};
@@ -80,7 +80,7 @@ impl Stamper {
         match &mut self.source {
             Source::Read(id) => self.stamps.push(clock::read(*id)?),
             Source::Library(reader) => self.stamps.push(reader.read()?),
-            Source::Ftrace(marker, _) => marker.write_all(&[0; 8])?,
+            Source::Ftrace(marker, _) => marker.write_all(&blank())?,
             Source::Perf(..) => prctl::set_name(c"stamper")?,
         }
         Ok(())

@@ -20,7 +20,7 @@ fn run() -> Result<()> {
         // The kernel's own events find out at once that the clock has changed.
         instance.enable("raw_syscalls")?;
         let (mut marker, done) = (&instance.raw_marker()?, AtomicBool::new(false));
-        marker.write_all(&[0; 8])?;
+        marker.write_all(&blank())?;
         cpu::on_each(&cpus, |side| {
             if side == 0 {
                 wait::sleep(ms(5));

@@ -41,7 +41,7 @@ fn run() -> Result<()> {
         library::expect_agreement(&reader, &clock, 1000)?;
         let mut marker = instance.raw_marker()?;
         let before = reader.read()?;
-        marker.write_all(&[0; 8])?;
+        marker.write_all(&blank())?;
         let (after, stamps) = (reader.read()?, instance.stamps(cpu)?);
         let is_between = matches!(stamps[..], [stamp] if before < stamp && stamp < after);
         ensure!(is_between, "{stamps:?} is not between {before} and {after}");

@@ -20,7 +20,7 @@ fn run() -> Result<()> {
     let (mut marker, msrs) = (instance.raw_marker()?, Msrs::open(cpu)?);
     let mut mark = || {
         rings.take(cpu);
-        marker.write_all(&[0; 8])?;
+        marker.write_all(&blank())?;
         Ok::<_, anyhow::Error>(rings.take(cpu).pop())
     };
     let before = mark()?.context("no record")?;

@@ -19,7 +19,7 @@ fn run() -> Result<()> {
         cpu::set_online(cpu, true)?;
         cpu::pin(cpu)?;
         wait::spin(ms(5));
-        marker.write_all(&[0; 8])?;
+        marker.write_all(&blank())?;
         let record = rings.take(cpu).pop().context("no record")?;
         let rose = record[0] > last[0] && record[1] > last[1];
         ensure!(rose, "{record:?} came after {last:?}");

@@ -33,7 +33,7 @@ fn check(clock: &str, minor: u64, events: &[u32]) -> Result<()> {
         let mut bracket = || {
             let before = perf.count()?.context("no counter is free")?;
             rings.take(cpu);
-            marker.write_all(&[0; 8])?;
+            marker.write_all(&blank())?;
             let ours = rings.take(cpu).pop().context("no record")?[column];
             Ok::<_, anyhow::Error>([before, ours, perf.count()?.context("no count")?])
         };
@@ -50,7 +50,7 @@ fn check(clock: &str, minor: u64, events: &[u32]) -> Result<()> {
     instance.enable("timer/hrtimer_expire_entry")?;
     let mut records = Vec::new();
     for _ in 0..30 {
-        (0..rings.capacity() / 10).try_for_each(|_| marker.write_all(&[0; 8]))?;
+        (0..rings.capacity() / 10).try_for_each(|_| marker.write_all(&blank()))?;
         records.append(&mut rings.take(cpu));
     }
     instance.write("set_event", "")?;
@@ -65,12 +65,12 @@ fn check(clock: &str, minor: u64, events: &[u32]) -> Result<()> {
     }
 
     rings.take(cpu);
-    (0..rings.capacity() + 10).try_for_each(|_| marker.write_all(&[0; 8]))?;
+    (0..rings.capacity() + 10).try_for_each(|_| marker.write_all(&blank()))?;
     let (kept, stamps) = (rings.take(cpu), instance.stamps(cpu)?);
     ensure!(stamps.len() == rings.capacity() + 10, "events were lost");
     ensure!(kept.len() == rings.capacity(), "{} were kept", kept.len());
     ensure!(kept[0][0] <= stamps[0], "the oldest was overwritten");
-    marker.write_all(&[0; 8])?;
+    marker.write_all(&blank())?;
     ensure!(!rings.take(cpu).is_empty(), "the ring stayed full");
     Ok(())
 }

@@ -50,7 +50,7 @@ fn run() -> Result<()> {
     let mut marker = instance.raw_marker()?;
     for junk in [0, u64::MAX, 0] {
         for _ in 0..rings.capacity() + 10 {
-            marker.write_all(&[0; 8])?;
+            marker.write_all(&blank())?;
             let words = rings.mapping.words().iter().step_by(997);
             words.for_each(|word| word.store(junk, Relaxed));
         }
@@ -62,7 +62,7 @@ fn run() -> Result<()> {
     // The buffer's records would be too narrow for these rings.
     let mut wider = Rings::start(&rings::request(0, &[0, 0]))?;
     instance.records(cpu)?;
-    marker.write_all(&[0; 16])?;
+    marker.write_all(&[blank(); 2].concat())?;
     ensure!(instance.stamps(cpu)?.len() == 1, "the buffer has stopped");
     ensure!(wider.take(cpu).is_empty(), "it wrote to another's ring");
     Ok(())
