@@ -82,7 +82,7 @@ stock_kernel() {
 }
 
 # What building in a kernel's source needs.
-KERNEL_TOOLS=(bc bison flex python3 libdw-dev libelf-dev libssl-dev)
+KERNEL_TOOLS=(bc bison flex lz4 python3 libdw-dev libelf-dev libssl-dev)
 
 build_rust_kernel() {
 	local dir=$1 stock=$2 source=$3 arch=$4 toolchain
