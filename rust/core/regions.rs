@@ -34,14 +34,28 @@ impl Report {
 
     /// Whether the region begins, and its name, or `None` if the first byte is unknown. Control
     /// characters become `?`, so that no user can forge a line of a printed trace.
+    ///
+    /// It does the same work for any name, eight bytes at a time, because a recorder measures what a
+    /// report costs with a name of its own.
     pub fn read(&mut self) -> Option<(bool, &[u8])> {
-        let [begins @ (0 | 1), name @ ..] = &mut self.0 else {
+        const EACH: u64 = u64::MAX / 0xff;
+        let begins @ (0 | 1) = core::mem::replace(&mut self.0[0], b'?') else {
             return None;
         };
-        let name = name.split_mut(|&byte| byte == 0).next()?;
-        for byte in name.iter_mut().filter(|byte| byte.is_ascii_control()) {
-            *byte = b'?';
+        let mut end = self.0.len();
+        for (index, bytes) in self.0.chunks_exact_mut(8).enumerate().rev() {
+            let word = u64::from_le_bytes((&*bytes).try_into().ok()?);
+            // The top bit of each byte that is less than `limit`, which is at most 0x80.
+            let below = |limit: u64| {
+                !((word & (0x7f * EACH)) + (0x80 - limit) * EACH) & !word & (0x80 * EACH)
+            };
+            if below(1) != 0 {
+                end = 8 * index + below(1).trailing_zeros() as usize / 8;
+            }
+            let controls = ((below(0x20) | (below(0x80) & !below(0x7f))) >> 7) * 0xff;
+            let clean = (word & !controls) | ((u64::from(b'?') * EACH) & controls);
+            bytes.copy_from_slice(&clean.to_le_bytes());
         }
-        Some((*begins == 1, name))
+        Some((begins == 1, self.0.get(1..end)?))
     }
 }

@@ -40,7 +40,10 @@ pub fn run() -> Result<()> {
     }
 
     instance.select(INSTRUCTIONS)?;
-    table.row(INSTRUCTIONS, cost(1000, || Ok(marker.write_all(&blank())?))?);
+    table.row(
+        INSTRUCTIONS,
+        cost(1000, || Ok(marker.write_all(&blank())?))?,
+    );
     instance.select(CYCLES)?;
     status::wait_for("pmu_instructions.state", "idle")?;
     let (cpu, events) = (cpu::current()?, rings::four_events());

@@ -31,3 +31,14 @@ fn a_long_name_is_cut_between_characters() {
 fn a_name_cannot_forge_a_line() {
     assert_eq!(arrives(b"a\nb\x1b[0m\0c"), b"a?b?[0m");
 }
+
+#[test]
+fn any_byte_in_any_place_is_read_as_it_would_be_alone() {
+    for (at, byte) in (1..=MAX_NAME).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+        let mut report = Report([0xff; 1 + MAX_NAME]);
+        (report.0[0], report.0[at]) = (0, byte);
+        let name = report.0[1..].iter().take_while(|&&byte| byte != 0);
+        let name = Vec::from_iter(name.map(|&it| if it.is_ascii_control() { b'?' } else { it }));
+        assert_eq!(report.read(), Some((false, &name[..])));
+    }
+}

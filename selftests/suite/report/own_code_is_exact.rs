@@ -16,6 +16,7 @@ use testlib::{
 
 pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(600);
 
+const LONG: &str = "a_region_whose_name_is_far_longer_than_usual";
 const CALLS: u64 = 60;
 /// How far a call may be off for each region or function that it is or holds. Each of those takes
 /// tens of thousands of instructions to trace.
@@ -135,12 +136,16 @@ fn run() -> Result<()> {
     cpu::pin(cpu::first())?;
     trace::record("events.dat", "-e sched_process_exit", || {
         for _ in 0..CALLS {
-            let _alone = Region::begin("alone");
-            spin(500);
+            for name in ["alone", LONG] {
+                let _region = Region::begin(name);
+                spin(500);
+            }
         }
         Ok(())
     })?;
-    expect_close(&Report::of("events.dat")?, "alone", 1000, 1)?;
+    for name in ["alone", LONG] {
+        expect_close(&Report::of("events.dat")?, name, 1000, 1)?;
+    }
 
     profile::refused(
         &format!("pmuclock record -g {program}:no_such -o x -- true"),
