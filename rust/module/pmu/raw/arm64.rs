@@ -72,11 +72,20 @@ pub(super) unsafe fn read_cycle_counter(index: u32) -> Option<u64> {
 /// As for [`read_counter`].
 #[inline(always)]
 pub(super) unsafe fn read_instruction_counter(index: u32) -> Option<u64> {
+    /// Keeps the compiler from testing for the other counters first, or laying them out first.
+    #[cold]
+    #[inline(always)]
+    fn unusual(mut index: u32) -> u32 {
+        // SAFETY: It is empty.
+        unsafe { asm!("/* {0:w} */", inout(reg) index, options(nomem, nostack, preserves_flags)) };
+        index
+    }
+
     // SAFETY: By the caller's promise. A counter that is enabled exists.
     unsafe {
         match index {
             bindings::PMUCLOCK_FIRST_INDEX => enabled(0).then(|| mrs!("pmevcntr0_el0")),
-            _ => read_counter(index),
+            _ => read_counter(unusual(index)),
         }
     }
 }
@@ -94,14 +103,16 @@ pub(super) unsafe fn read_counter(index: u32) -> Option<u64> {
     // targets of branches, each entry begins with `bti j` and is padded to four instructions.
     const BTI: u32 = cfg!(CONFIG_ARM64_BTI_KERNEL) as u32;
 
-    let number = hardware_number(index) % u64::BITS;
+    let number = hardware_number(index);
     // SAFETY: By the caller's promise.
     if !unsafe { enabled(number) } {
         return None;
     }
     let value;
-    // SAFETY: Only a counter that exists can be enabled. Those are the general ones from 0 to 30,
-    // the cycle counter, and the instruction counter of PMUv3.9, and the table has them all.
+    // SAFETY: By the caller's promise the number is a counter's, or else -1 or -2, whose bits in the
+    // register are reserved and read as zero. Only a counter that exists can be enabled. Those are
+    // the general ones from 0 to 30, the cycle counter, and the instruction counter of PMUv3.9, and
+    // the table has them all.
     unsafe {
         asm!(
             "adr {value}, 2f",

@@ -87,7 +87,8 @@ impl Which {
     pub(super) const COUNT: usize = Kind::ALL.len() + MAX_EVENTS;
 
     pub(super) fn all() -> impl Iterator<Item = Self> {
-        Kind::ALL.map(Self::Clock).into_iter().chain(Self::FURTHER)
+        // The prelude of the `kernel` crate has a `chain` too.
+        Iterator::chain(Kind::ALL.map(Self::Clock).into_iter(), Self::FURTHER)
     }
 
     /// Its place in [`Self::all`].
