@@ -106,12 +106,9 @@ fn show_page(file: &SeqFile, page: &guest::Page) {
     if guest::epoch() != 0 {
         seq_print!(file, "kvm_host.epoch: {:016x}\n", guest::epoch());
     }
-    if let Some(cached) = page.is_cached() {
-        seq_print!(
-            file,
-            "kvm_host.mapping: {}\n",
-            if cached { "cached" } else { "maybe-uncached" }
-        );
+    // A device that cannot be mapped cached is not taken.
+    if page.is_mapped() {
+        seq_print!(file, "kvm_host.mapping: cached\n");
     }
     for cpu in CpuId::all() {
         let slot = page.slot_of(cpu);

@@ -19,9 +19,7 @@ build_debug_kernel() {
 	variables=("ARCH=${arch/amd64/x86_64}" "CROSS_COMPILE=$(gnu_arch "$arch")-linux-gnu-")
 	# Kconfig allows KASAN with Rust under clang only.
 	if [[ $arch == amd64 ]]; then variables+=(CC=clang); else image=arm64/boot/Image; fi
-	# VMAP_PFN has no prompt, and only graphics drivers select it.
-	printf 'config VMAP_PFN\n\tdef_bool y\n' | cat "$source/Kconfig" - >"$dir/Kconfig"
-	kbuild() { make -C "$source" O="$dir/build" KBUILD_KCONFIG="$dir/Kconfig" -j"$(nproc)" "${variables[@]}" "$@"; }
+	kbuild() { make -C "$source" O="$dir/build" -j"$(nproc)" "${variables[@]}" "$@"; }
 
 	kbuild KCONFIG_ALLCONFIG="$fragment" allnoconfig
 	if grep -vxFf "$dir/build/.config" "$fragment"; then

@@ -74,9 +74,8 @@ impl Page {
             .ok_or(Problem::OtherEpoch)
     }
 
-    /// Whether the mapping is cached, if there is one.
-    pub(crate) fn is_cached(&self) -> Option<bool> {
-        self.device.as_ref().map(|device| device.is_cached())
+    pub(crate) fn is_mapped(&self) -> bool {
+        self.device.is_some()
     }
 
     /// What is wrong as seen from this CPU, whose slot is never out of date.

@@ -188,9 +188,10 @@ struct tracepoint *pmuclock_tracepoint_ptr_deref(tracepoint_ptr_t *p)
 	return tracepoint_ptr_deref(p);
 }
 
+/* KVM clears the tags of memory that a VM with MTE maps, so the pointer must match any. */
 void *pmuclock_vmalloc_user(unsigned long size)
 {
-	return vmalloc_user(size);
+	return kasan_reset_tag(vmalloc_user(size));
 }
 
 void pmuclock_mmgrab(struct mm_struct *mm)
@@ -203,16 +204,6 @@ void pmuclock_mmdrop(struct mm_struct *mm)
 	mmdrop(mm);
 }
 
-bool pmuclock_pfn_valid(unsigned long pfn)
-{
-	return pfn_valid(pfn);
-}
-
-void *pmuclock_vmap_pfn_readonly(unsigned long *pfns, unsigned int count)
-{
-	return IS_ENABLED(CONFIG_VMAP_PFN) ? vmap_pfn(pfns, count, PAGE_KERNEL_RO) : NULL;
-}
-
 bool pmuclock_is_confidential_guest(void)
 {
 	return cc_platform_has(CC_ATTR_GUEST_MEM_ENCRYPT);
@@ -221,6 +212,11 @@ bool pmuclock_is_confidential_guest(void)
 void pmuclock_vm_set_pfnmap(struct vm_area_struct *vma)
 {
 	vm_flags_set(vma, VM_PFNMAP);
+}
+
+void pmuclock_vm_set_mte_allowed(struct vm_area_struct *vma)
+{
+	vm_flags_set(vma, VM_MTE_ALLOWED);
 }
 
 unsigned long pmuclock_zero_pfn(void)
@@ -299,6 +295,11 @@ bool pmuclock_xen_pv(void)
 bool pmuclock_pte_none(pte_t *pte)
 {
 	return pte_none(ptep_get(pte));
+}
+
+void pmuclock_set_pte_cached(pte_t *pte)
+{
+	set_pte(pte, pte_clear_flags(ptep_get(pte), _PAGE_CACHE_MASK));
 }
 
 void pmuclock_set_special_pte(struct vm_area_struct *vma, unsigned long addr, pte_t *pte,

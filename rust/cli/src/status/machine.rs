@@ -187,7 +187,7 @@ fn host_page(status: &Status) -> Option<Verdict> {
         "cached" => Good(format!("mapped; the clock's epoch is {epoch}")),
         other => Bad(
             format!("the mapping is {other}, so reads may be slow; the clock's epoch is {epoch}"),
-            "boot a kernel with CONFIG_VMAP_PFN",
+            "an earlier release of the module is loaded: load this one",
         ),
     })
 }

@@ -10,7 +10,7 @@ use crate::pmuclock_core::page::{self, Refusal};
 use crate::sys::bindings;
 use crate::sys::cpu::PreemptOff;
 use core::ops::Range;
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 use core::slice;
 use kernel::error::{from_result, to_result};
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
@@ -51,13 +51,12 @@ impl Drop for Claim {
 ///
 /// # Invariants
 ///
-/// `memory` maps `bytes` of the device's memory, at the physical address `start`: from `vmap_pfn` if
-/// `vmapped`, or else from `memremap`.
+/// `memory` maps `bytes` of the device's memory, at the physical address `start`, and is from
+/// `memremap`.
 pub(crate) struct Device {
     memory: NonNull<c_void>,
     start: usize,
     bytes: usize,
-    vmapped: bool,
     claim: Claim,
 }
 
@@ -90,34 +89,17 @@ impl Device {
             }
         };
 
-        // On x86, `memremap` silently gives an uncached mapping where the MTRRs say so, as they do
-        // of PCI memory. KVM ignores a guest's MTRRs, so a plain cached mapping does what it says.
-        let mut frames = KVec::new();
-        for frame in (start..start + bytes).step_by(PAGE_SIZE) {
-            frames.push(frame >> PAGE_SHIFT, GFP_KERNEL)?;
-        }
-        // SAFETY: It takes any number.
-        let is_ram = |&frame: &usize| unsafe { bindings::pmuclock_pfn_valid(frame) };
-        let mut memory = ptr::null_mut();
-        if !frames.iter().any(is_ram) {
-            let count = frames.len() as u32;
-            // SAFETY: The frames are the memory of the device, which has no other driver.
-            memory = unsafe { bindings::pmuclock_vmap_pfn_readonly(frames.as_mut_ptr(), count) };
-        }
-        let vmapped = !memory.is_null();
-        if !vmapped {
-            let cached = bindings::MEMREMAP_WB as usize;
-            // SAFETY: As above.
-            memory = unsafe { bindings::memremap(start as u64, bytes, cached) };
-        }
-        let memory = NonNull::new(memory).ok_or(ENOMEM)?;
+        let cached = bindings::MEMREMAP_WB as usize;
+        // SAFETY: It is the memory of the device, which has no other driver.
+        let memory = unsafe { bindings::memremap(start as u64, bytes, cached) };
         let mut device = Self {
-            memory,
+            memory: NonNull::new(memory).ok_or(ENOMEM)?,
             start,
             bytes,
-            vmapped,
             claim,
         };
+        #[cfg(CONFIG_X86_64)]
+        device.make_cached()?;
         // Reserving memory revokes user space's mappings of it, so only our own page is reserved.
         if page::slots(device.blocks()).err() == Some(Refusal::Magic) {
             return Err(ENODEV);
@@ -126,6 +108,24 @@ impl Device {
         to_result(unsafe { bindings::pci_request_region(raw, MEMORY_BAR, NAME) })?;
         device.claim.reserved = true;
         Ok(device)
+    }
+
+    /// `memremap` silently gives an uncached mapping where the MTRRs say so, as they do of PCI memory,
+    /// and no function that every kernel exports gives another. KVM ignores a guest's MTRRs, so
+    /// cached entries do what they say. Nothing has read through these yet, so no TLB needs a flush.
+    #[cfg(CONFIG_X86_64)]
+    fn make_cached(&self) -> Result {
+        for offset in (0..self.bytes).step_by(PAGE_SIZE) {
+            let (address, mut level) = (self.memory.addr().get() + offset, 0);
+            // SAFETY: It only walks the kernel's page tables.
+            let entry = unsafe { bindings::lookup_address(address, &mut level) };
+            if entry.is_null() || level != bindings::PG_LEVEL_4K as c_uint {
+                return Err(EINVAL);
+            }
+            // SAFETY: By the invariant the entry maps one page, which is ours.
+            unsafe { bindings::pmuclock_set_pte_cached(entry) };
+        }
+        Ok(())
     }
 
     pub(crate) fn blocks(&self) -> &[ReadOnly] {
@@ -139,11 +139,6 @@ impl Device {
         self.start >> PAGE_SHIFT..(self.start + self.bytes) >> PAGE_SHIFT
     }
 
-    /// Whether the mapping is certain to be cached.
-    pub(crate) fn is_cached(&self) -> bool {
-        self.vmapped || cfg!(CONFIG_ARM64)
-    }
-
     /// Makes this vCPU leave for the VMM and come back, which has the host write its slot.
     pub(crate) fn leave_guest(&self, _: &PreemptOff) {
         let mut vendor = 0;
@@ -155,13 +150,7 @@ impl Device {
 impl Drop for Device {
     fn drop(&mut self) {
         // SAFETY: By the invariant.
-        unsafe {
-            if self.vmapped {
-                bindings::vunmap(self.memory.as_ptr());
-            } else {
-                bindings::memunmap(self.memory.as_ptr());
-            }
-        }
+        unsafe { bindings::memunmap(self.memory.as_ptr()) };
     }
 }
 

@@ -114,8 +114,10 @@ unsafe extern "C" fn mmap<O: Open>(
         }
 
         let memory = UserMemory::zeroed(bytes)?;
-        // SAFETY: The area is being set up, so its address space is alive.
+        // SAFETY: The area is being set up, so its address space is alive. KVM gives a VM with MTE
+        // only areas that can hold tags, as this RAM can. Nobody can write to it, or to its tags.
         unsafe {
+            bindings::pmuclock_vm_set_mte_allowed(vma);
             memory.map(vma, 0)?;
             bindings::pmuclock_mmgrab(mm);
         }
