@@ -35,6 +35,11 @@ make_payload() {
 		guest=$(stock_kernel "${vm[guest]}" "${vm[arch]}")
 		add_module "$guest" "$dir/guest.ko"
 	fi
+	# The cloud kernel has no 9p, so it cannot reach its guest's kernel in the cache.
+	if [[ ${vm[flavour]} == cloud* && -n ${vm[nested]} && -z ${vm[guest]} ]]; then
+		cp -L "$guest/vmlinuz" "$dir"
+		guest=/run/lab
+	fi
 	if [[ -n ${vm[kselftest]} ]]; then
 		need_packages rsync
 		make -s -C /src/selftests kselftest-install KSRC="$(kernel_source 7.3)" PROGRAMS="$dir/bin" \

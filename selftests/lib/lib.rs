@@ -11,6 +11,7 @@ pub mod fault;
 pub mod file;
 pub mod forged;
 pub mod ivshmem;
+pub mod joint;
 pub mod kmsg;
 pub mod library;
 pub mod mapping;

@@ -12,7 +12,7 @@ use pmuclock_formats::tracedat::{Item, TraceDat};
 use std::{
     collections::HashMap,
     io::{BufRead, BufReader, Read},
-    process::{Child, ChildStderr, ExitStatus, Stdio},
+    process::{Child, ChildStderr, Command, ExitStatus, Stdio},
 };
 
 pub const NEEDS: &[Need] = &[
@@ -29,10 +29,12 @@ impl Recorder {
     /// Returns once the calling process is being traced.
     pub fn of_self(options: &str) -> Result<Self> {
         let line = format!("pmuclock record --pid {}", std::process::id());
-        let mut child = process::command(&line)
-            .args(options.split_whitespace())
-            .stderr(Stdio::piped())
-            .spawn()?;
+        Self::start(process::command(&line).args(options.split_whitespace()))
+    }
+
+    /// Runs a `pmuclock record` that has no workload, and returns once that is recording.
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let mut child = command.stderr(Stdio::piped()).spawn()?;
         let mut stderr = BufReader::new(child.stderr.take().context("no pipe")?);
         let mut said = String::new();
         while !said.contains("recording;") {

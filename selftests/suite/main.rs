@@ -190,6 +190,14 @@ suite! {
         library_reads_directly,
     ],
     guest: [k1_round_trips, k3_every_scenario, k3_migration],
+    guests: [
+        planted_causes_are_named,
+        a_guest_costs_only_its_part,
+        samples_have_their_symbols,
+        attach_can_be_repeated,
+        page_is_cached,
+        mte_guest_has_the_page,
+    ],
     inject: [load_fails_at_each_step, load_fails_at_some_steps, selection_fails_at_each_step, refused_event_is_retried],
     stress: [r2_everything_at_once, reloads_under_traffic],
     soak: [ten_minutes],
@@ -233,6 +241,7 @@ impl Args {
 
 fn main() -> ExitCode {
     testlib::nested::agent::serve_if_init();
+    testlib::nested::login::relay_if_asked();
     run(&Args::parse()).unwrap_or_else(|error| {
         println!("Bail out! {error:#}");
         ExitCode::FAILURE

@@ -430,7 +430,8 @@ pub fn migration(stage: &mut Stage) -> Result<()> {
     let epoch = |guest: &mut Guest| guest.call((), |()| status::get("kvm_host.epoch"));
     let old = epoch(&mut stage.guest)?;
 
-    stage.discard("pmuclock")?;
+    stage.guest.vm("detach --timeout 120")?;
+    stage.expect_holdover("no-page")?;
     stage
         .guest
         .migrate(|| module::unload().and_then(|()| module::load()))?;

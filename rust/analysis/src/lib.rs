@@ -7,6 +7,7 @@ mod arguments;
 pub mod calls;
 pub mod convert;
 pub mod export;
+pub mod guests;
 pub mod overhead;
 pub mod samples;
 pub mod slowest;

@@ -81,7 +81,7 @@ impl Stacks {
     /// Each kind of interrupt gets a node of its own under the root.
     pub fn add_calls(&mut self, column: usize, paths: &Paths, own: &[i64]) {
         let mut nodes: Vec<NodeId> = Vec::new();
-        let mut by_function = vec![Vec::new(); paths.functions.len()];
+        let mut counts = Vec::new();
         for (path, &own) in paths.paths.iter().zip(own) {
             if path.role != Role::Shown {
                 nodes.push(ROOT);
@@ -96,8 +96,17 @@ impl Stacks {
             };
             let function = path.function as usize;
             let node = self.callee(parent, &paths.functions[function].name, path.context);
-            by_function[function].push((node, own));
+            counts.push((node, own));
             nodes.push(node);
+        }
+        self.add_net(column, counts);
+    }
+
+    /// Adds counts from which the tracer's cost was taken, so that some may be below zero.
+    pub fn add_net(&mut self, column: usize, counts: impl IntoIterator<Item = (NodeId, i64)>) {
+        let mut by_function = vec![Vec::new(); self.functions.len()];
+        for (node, count) in counts {
+            by_function[self.nodes[node].function].push((node, count));
         }
         for (node, count) in by_function.iter().flat_map(|paths| without_debts(paths)) {
             self.add(column, node, count);

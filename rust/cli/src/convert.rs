@@ -5,7 +5,8 @@
 use crate::progress::Progress;
 use anyhow::{ensure, Context, Result};
 use pmuclock_analysis::convert::{Options, Plan};
-use pmuclock_formats::{perf::Profile, sync::Timebase, tracedat::samples};
+use pmuclock_formats::tracedat::attachments::{self, Kind};
+use pmuclock_formats::{perf::Profile, sync::Timebase};
 use pmuclock_record::{output::Output, say};
 use std::{
     fs::{self, File},
@@ -37,7 +38,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     );
     let to = Timebase::named(&args.clock).context("no such clock")?;
     let cannot_convert = || format!("cannot convert {}", args.file.display());
-    let copy = samples::extract(&args.file).with_context(cannot_convert)?;
+    let copy = attachments::extract(&args.file, Kind::Samples).with_context(cannot_convert)?;
     let path = copy.as_ref().map_or(&*args.file, |copy| copy.path());
     let profile = Profile::open(path).with_context(cannot_convert)?;
     let output = Output::create_private(&args.output)?.interruptible();

@@ -5,12 +5,11 @@
 mod convert;
 mod export;
 mod manual;
-mod perf_script;
 mod progress;
 mod report;
 mod selfcheck;
 mod status;
-mod vm_args;
+mod vm;
 
 use clap::{CommandFactory, Parser};
 use pmuclock_record::{self as record, perf, say};
@@ -48,8 +47,14 @@ enum Command {
     /// Undo a recording's changes once it has died
     #[command(hide = true)]
     Tidy(record::TidyArgs),
+    /// Record this guest for its host, which speaks through stdin and stdout
+    #[command(hide = true)]
+    Agent,
+    /// Give a running KVM guest the clock kvm_host, or take it away
+    #[command(subcommand)]
+    Vm(vm::Action),
     /// Print the QEMU arguments that give a KVM guest the clock kvm_host
-    VmArgs(vm_args::Args),
+    VmArgs(vm::args::Args),
 }
 
 impl Command {
@@ -79,7 +84,9 @@ fn main() -> ExitCode {
         Command::Manual => manual::manual(Command::command()),
         Command::Admit(args) => record::admit(&args),
         Command::Tidy(args) => record::tidy(&args),
-        Command::VmArgs(args) => vm_args::run(&args),
+        Command::Agent => record::serve(),
+        Command::Vm(action) => vm::run(&action),
+        Command::VmArgs(args) => vm::args::run(&args),
     };
     result.unwrap_or_else(|error| {
         say!("{error:#}");

@@ -19,7 +19,9 @@ fn the_options_are_as_recorded() {
         .map_while(|line| line.split_whitespace().next())
         .filter(|&it| it != "help")
     {
-        for line in help(&[command]).lines().map(str::trim) {
+        let actions = ["attach", "detach"].into_iter().filter(|_| command == "vm");
+        let whole = help(&[command]) + &String::from_iter(actions.map(|it| help(&[command, it])));
+        for line in whole.lines().map(str::trim) {
             // Two spaces separate an option from its description, which is not recorded.
             if line.starts_with("Usage:") || line.starts_with('-') {
                 text += &format!("{}\n", line.split("  ").next().unwrap());

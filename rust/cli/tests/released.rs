@@ -4,6 +4,7 @@
 //! `data/904fdda` holds a trace and a profile that were recorded under emulation at that commit,
 //! and that commit's output for them. The trace is small because /proc/kallsyms was cut short.
 
+use pmuclock_formats::perf::Profile;
 use std::{collections::BTreeSet, fs, process::Command};
 
 const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/904fdda");
@@ -48,10 +49,57 @@ fn a_trace_has_the_same_times() {
 }
 
 #[test]
-fn a_profile_converts_to_the_same_bytes() {
+fn a_profile_converts_to_the_same_bytes_and_a_bound() {
     let directory = tempfile::tempdir().unwrap();
     let output = directory.path().join("converted.data");
-    pmuclock(&["convert", "perf.data", "-o", output.to_str().unwrap()]);
-    let then = fs::read(format!("{DATA}/converted.data")).unwrap();
-    assert!(fs::read(output).unwrap() == then);
+    let said = pmuclock(&["convert", "perf.data", "-o", output.to_str().unwrap()]);
+    let bound = bound_in(&said);
+
+    // The only difference is one more line in the appendix's text, which has its length at 12.
+    let mut then = fs::read(format!("{DATA}/converted.data")).unwrap();
+    let profile = Profile::open(format!("{DATA}/converted.data").as_ref()).unwrap();
+    let start = profile.appendix().unwrap().unwrap().start;
+    let (start, end) = (start.start as usize, start.end as usize);
+    let line = format!("converted_within_ns: {bound}\n");
+    let length = (end - start - 40 + line.len()) as u32;
+    then[start + 12..start + 16].copy_from_slice(&length.to_le_bytes());
+    then.splice(end..end, line.bytes());
+    assert!(fs::read(&output).unwrap() == then);
+}
+
+#[test]
+fn a_converted_profile_is_exported_with_its_bound() {
+    let directory = tempfile::tempdir().unwrap();
+    let output = directory.path().join("converted.data");
+    let output = output.to_str().unwrap();
+    let said = pmuclock(&["convert", "perf.data", "--clock", "mono_raw", "-o", output]);
+    let bound = bound_in(&said);
+    let (text, said) = export(output);
+    assert!(said.contains(&format!("error bound: {bound} ns")), "{said}");
+    let mut samples = text.lines().filter(|line| line.contains(" sample "));
+    assert!(samples.clone().count() > 0 && !said.contains("earlier release"));
+    assert!(samples.all(|line| line.contains(&format!(" bound_ns={bound} "))));
+}
+
+fn bound_in(said: &str) -> &str {
+    let rest = said.split("error bound: ").nth(1).unwrap();
+    rest.split(' ').next().unwrap()
+}
+
+fn export(file: &str) -> (String, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_pmuclock"));
+    let command = command.args(["export", "--text", file]).current_dir(DATA);
+    let output = command.env("PATH", "").output().unwrap();
+    assert!(output.status.success());
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (text(output.stdout), text(output.stderr))
+}
+
+#[test]
+fn a_converted_profile_without_a_bound_is_not_called_exact() {
+    let (text, said) = export("converted.data");
+    assert!(said.contains("error bound: unknown"), "{said}");
+    let samples = |text: &str| text.matches(" sample ").count();
+    let (original, said) = export("perf.data");
+    assert!(samples(&text) == samples(&original) && !said.contains("unknown"));
 }

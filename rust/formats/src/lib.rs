@@ -7,5 +7,6 @@ pub mod origin;
 pub mod perf;
 pub mod perfetto;
 pub mod protobuf;
+pub mod roster;
 pub mod sync;
 pub mod tracedat;

@@ -13,6 +13,8 @@ pub enum Lane {
     /// What runs on a CPU.
     Cpu(u32),
     Frequency(u32),
+    /// The exits of a guest's CPU, and the id of the host's thread that runs it.
+    Vcpu(u32, u32),
     /// A task's id. Its CPU is there too if each CPU needs a track, as the idle tasks do.
     Task(u32, Option<u32>),
 }
@@ -55,6 +57,13 @@ impl fmt::Display for Value {
     }
 }
 
+/// One end of an arrow. Its two ends have the same number.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arrow {
+    From(u64),
+    To(u64),
+}
+
 /// Something that happens on a track. It becomes one of Perfetto's track events.
 pub struct Entry<'a> {
     pub ns: u64,
@@ -67,6 +76,7 @@ pub struct Entry<'a> {
     pub category: &'static str,
     pub name: &'a str,
     pub notes: &'a [(&'a str, Value)],
+    pub arrow: Option<Arrow>,
 }
 
 impl Entry<'_> {
@@ -81,6 +91,7 @@ impl Entry<'_> {
             category: "",
             name: "",
             notes: &[],
+            arrow: None,
         }
     }
 }
@@ -110,6 +121,8 @@ mod event {
     pub const CATEGORY: u64 = 22;
     pub const NAME: u64 = 23;
     pub const DOUBLE_COUNTER_VALUE: u64 = 44;
+    pub const FLOW: u64 = 47;
+    pub const TERMINATING_FLOW: u64 = 48;
 }
 
 mod annotation {
@@ -171,6 +184,7 @@ impl<W: Write> Perfetto<W> {
         let name = match entry.track.lane {
             Lane::Cpu(cpu) => format!("CPU {cpu}"),
             Lane::Frequency(cpu) => format!("CPU {cpu} frequency"),
+            Lane::Vcpu(cpu, tid) => format!("vCPU {cpu} on host thread {tid}"),
             Lane::Task(tid, None) => format!("{} {tid}", entry.command),
             Lane::Task(tid, Some(cpu)) => format!("{} {tid} on CPU {cpu}", entry.command),
         };
@@ -197,7 +211,7 @@ impl<W: Write> Perfetto<W> {
                 Phase::Instant => out.number(event::TYPE, 3),
                 Phase::Counter(value) => out
                     .number(event::TYPE, 4)
-                    .double(event::DOUBLE_COUNTER_VALUE, value),
+                    .fixed(event::DOUBLE_COUNTER_VALUE, value.to_bits()),
             };
             if let Phase::Begin | Phase::Instant = entry.phase {
                 out.bytes(event::CATEGORY, entry.category)
@@ -209,6 +223,11 @@ impl<W: Write> Perfetto<W> {
             for (name, value) in entry.notes {
                 annotate(out, name, value);
             }
+            match entry.arrow {
+                Some(Arrow::From(id)) => out.fixed(event::FLOW, id),
+                Some(Arrow::To(id)) => out.fixed(event::TERMINATING_FLOW, id),
+                None => out,
+            };
         })
     }
 }

@@ -31,7 +31,8 @@ impl Message {
         self
     }
 
-    pub fn double(&mut self, field: u64, value: f64) -> &mut Self {
+    /// Writes a `fixed64`, or the bits of a `double`.
+    pub fn fixed(&mut self, field: u64, value: u64) -> &mut Self {
         self.varint((field << 3) | 1);
         self.0.extend(value.to_le_bytes());
         self

@@ -3,18 +3,30 @@
 //! Runs a command, and outlives Ctrl-C so that the recording can be finished.
 
 use anyhow::{ensure, Context, Result};
+use nix::sys::resource::{getrlimit, setrlimit, Resource::RLIMIT_NOFILE};
 use nix::sys::{prctl, signal::Signal};
 use std::{
     io, mem,
     os::unix::process::CommandExt,
     process::{Child, Command, ExitStatus},
     ptr,
-    sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst},
+    sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst},
+    sync::OnceLock,
 };
 
-/// The pid of the running command, or 0.
-static COMMAND: AtomicI32 = AtomicI32::new(0);
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+/// The pids of the running commands, or 0. At most, perf runs beside the user's command.
+static COMMANDS: [AtomicI32; 2] = [const { AtomicI32::new(0) }; 2];
+static SIGNALS: AtomicU32 = AtomicU32::new(0);
+/// The limits on open files that this process was given, if it has raised them.
+static FILES: OnceLock<(u64, u64)> = OnceLock::new();
+
+/// The recorder opens two files for each CPU, which may be more than the soft limit allows. Its
+/// commands still get that limit.
+pub fn allow_more_files() -> Result<()> {
+    let limits = getrlimit(RLIMIT_NOFILE)?;
+    let (_, hard) = *FILES.get_or_init(|| limits);
+    Ok(setrlimit(RLIMIT_NOFILE, hard, hard)?)
+}
 
 /// A running command. It is sent SIGINT when this process gets SIGINT, SIGTERM or SIGHUP, and when
 /// the thread that started it dies.
@@ -24,7 +36,11 @@ impl Running {
     /// Starts nothing once a signal has come. Call [`catch_signals`] first.
     pub fn spawn(command: &mut Command) -> Result<Self> {
         check_not_interrupted()?;
-        let stop_with_parent = || {
+        let files = FILES.get().copied();
+        let prepare = move || {
+            if let Some((soft, hard)) = files {
+                setrlimit(RLIMIT_NOFILE, soft, hard)?;
+            }
             let _ = prctl::set_pdeathsig(Signal::SIGINT);
             // A signal may have come since the fork. This copy of the process has then handled it,
             // and the command would never see it.
@@ -33,14 +49,14 @@ impl Running {
                 false => Ok(()),
             }
         };
-        // SAFETY: The closure makes one system call, which is safe between fork and exec.
-        let child = unsafe { command.pre_exec(stop_with_parent) }.spawn();
+        // SAFETY: The closure makes only system calls, which are safe between fork and exec.
+        let child = unsafe { command.pre_exec(prepare) }.spawn();
         let child = child.or_else(|error| {
             check_not_interrupted()?;
             let program = command.get_program().to_string_lossy();
             Err(error).context(format!("cannot run {program}"))
         })?;
-        COMMAND.store(child.id() as i32, SeqCst);
+        replace(0, child.id());
         if interrupted() {
             interrupt();
         }
@@ -53,9 +69,20 @@ impl Running {
 
     pub fn wait(mut self) -> Result<ExitStatus> {
         let status = self.0.wait();
-        COMMAND.store(0, SeqCst);
+        replace(self.id(), 0);
         status.context("cannot wait for the command")
     }
+
+    /// Sends SIGINT to this command alone.
+    pub fn interrupt(&self) {
+        // SAFETY: It takes no pointer.
+        unsafe { libc::kill(self.id() as i32, libc::SIGINT) };
+    }
+}
+
+fn replace(old: u32, new: u32) {
+    let swap = |slot: &AtomicI32| slot.compare_exchange(old as i32, new as i32, SeqCst, SeqCst);
+    COMMANDS.iter().any(|slot| swap(slot).is_ok());
 }
 
 /// From now on SIGINT, SIGTERM and SIGHUP do not end this process, but make it [`interrupted`].
@@ -65,7 +92,12 @@ pub fn catch_signals() -> Result<()> {
 }
 
 pub fn interrupted() -> bool {
-    INTERRUPTED.load(SeqCst)
+    signals() > 0
+}
+
+/// How many of those signals have come.
+pub fn signals() -> u32 {
+    SIGNALS.load(SeqCst)
 }
 
 pub fn check_not_interrupted() -> Result<()> {
@@ -92,7 +124,7 @@ fn catch(signal: libc::c_int) -> io::Result<()> {
 }
 
 extern "C" fn on_signal(signal: libc::c_int, info: &libc::siginfo_t, _: *mut libc::c_void) {
-    INTERRUPTED.store(true, SeqCst);
+    SIGNALS.fetch_add(1, SeqCst);
     // The terminal sends Ctrl-C to the command too.
     if (signal, info.si_code) != (libc::SIGINT, libc::SI_KERNEL) {
         interrupt();
@@ -100,8 +132,8 @@ extern "C" fn on_signal(signal: libc::c_int, info: &libc::siginfo_t, _: *mut lib
 }
 
 pub fn interrupt() {
-    let command = COMMAND.load(SeqCst);
-    if command > 0 {
+    let commands = COMMANDS.iter().map(|slot| slot.load(SeqCst));
+    for command in commands.filter(|&pid| pid > 0) {
         // SAFETY: It takes no pointer.
         unsafe { libc::kill(command, libc::SIGINT) };
     }

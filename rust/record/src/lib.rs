@@ -19,6 +19,7 @@ mod elf;
 mod files;
 mod fold;
 mod functions;
+mod guests;
 mod handover;
 mod instance;
 mod journal;
@@ -36,6 +37,7 @@ mod trace;
 mod traps;
 mod watch;
 
+pub use guests::agent::serve;
 pub use journal::{sweep, tidy, TidyArgs};
 pub use sampler::{admit, AdmitArgs};
 
@@ -44,6 +46,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use pmuclock_formats::sync::Timebase;
 use std::{
     ffi::OsString,
+    num::{NonZeroU32, NonZeroUsize},
     os::unix::process::ExitStatusExt,
     path::PathBuf,
     process::{ExitCode, ExitStatus},
@@ -61,7 +64,7 @@ macro_rules! say {
     }};
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Args {
     /// Trace this kernel function, or a program's as PATH:FUNCTION, and all that it calls in the
     /// kernel; * matches anything [default: every kernel function, unless -e is given]
@@ -99,20 +102,54 @@ pub struct Args {
     /// The file to write, which must not exist [default: trace.dat, or perf.data]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The clock of the stamps
-    #[arg(long, default_value = "pmu_cycles",
+    /// The clock of the stamps; with --guest it is mono_raw
+    #[arg(long, default_value = "pmu_cycles", conflicts_with = "guest",
           value_parser = PossibleValuesParser::new(Timebase::all().map(Timebase::name))
               .try_map(|name| Timebase::named(&name).ok_or("no such clock")))]
     clock: Timebase,
     /// The size of each CPU's buffer of sync records [default: the kernel's]
     #[arg(long, value_name = "KB")]
     sync_buffer_kb: Option<u32>,
+    /// Record a KVM guest too, through this command that runs a program in it, such as 'ssh vm1'
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["count", "flight_recorder"])]
+    guest: Vec<OsString>,
+    /// What to record in the guests, such as '-g vfs_read -e block'; give it once for all of them,
+    /// or once for each
+    #[arg(
+        long,
+        value_name = "OPTIONS",
+        requires = "guest",
+        allow_hyphen_values = true
+    )]
+    guest_options: Vec<OsString>,
+    /// Run the program in the Nth guest, counting from 1, and not on this host
+    #[arg(long, value_name = "N", requires_all = ["guest", "command"])]
+    run_in: Option<NonZeroUsize>,
+    /// The most that a guest may send
+    #[arg(long, value_name = "MB", default_value = "1024", requires = "guest")]
+    guest_limit_mb: NonZeroU32,
+    /// How long to wait for each of a guest's answers
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        default_value = "120",
+        requires = "guest"
+    )]
+    guest_timeout: NonZeroU32,
     /// The program to run, and its arguments
     #[arg(last = true)]
     command: Vec<OsString>,
+    /// The events by which a host's and its guests' recordings are joined, where the kernel has them.
+    #[arg(skip)]
+    joint_events: Vec<&'static str>,
 }
 
 impl Args {
+    /// Whether this machine is recorded together with its host or its guests.
+    fn is_joint(&self) -> bool {
+        !self.joint_events.is_empty()
+    }
+
     fn traces_functions(&self) -> bool {
         !self.graph.is_empty() || self.event.is_empty()
     }
@@ -150,6 +187,7 @@ impl Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     match &args.perf {
+        _ if !args.guest.is_empty() => guests::record(args),
         Some(options) if args.graph.is_empty() && args.event.is_empty() => {
             anyhow::ensure!(
                 args.pid.is_empty() && !args.all && !args.no_fold && args.buffer_kb.is_none(),
@@ -158,15 +196,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             );
             profile::record(args, options)
         }
-        _ => trace::record(args),
+        _ => trace::record(args, &mut trace::Alone).map(|end| exit_code(end.status, end.early)),
     }
+}
+
+fn shell_status(status: ExitStatus) -> u8 {
+    let signal = status.signal().map(|signal| 128 + signal);
+    status.code().or(signal).unwrap_or(1) as u8
 }
 
 /// The command's status as a shell would report it, but never 0 for a recording that ended early.
 fn exit_code(status: Option<ExitStatus>, ended_early: bool) -> ExitCode {
-    let code = |status: ExitStatus| status.code().or(status.signal().map(|signal| 128 + signal));
-    let code = status.map_or(0, |status| code(status).unwrap_or(1)) as u8;
-    ExitCode::from(code.max(ended_early.into()))
+    ExitCode::from(status.map_or(0, shell_status).max(ended_early.into()))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

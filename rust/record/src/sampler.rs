@@ -6,10 +6,10 @@
 //! follows only that command, perf starts `pmuclock admit`, which adds itself to the trace's pid
 //! filters and then becomes the command. perf itself is then not traced.
 
-use crate::{instance::Instance, journal::Journal, output, perf, profile, subject, sysroot, Args};
+use crate::{instance::Instance, output, perf, profile, say, subject, sysroot, Args};
 use anyhow::{ensure, Context, Result};
 use pmuclock_formats::perf::{appendix, Profile};
-use pmuclock_formats::tracedat::{samples, TraceDat};
+use pmuclock_formats::tracedat::{attachments, TraceDat};
 use std::{
     env,
     ffi::{OsStr, OsString},
@@ -28,20 +28,17 @@ pub struct Sampler {
     reference: appendix::Reference,
     /// perf's own file, `OUTPUT.perf-PID`.
     path: TempPath,
+    /// The kernel's limit on the rate of samples, as it was before the recording.
+    rate: String,
 }
 
 impl Sampler {
-    pub fn new(options: &OsStr, output: &Path, journal: &Journal) -> Result<Self> {
+    pub fn new(options: &OsStr, output: &Path) -> Result<Self> {
         let options = profile::split(options)?;
         perf::locate::real_perf().context(perf::MISSING)?;
-        // Tracing makes each sample slow, and the kernel answers that by lowering its limit on the
-        // rate of samples for good. At 0 and 100 percent it does not, and refuses a write.
-        let percent = sysroot::read("/proc/sys/kernel/perf_cpu_time_max_percent")?;
-        if !matches!(&*percent, "0" | "100") {
-            journal.will_restore(&sysroot::path(RATE), &sysroot::read(RATE)?, &[])?;
-        }
         Ok(Self {
             options,
+            rate: sysroot::read(RATE)?,
             reference: profile::reference()?,
             path: output::beside(output, "perf", 0o600)?.into_temp_path(),
         })
@@ -71,6 +68,12 @@ impl Sampler {
     /// Adds the profile to `output`, with a copy of the sync records so that it is whole by itself.
     /// If that fails after perf has written a profile, the profile stays in its own file.
     pub fn embed(self, output: &File) -> Result<()> {
+        // Writing the old limit back would not last, since the kernel keeps its average of how
+        // long a sample takes, and lowers the limit again at the next one.
+        if let Some(now) = sysroot::read(RATE).ok().filter(|now| *now != self.rate) {
+            let old = &self.rate;
+            say!("samples were slow, so the kernel has lowered {RATE} from {old} to {now}");
+        }
         ensure!(
             Profile::open(&self.path).is_ok(),
             "perf wrote no usable profile"
@@ -92,7 +95,11 @@ impl Sampler {
                 }
             }
             chunks.finish()?.flush()?;
-            anyhow::Ok(samples::embed(output, &profile)?)
+            anyhow::Ok(attachments::attach(
+                output,
+                attachments::Kind::Samples,
+                &profile,
+            )?)
         };
         embed().or_else(|error| {
             let path = self.path.keep()?;

@@ -13,6 +13,7 @@ use crate::say;
 use anyhow::{anyhow, ensure, Context, Result};
 use pmuclock_analysis::overhead::FUNCTIONS;
 use pmuclock_core::counts::SUFFIX;
+use pmuclock_formats::sync::Timebase;
 use std::collections::BTreeSet;
 
 /// The default size of each CPU's buffer. It is less if they would exceed [`ALL_BUFFERS_KB`].
@@ -63,7 +64,7 @@ impl Buffers {
         journal: &Journal,
         calibrates: bool,
     ) -> Result<Self> {
-        let mut chosen = matching_events(&args.event)?;
+        let mut chosen = matching_events(&args.event, &args.joint_events)?;
         let syncs = Instance::create(journal, "sync")?;
         let mut named = BTreeSet::new();
         if args.traces_functions() {
@@ -110,7 +111,10 @@ impl Buffers {
         let sized = events.write("buffer_size_kb", &size.to_string());
         sized.context("use a smaller --buffer-kb")?;
         enable(&events, SCHEDULER)?;
-        super::sync::enable(args, &syncs)?;
+        // Each sync record reads the PMU, which in a guest is an exit. The agent needs none.
+        if !(args.is_joint() && args.clock == Timebase::KVM_HOST) {
+            super::sync::enable(args, &syncs)?;
+        }
         Ok(Self {
             events,
             syncs,
@@ -138,13 +142,16 @@ fn enable<'a>(instance: &Instance, events: impl IntoIterator<Item = &'a str>) ->
     files.try_for_each(|file| instance.write(&file, "1"))
 }
 
-/// The scheduler's events, and those that the user's patterns match.
-fn matching_events(patterns: &[String]) -> Result<BTreeSet<String>> {
+/// The scheduler's events, and those that the user's patterns match. The `optional` patterns need not
+/// match any.
+fn matching_events(patterns: &[String], optional: &[&str]) -> Result<BTreeSet<String>> {
     let mut matches = BTreeSet::from(SCHEDULER.map(String::from));
-    if patterns.is_empty() {
+    if patterns.is_empty() && optional.is_empty() {
         return Ok(matches);
     }
     let available = Instance::top().read("available_events")?;
+    let is_wanted = |event: &&str| optional.iter().any(|it| names_event(it, event));
+    matches.extend(available.lines().filter(is_wanted).map(Into::into));
     for pattern in patterns {
         let is_named = |event: &&str| names_event(pattern, event);
         let found = Vec::from_iter(available.lines().filter(is_named));

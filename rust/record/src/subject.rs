@@ -12,7 +12,6 @@ use anyhow::{ensure, Context, Result};
 use nix::{
     errno::Errno,
     poll::{poll, PollFd, PollFlags, PollTimeout},
-    sys::resource::{getrlimit, setrlimit, Resource::RLIMIT_NOFILE},
 };
 use std::{
     fs::{self, File},
@@ -34,8 +33,6 @@ pub struct Subject<'a> {
     /// The processes whose end the recording waits for.
     awaited: Vec<OwnedFd>,
     command: Option<Running>,
-    /// The limits on open files that this process was given.
-    files: (u64, u64),
 }
 
 impl<'a> Subject<'a> {
@@ -45,15 +42,13 @@ impl<'a> Subject<'a> {
             namespace.map_or(true, |namespace| namespace.ino() == FIRST_NAMESPACE),
             "ftrace knows tasks by the host's pids, and this is a PID namespace: record from the host"
         );
-        // The recorder opens two files for each CPU, which may be more than the soft limit allows.
-        let files = getrlimit(RLIMIT_NOFILE)?;
-        setrlimit(RLIMIT_NOFILE, files.1, files.1)?;
+        child::allow_more_files()?;
         let open = |&pid| process_of(pid).with_context(|| format!("there is no process {pid}"));
+        let awaited: Vec<_> = args.pid.iter().map(open).collect::<Result<_>>()?;
         Ok(Self {
             args,
-            awaited: args.pid.iter().map(open).collect::<Result<_>>()?,
+            awaited: if args.is_joint() { Vec::new() } else { awaited },
             command: None,
-            files,
         })
     }
 
@@ -85,15 +80,14 @@ impl<'a> Subject<'a> {
                     "the process has ended"
                 );
                 for filter in events.having(FILTERS) {
-                    events.write(filter, &tasks)?;
+                    // Any task may take a vCPU's CPU or cause an exit, so all keep their events.
+                    let is_for_all = args.is_joint() && filter == FILTERS[1];
+                    events.write(filter, if is_for_all { "" } else { &tasks })?;
                 }
                 events.write("tracing_on", "1")?;
             }
         }
         if let Some(command) = &mut command {
-            let (soft, hard) = self.files;
-            // SAFETY: The closure makes one system call, which is safe between fork and exec.
-            unsafe { command.pre_exec(move || Ok(setrlimit(RLIMIT_NOFILE, soft, hard)?)) };
             let running = self.command.insert(Running::spawn(command)?);
             self.awaited = vec![process_of(running.id())?];
         }
@@ -103,7 +97,7 @@ impl<'a> Subject<'a> {
             while !has_begun() && poll(&mut perf, 20u8) != Ok(1) {}
             ensure!(has_begun(), "perf ended before the recording began");
         }
-        if args.command.is_empty() {
+        if args.command.is_empty() && !args.is_joint() {
             say!("recording; Ctrl-C ends it");
         }
         Ok(())
@@ -115,6 +109,11 @@ impl<'a> Subject<'a> {
             .perf
             .as_ref()
             .and(self.command.as_ref().map(Running::id))
+    }
+
+    /// Ends the recording, and tells whether it is over. It is not if perf has yet to finish.
+    pub fn end(&self) -> bool {
+        self.command.as_ref().map(Running::interrupt).is_none()
     }
 
     /// Waits for a while at most, and tells whether the recording is over.
@@ -139,7 +138,7 @@ impl<'a> Subject<'a> {
 }
 
 /// A descriptor that can be read once the whole process of the thread `tid` has ended.
-fn process_of(tid: u32) -> Result<OwnedFd> {
+pub fn process_of(tid: u32) -> Result<OwnedFd> {
     let status = fs::read(format!("/proc/{tid}/status"))?;
     let status = String::from_utf8_lossy(&status);
     let pid = status.lines().find_map(|line| line.strip_prefix("Tgid:\t"));

@@ -32,8 +32,9 @@ use pmuclock_formats::{
     tracedat::{counts::SUFFIX, write::Part, Lists, Measurement, Note, Symbols},
 };
 use std::{
+    fs::File,
     path::Path,
-    process::{self, ExitCode},
+    process::{self, ExitStatus},
     sync::{mpsc, Mutex, PoisonError},
     thread,
     time::{Duration, Instant},
@@ -46,7 +47,45 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// The same in a flight recording, where it copies only the sync records.
 const SYNC_PAUSE: Duration = Duration::from_millis(50);
 
-pub fn record(args: &Args) -> Result<ExitCode> {
+/// The other machines that are recorded at the same time, as this one sees them. The methods are
+/// called in this order.
+pub trait Partners {
+    /// Nothing on this machine has been changed yet.
+    fn connect(&mut self, _output: &Path) -> Result<()> {
+        Ok(())
+    }
+    /// Only the switching on of the events is left to do.
+    fn before_start(&mut self, _: &mut Lists) -> Result<()> {
+        Ok(())
+    }
+    fn after_start(&mut self, _: &mut Lists) -> Result<()> {
+        Ok(())
+    }
+    /// It is asked several times a second. An error ends the recording early.
+    fn is_over(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+    fn before_stop(&mut self, _: &mut Lists) {}
+    fn after_stop(&mut self, _: &mut Lists) {}
+    /// The trace.dat is whole, and may get attachments.
+    fn finish(&mut self, _file: &File) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A machine that is recorded by itself.
+pub struct Alone;
+
+impl Partners for Alone {}
+
+/// How a recording ended.
+pub struct Ending {
+    /// That of the command or of perf, if one was run.
+    pub status: Option<ExitStatus>,
+    pub early: bool,
+}
+
+pub fn record(args: &Args, partners: &mut dyn Partners) -> Result<Ending> {
     let path = args.output.as_deref().unwrap_or(Path::new("trace.dat"));
     let wanted = counts::wanted(args)?;
     let probes = Probes::find(&args.graph)?;
@@ -57,11 +96,12 @@ pub fn record(args: &Args) -> Result<ExitCode> {
         files.reserve,
     )?);
     let (journal, file) = (files.journal, files.output.open()?);
+    partners.connect(path)?;
 
     let sampler = args
         .perf
         .as_ref()
-        .map(|options| Sampler::new(options, path, &journal));
+        .map(|options| Sampler::new(options, path));
     let sampler = sampler.transpose()?;
     let (note, [lost, lost_syncs]) = session(
         args,
@@ -70,7 +110,7 @@ pub fn record(args: &Args) -> Result<ExitCode> {
         sampler.as_ref(),
         &journal,
         &disk,
-        &mut subject,
+        (&mut subject, partners),
     )?;
     let disk = disk.into_inner().unwrap_or_else(PoisonError::into_inner);
     let spool = disk.into_spool();
@@ -82,7 +122,9 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     drop(files.spool);
     files.output.commit()?;
 
-    say!("wrote {}", path.display());
+    if !args.is_joint() {
+        say!("wrote {}", path.display());
+    }
     if !note.lists.folded.is_empty() {
         say!(
             "{} small, hot functions are folded into their callers: \
@@ -99,8 +141,10 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     }
     let status = subject.finish()?;
     let embedded = sampler.map_or(Ok(()), |sampler| sampler.embed(&file));
+    partners.finish(&file)?;
     embedded.with_context(|| format!("{} has the trace, but no samples", path.display()))?;
-    Ok(super::exit_code(status, note.ended_early.is_some()))
+    let early = note.ended_early.is_some();
+    Ok(Ending { status, early })
 }
 
 /// What the parts of a recording share.
@@ -125,7 +169,7 @@ fn session(
     sampler: Option<&Sampler>,
     journal: &Journal,
     disk: &Mutex<Disk>,
-    subject: &mut Subject,
+    (subject, partners): (&mut Subject, &mut dyn Partners),
 ) -> Result<(Note, [u64; 2])> {
     let calibrates = args.traces_functions() && calibrate::is_possible();
     if args.traces_functions() && !calibrates {
@@ -209,7 +253,7 @@ fn session(
     for lane in &mut lanes[pipes[0].len()..] {
         copier.drain(lane)?;
     }
-    session.stream(&mut lanes, subject)?;
+    session.stream(&mut lanes, subject, partners)?;
 
     let (of_events, of_syncs) = lanes.split_at_mut(pipes[0].len());
     // From here on, nothing is a reason to give up what has been recorded.
@@ -312,7 +356,12 @@ impl<'a> Session<'a> {
     }
 
     /// Records until the subject ends or something goes wrong, and leaves the events off.
-    fn stream(&mut self, lanes: &mut [Lane], subject: &mut Subject) -> Result<()> {
+    fn stream(
+        &mut self,
+        lanes: &mut [Lane],
+        subject: &mut Subject,
+        partners: &mut dyn Partners,
+    ) -> Result<()> {
         let (skipped, pause) = match self.args.flight_recorder {
             true => (lanes.len() / 2, SYNC_PAUSE),
             false => (0, PAUSE),
@@ -344,6 +393,7 @@ impl<'a> Session<'a> {
             lists.recorder.extend(copiers);
             self.buffers.syncs.mark(lists.markers())?;
             self.note.lists.recorder = lists.recorder;
+            partners.before_start(&mut self.note.lists)?;
             sync::request()?;
             let watch = Watch::new(events, self.args.traces_functions());
             sample.renew();
@@ -353,8 +403,14 @@ impl<'a> Session<'a> {
             subject.start(events, perf.transpose()?)?;
             self.note.lists.recorder.extend(subject.perf());
             let began = Instant::now();
-            let result = self.follow(subject, watch);
+            partners.after_start(&mut self.note.lists)?;
+            let result = self.follow(subject, partners, watch);
+            partners.before_stop(&mut self.note.lists);
             let _ = events.write("tracing_on", "0");
+            partners.after_stop(&mut self.note.lists);
+            if result.is_err() && self.args.is_joint() {
+                subject.end();
+            }
             self.attempt(result);
             if let Some(why) = &mut self.note.ended_early {
                 *why = format!("after {:.1} s, {why}", began.elapsed().as_secs_f64());
@@ -363,11 +419,19 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn follow(&mut self, subject: &mut Subject, mut watch: Watch) -> Result<()> {
-        let mut pause = PAUSE;
+    fn follow(
+        &mut self,
+        subject: &mut Subject,
+        partners: &mut dyn Partners,
+        mut watch: Watch,
+    ) -> Result<()> {
+        let (mut pause, mut is_ending) = (PAUSE, false);
         super::keep_up(pause);
         loop {
-            let ended = subject.wait(pause)?;
+            let mut ended = subject.wait(pause)?;
+            if !(ended || is_ending) && partners.is_over()? {
+                (ended, is_ending) = (subject.end(), true);
+            }
             if ended || watch.checked.elapsed() >= watch::PERIOD {
                 watch.check(&mut self.note)?;
             }

@@ -2,7 +2,7 @@
 
 //! The QEMU that holds a guest.
 
-use super::{agent, initramfs, mailbox, monitor::Monitor};
+use super::{agent, initramfs, login, mailbox, monitor::Monitor};
 use crate::{file, sandbox};
 use anyhow::{Context, Result};
 use std::{
@@ -61,6 +61,8 @@ pub struct Options<'a> {
     pub programs: &'a [&'a str],
     /// More arguments for QEMU.
     pub qemu: &'a [&'a str],
+    /// Whether it gets the port for `Guest::login`, which needs `busybox`.
+    pub login: bool,
 }
 
 impl Default for Options<'_> {
@@ -73,6 +75,7 @@ impl Default for Options<'_> {
             cpus: "1",
             programs: &[],
             qemu: &[],
+            login: false,
         }
     }
 }
@@ -83,6 +86,9 @@ pub struct Machine {
     initrd: PathBuf,
     pub console: PathBuf,
     pub mailbox: PathBuf,
+    /// The sockets of its serial port for logins, and of a monitor for `pmuclock vm`.
+    pub login: PathBuf,
+    pub qmp: PathBuf,
     /// The PCI bus that the host's page is plugged into.
     pub bus: &'static str,
 }
@@ -91,8 +97,9 @@ impl Machine {
     pub fn new(options: Options) -> Result<Self> {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         let number = NEXT.fetch_add(1, Relaxed);
-        let [initrd, console, mailbox] = ["initramfs", "console", "mailbox"]
-            .map(|name| sandbox::path(&format!("guest{number}.{name}")));
+        let [initrd, console, mailbox, login, qmp] =
+            ["initramfs", "console", "mailbox", "login", "qmp"]
+                .map(|name| sandbox::path(&format!("guest{number}.{name}")));
         initramfs::write(&initrd, options.programs)?;
         let (board, port, bus) = match options.board {
             Board::Pc => ("pc", "", "pci.0"),
@@ -101,8 +108,15 @@ impl Machine {
         // QEMU refuses to migrate a guest whose ivshmem device lacks `master=on`.
         let fixed = format!(
             "-M {board} {port} -accel kvm -cpu host -smp {} -m 512M -nodefaults -display none \
-             -serial stdio -device ivshmem-plain,memdev=mailbox,master=on",
+             -serial stdio -device ivshmem-plain,memdev=mailbox,master=on \
+             -qmp unix:{},server=on,wait=off {}",
             options.cpus,
+            qmp.display(),
+            if options.login {
+                login::arguments(&login)
+            } else {
+                String::new()
+            },
         );
         let backend = format!(
             "memory-backend-file,id=mailbox,share=on,size={},mem-path={}",
@@ -119,6 +133,8 @@ impl Machine {
             initrd,
             console,
             mailbox,
+            login,
+            qmp,
             bus,
         })
     }

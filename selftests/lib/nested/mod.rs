@@ -7,6 +7,7 @@
 
 pub mod agent;
 mod initramfs;
+pub mod login;
 mod machine;
 mod mailbox;
 mod monitor;
@@ -41,7 +42,8 @@ impl Guest {
     pub fn boot(options: Options) -> Result<Self> {
         let machine = Machine::new(options)?;
         let mailbox = Mailbox::create(&machine.mailbox)?;
-        let page = vm_args(machine.bus)?;
+        let page =
+            process::output(Command::new("pmuclock").args(["vm-args", "--bus", machine.bus]))?;
         let (qemu, monitor) = machine.start(&Vec::from_iter(page.split_whitespace()))?;
         let mut guest = Self {
             machine,
@@ -50,6 +52,9 @@ impl Guest {
             monitor,
         };
         guest.await_boot()?;
+        if options.login {
+            guest.load_port_drivers()?;
+        }
         Ok(guest)
     }
 
@@ -172,10 +177,6 @@ impl Guest {
     pub fn pin(&mut self, vcpu: usize, cpus: &[usize]) -> Result<()> {
         crate::cpu::confine(self.thread(vcpu)?, cpus)
     }
-}
-
-fn vm_args(bus: &str) -> Result<String> {
-    process::output(Command::new("pmuclock").args(["vm-args", "--bus", bus]))
 }
 
 impl Drop for Guest {

@@ -2,21 +2,32 @@
 
 //! Hot plug and migration, by the steps of Documentation/kvm.md.
 
-use super::{vm_args, Guest};
-use crate::{file, sandbox, wait};
-use anyhow::{ensure, Context, Result};
+use super::Guest;
+use crate::{file, process, sandbox, wait};
+use anyhow::{ensure, Result};
 
 impl Guest {
+    /// Runs `pmuclock vm` on this guest.
+    pub fn vm(&mut self, words: &str) -> Result<()> {
+        let socket = self.machine.qmp.display();
+        process::run(&mut process::command(&format!(
+            "pmuclock vm {words} --qmp {socket}"
+        )))
+    }
+
     /// Plugs in the host's page, as the device `pmuclock`.
     pub fn plug_page(&mut self) -> Result<()> {
-        let arguments = vm_args(self.machine.bus)?;
-        let backend = arguments.split(' ').nth(1).context("no backend")?;
-        self.plug("pmuclock", backend)
+        self.fill_slot(|guest| guest.vm("attach"))
     }
 
     /// `backend` is as `-object` takes it, and is called `id` too.
     pub fn plug(&mut self, id: &str, backend: &str) -> Result<()> {
         self.monitor(&format!("object_add {backend}"))?;
+        let device = format!("ivshmem-plain,id={id},memdev={id},bus={}", self.machine.bus);
+        self.fill_slot(|guest| guest.monitor(&format!("device_add {device}")))
+    }
+
+    fn fill_slot(&mut self, plug: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         if cfg!(target_arch = "aarch64") {
             // Let the slot finish powering off.
             self.call((), |()| {
@@ -24,10 +35,7 @@ impl Guest {
                 Ok(())
             })?;
         }
-        self.monitor(&format!(
-            "device_add ivshmem-plain,id={id},memdev={id},bus={}",
-            self.machine.bus
-        ))?;
+        plug(self)?;
         if cfg!(target_arch = "aarch64") {
             // A PCIe slot blinks for five seconds before it acts, and may have missed the device.
             self.call((), |()| {

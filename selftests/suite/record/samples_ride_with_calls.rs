@@ -17,17 +17,17 @@ const DD: &str = "dd if=/dev/zero of=/dev/null bs=1M count=20";
 fn run() -> Result<()> {
     module::load()?;
     let rate = file::read(RATE)?;
-    output(&format!(
-        "pmuclock record -g vfs_read --perf=-c1000003 -o both.dat -- {DD}"
-    ))?;
+    let record = format!("pmuclock record -g vfs_read --perf=-c1000003 -o both.dat -- {DD}");
+    let (status, _, said) = process::capture(&mut process::command(&record))?;
+    ensure!(status.success(), "{said}");
     let left = trace::files();
     ensure!(
         !left.iter().any(|name| name.starts_with("both.dat.")),
         "{left:?}"
     );
     ensure!(
-        file::read(RATE)? == rate,
-        "the limit on samples was left lower"
+        file::read(RATE)? == rate || said.contains(&format!("from {rate} to")),
+        "the kernel lowered its limit on samples, and the recorder said only: {said}"
     );
     trace::expect_same_reading("both.dat")?;
     Report::of("both.dat")?.expect_calls("read_zero", 20)?;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Regions and uprobed functions that run a known number of instructions are charged that many,
-//! within their error and within 60 for each trap that they pay for. The kernel's calls lie
+//! within their error and within [`SLACK`] for each trap that they pay for. The kernel's calls lie
 //! beneath them, the traps are in no row, and the uprobes are removed however the recorder ends.
 
 use nix::sys::signal::Signal;
@@ -19,8 +19,12 @@ pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(600);
 const LONG: &str = "a_region_whose_name_is_far_longer_than_usual";
 const CALLS: u64 = 60;
 /// How far a call may be off for each region or function that it is or holds. Each of those takes
-/// tens of thousands of instructions to trace.
-const SLACK: u64 = 60;
+/// tens of thousands of instructions to trace, and on arm64 nearly twice as many as on x86-64.
+const SLACK: u64 = if cfg!(target_arch = "x86_64") {
+    60
+} else {
+    120
+};
 
 /// Runs two instructions for each turn.
 #[inline(always)]

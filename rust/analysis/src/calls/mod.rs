@@ -20,6 +20,7 @@ mod traps;
 mod user;
 
 pub use cost::{Cost, Cycles};
+pub use counts::{Away, Hosted};
 pub use paths::{is_landmark, Function, FunctionId, Path, PathId, Paths, Role};
 pub use trap_cost::TrapCost;
 
@@ -77,6 +78,18 @@ pub struct Method {
     pub gross: bool,
     /// Functions to fold into their callers, besides those that the recording did.
     pub folded: BTreeSet<String>,
+    /// For a guest's recording, what its host did with its CPUs.
+    pub host: Option<Rc<dyn Hosted>>,
+}
+
+impl Method {
+    /// The names of what is charged to each call beside the clock.
+    pub fn counted<'a>(&self, trace: &'a TraceDat) -> Vec<&'a str> {
+        match self.host {
+            Some(_) => Away::UNITS.into(),
+            None => trace.counted().iter().map(String::as_str).collect(),
+        }
+    }
 }
 
 /// A finished call. Callees come before their callers.
@@ -183,6 +196,11 @@ pub struct Calls<'a> {
     counting: Option<Box<Counting<'a>>>,
     /// If these are the calls of a counted event, its count at the present item.
     count: Option<u64>,
+    /// In a guest, how much of the present stretch its CPU did not run, and the error that its
+    /// host's tracer adds to the stretch.
+    away: (u64, u64),
+    /// What [`Self::stretch`] gives.
+    stretch: Cycles,
     /// Whether the clock stood still throughout the call that returned last.
     stood_still: bool,
     /// What the calls are charged: `cycles`, `instructions`, `ns`, or a counted event's name.
@@ -208,12 +226,12 @@ impl<'a> Calls<'a> {
         let survey = Survey::of(trace, buffer)?;
         let of = |event| Self::of(trace, buffer, method, reads_sync, &survey, event);
         Ok(Self {
-            counting: Counting::new(trace, buffer, |index| of(Some(index)))?,
+            counting: Counting::new(trace, buffer, method, |index| of(Some(index)))?,
             ..of(None)?
         })
     }
 
-    /// `event` is an index into [`TraceDat::counted`], or `None` for the clock.
+    /// `event` is an index into [`Method::counted`], or `None` for the clock.
     fn of(
         trace: &'a TraceDat,
         buffer: usize,
@@ -224,6 +242,10 @@ impl<'a> Calls<'a> {
     ) -> Result<Self> {
         let (overhead, recorder) = match method.gross {
             true => Default::default(),
+            // What the host counts for a guest has none of the guest's tracer in it.
+            false if event.is_some() && method.host.is_some() => {
+                (Overhead::default(), trace.recorder())
+            }
             false => (Overhead::of(trace, buffer, event)?, trace.recorder()),
         };
         let folded = trace.note.iter().flat_map(|note| &note.lists.folded);
@@ -243,7 +265,7 @@ impl<'a> Calls<'a> {
                 findings.has_sync |= state.steps.insert(steps).any;
             }
         }
-        let unit = event.map_or(own.unit(), |index| &trace.counted()[index]);
+        let unit = event.map_or(own.unit(), |index| method.counted(trace)[index]);
         let user = |survey| Box::new(User::new(survey, unit, &overhead, method.gross));
         let user = survey.clone().map(user);
         let mut paths = Paths::new(folded, method.gross);
@@ -265,6 +287,8 @@ impl<'a> Calls<'a> {
             freeing: net.map_or(&[], |note| &note.freeing),
             counting: None,
             count: None,
+            away: (0, 0),
+            stretch: Cycles::default(),
             stood_still: false,
             unit: unit.into(),
             overhead,
@@ -331,6 +355,11 @@ impl<'a> Calls<'a> {
     pub fn path_on(&self, cpu: u32) -> Option<PathId> {
         let mut frames = self.stacks[self.cpus[cpu as usize].stack].frames.iter();
         Some(frames.rfind(|frame| frame.role == Role::Shown)?.id)
+    }
+
+    /// What the task of the event that was fed last ran between its CPU's previous event and that.
+    pub fn stretch(&self) -> Cycles {
+        self.stretch
     }
 
     /// What was amiss, if the recording ends here.
@@ -424,6 +453,7 @@ impl<'a> Calls<'a> {
             None => Stretch::default(),
         };
         let Some(last) = last else {
+            self.stretch = Cycles::default();
             return Ok(());
         };
         let is_trap = stack.runs_trap() && !self.paths.gross;
@@ -433,11 +463,12 @@ impl<'a> Calls<'a> {
             return Ok(());
         }
         let elapsed = event.stamp.saturating_sub(last.stamp);
-        let ran = elapsed.saturating_sub(stretch.stepped);
+        let ran = elapsed.saturating_sub(stretch.stepped + self.away.0);
         let gross = self
             .count
             .map_or(ran, |count| count.saturating_sub(last.count));
         let mut cycles = cpu.deduction.apply(gross, kind, ran == 0);
+        cycles.unsure += self.away.1;
         if stretch.unhooking {
             cycles = cycles.halved();
             cpu.unhooked = event.stamp;
@@ -448,6 +479,7 @@ impl<'a> Calls<'a> {
         if is_trap && context == Context::Task {
             cycles = Cycles::of_tracer(cycles.gross);
         }
+        self.stretch = cycles;
         let Some(top) = top else {
             if stays && event.pid() != 0 && !stack.is_recorder {
                 self.findings.ran.add(cycles);
@@ -459,6 +491,7 @@ impl<'a> Calls<'a> {
         } else {
             if top.role == Role::Recording {
                 cycles = Cycles::of_tracer(cycles.gross);
+                self.stretch = cycles;
             }
             top.own.add(cycles);
         }

@@ -48,7 +48,10 @@ impl Plan<'_> {
                 done = section.end;
             }
         }
-        self.copy(done..self.profile.len, out)
+        let Range { start, end } = self.appendix.start;
+        self.copy(done..start, out)?;
+        out.write_all(&self.appendix.start_after_conversion(self.bounds.greatest)?)?;
+        self.copy(end..self.profile.len, out)
     }
 
     fn copy(&self, range: Range<u64>, out: &mut impl Write) -> Result<()> {

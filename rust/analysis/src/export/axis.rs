@@ -28,6 +28,8 @@ struct Facts<'a> {
     origin: Option<Origin>,
     clock: String,
     counts_nanoseconds: bool,
+    /// Its number, if it is a guest that was recorded with its host.
+    guest: Option<usize>,
 }
 
 impl<'a> Facts<'a> {
@@ -60,6 +62,7 @@ impl<'a> Facts<'a> {
             origin,
             clock,
             counts_nanoseconds,
+            guest: recording.side.guest,
         })
     }
 }
@@ -99,10 +102,15 @@ impl Axis {
             let origin = facts.origin.as_ref();
             let (key, name) = origin.map_or((path, path), |o| (&o.boot_id, &o.hostname));
             let machine = by_key.entry(key).or_insert_with(|| {
-                let guests = machines.iter().filter(|other| other.starts_with("guest"));
                 machines.push(match format!("host:{name}") {
                     _ if clock == Some(Timebase::KVM_HOST) => {
-                        format!("guest{}:{name}", guests.count() + 1)
+                        let is_free = |n: &usize| {
+                            !machines
+                                .iter()
+                                .any(|it| it.starts_with(&format!("guest{n}:")))
+                        };
+                        let number = facts.guest.into_iter().chain(1..).find(is_free);
+                        format!("guest{}:{name}", number.unwrap_or_default())
                     }
                     taken if machines.contains(&taken) => format!("host:{key}"),
                     free => free,
@@ -215,6 +223,7 @@ mod tests {
                 origin,
                 clock,
                 counts_nanoseconds: words[0] != "x86-tsc",
+                guest: None,
             }
         });
         match Axis::from_facts(&Vec::from_iter(facts), trust) {

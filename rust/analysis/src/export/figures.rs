@@ -3,7 +3,7 @@
 //! The notes on a call's slice. They are the figures that `pmuclock report` adds up.
 
 use super::Value;
-use crate::calls::{Call, Calls, Role};
+use crate::calls::{Call, Calls, Method, Role};
 use pmuclock_formats::tracedat::TraceDat;
 use std::iter;
 
@@ -11,8 +11,8 @@ use std::iter;
 pub(super) struct Figures(Vec<[String; 5]>);
 
 impl Figures {
-    pub fn new(trace: &TraceDat, buffer: usize) -> Self {
-        let counted = trace.counted().iter().map(String::as_str);
+    pub fn new(trace: &TraceDat, buffer: usize, method: &Method) -> Self {
+        let counted = method.counted(trace);
         let names = |unit: &str| {
             let total = if unit == "ns" { "on_cpu_ns" } else { unit };
             let [own, gross, error] = ["self", "gross", "error"].map(|it| format!("{it}_{unit}"));

@@ -6,18 +6,21 @@
 //! They are in order of time only within a [`Track`], so the text's writer has to sort them.
 
 mod axis;
+mod exits;
 mod fields;
 mod figures;
 mod frequency;
 mod profile;
+mod stacks;
 mod sync;
 pub mod text;
 mod trace;
 
 pub use axis::Axis;
-pub use profile::Symbols;
+pub use stacks::Stacks;
 
 use crate::calls::Method;
+use crate::guests::{Arrows, Vcpus};
 use crate::timeline::{self, Time};
 use anyhow::{bail, ensure, Context, Result};
 use pmuclock_formats::perf::Profile;
@@ -28,16 +31,28 @@ use std::{
     fs::File,
     io::Read,
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 pub enum Contents {
     Trace(Box<TraceDat>),
-    Profile(Profile, Symbols),
+    Profile(Box<Profile>, Stacks),
 }
 
 pub struct Recording {
     pub path: PathBuf,
     pub contents: Contents,
+    pub side: Side,
+}
+
+/// How a recording belongs to those of a host and its guests. By default it does not.
+#[derive(Default)]
+pub struct Side {
+    /// For a guest's recording, the guest's number.
+    pub guest: Option<usize>,
+    /// For a guest's trace, the host's threads that ran it.
+    pub vcpus: Option<Rc<Vcpus>>,
+    pub arrows: Arrows,
 }
 
 impl Recording {
@@ -49,14 +64,21 @@ impl Recording {
             if start.starts_with(tracedat::MAGIC) {
                 Ok(Contents::Trace(TraceDat::read(File::open(path)?)?.into()))
             } else if Profile::is_one(&start) {
-                Ok(Contents::Profile(Profile::open(path)?, Symbols::default()))
+                Ok(Contents::Profile(
+                    Profile::open(path)?.into(),
+                    Stacks::default(),
+                ))
             } else {
                 bail!("it is neither a trace.dat nor a perf.data")
             }
         };
         let contents = read().with_context(|| format!("cannot read {}", path.display()))?;
-        let path = path.into();
-        Ok(Self { path, contents })
+        let (path, side) = (path.into(), Side::default());
+        Ok(Self {
+            path,
+            contents,
+            side,
+        })
     }
 
     fn failure(&self) -> String {
@@ -72,6 +94,8 @@ pub type Sink<'a> = &'a mut dyn FnMut(&Entry) -> Result<()>;
 pub struct Outcome {
     /// The greatest error of any converted time.
     pub bound: u64,
+    /// Whether its times were converted before, with an error that it does not state.
+    pub bound_is_unknown: bool,
     pub warnings: Vec<String>,
     /// Whether any stamp could be converted, how many could not, and the CPU and error of the first.
     placed: bool,
@@ -163,13 +187,11 @@ fn command(tid: u32, name: Option<&str>) -> &str {
 
 /// The notes that give an instant's original stamp and its error, if its time is an estimate.
 fn time_notes(from: Option<Timebase>, stamp: u64, time: Time) -> Vec<(&'static str, Value)> {
-    match from.filter(|_| time.bound > 0) {
-        Some(clock) => vec![
-            (clock.name(), Value::Unsigned(stamp)),
-            ("bound_ns", Value::Unsigned(time.bound)),
-        ],
-        None => Vec::new(),
-    }
+    let original = from.map(|clock| (clock.name(), Value::Unsigned(stamp)));
+    let notes = original
+        .into_iter()
+        .chain([("bound_ns", Value::Unsigned(time.bound))]);
+    notes.filter(|_| time.bound > 0).collect()
 }
 
 /// `axis` comes from the same `recordings`. `progress` gets the fraction that is done.
@@ -182,8 +204,9 @@ pub fn export(
 ) -> Result<Vec<Outcome>> {
     let mut outcomes = Vec::new();
     for (index, (recording, &(machine, clock))) in recordings.iter().zip(&axis.places).enumerate() {
+        let mut sink_failed = false;
         let mut target = Target {
-            sink,
+            sink: &mut |entry| sink(entry).inspect_err(|_| sink_failed = true),
             progress: &mut |done| progress((index as f64 + done) / recordings.len() as f64),
             machine,
             source: (index, 0),
@@ -191,10 +214,17 @@ pub fn export(
             outcome: Outcome::default(),
         };
         let read = match &recording.contents {
-            Contents::Trace(trace) => trace::export(trace, method, &mut target),
-            Contents::Profile(profile, symbols) => profile::export(profile, symbols, &mut target),
+            Contents::Trace(trace) => trace::export(trace, method, &recording.side, &mut target),
+            Contents::Profile(profile, stacks) => profile::export(profile, stacks, &mut target),
         };
-        let outcome = read.and_then(|()| target.finish());
+        let outcome = match read.and_then(|()| target.finish()) {
+            // Whatever a guest has sent costs only its own part.
+            Err(error) if recording.side.guest.is_some() && !sink_failed => Ok(Outcome {
+                warnings: vec![format!("the rest of it is left out: {error:#}")],
+                ..Outcome::default()
+            }),
+            outcome => outcome,
+        };
         outcomes.push(outcome.with_context(|| recording.failure())?);
     }
     Ok(outcomes)

@@ -2,36 +2,13 @@
 
 //! A perf.data's samples and context switches.
 
-use super::{command, sync::SyncReader, time_notes, Lane, Phase, Target, Value};
+use super::{command, sync::SyncReader, time_notes, Lane, Phase, Stacks, Target, Value};
 use crate::timeline::{Error, Time, Timeline};
 use anyhow::{ensure, Context, Result};
 use pmuclock_formats::perf::bytes::{c_string, u32_at};
 use pmuclock_formats::perf::records::kind;
 use pmuclock_formats::perf::{Profile, HOW_TO_RECORD};
 use std::collections::{BTreeMap, HashMap};
-
-/// The function at each address of each thread. An address has `None` if perf knows no function
-/// there, or gave it different names at different times.
-#[derive(Default)]
-pub struct Symbols(HashMap<(u32, u64), Option<String>>);
-
-impl Symbols {
-    /// Takes a line of `perf script -G -F tid,ip,sym`.
-    pub fn add(&mut self, line: &str) -> Option<()> {
-        let (tid, rest) = line.trim().split_once(' ')?;
-        let (ip, name) = rest.trim_start().split_once(' ')?;
-        let key = (tid.parse().ok()?, u64::from_str_radix(ip, 16).ok()?);
-        let name = Some(name).filter(|&name| name != "[unknown]");
-        let known = self.0.entry(key).or_insert_with(|| name.map(Into::into));
-        known.take_if(|known| Some(known.as_str()) != name);
-        Some(())
-    }
-
-    fn name(&self, tid: u32, ip: u64) -> String {
-        let name = self.0.get(&(tid, ip)).cloned().flatten();
-        name.unwrap_or_else(|| format!("{ip:#x}"))
-    }
-}
 
 /// The name that each thread had last. One that was never named has that of its nearest ancestor.
 fn commands(profile: &Profile) -> Result<HashMap<u32, String>> {
@@ -66,7 +43,7 @@ struct Cpu {
     switched: u64,
 }
 
-pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) -> Result<()> {
+pub(super) fn export(profile: &Profile, stacks: &Stacks, target: &mut Target) -> Result<()> {
     let (from, appendix) = (profile.clock().ok(), profile.appendix()?);
     let mut timeline = None;
     if let Some((from, to)) = from.zip(target.clock).filter(|(from, to)| to != from) {
@@ -75,6 +52,14 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
             format!("it is on {from}, but has no sync records: {HOW_TO_RECORD}")
         })?;
         timeline = Some(Timeline::new(appendix, from, to));
+    }
+    let earlier_bound = appendix.as_ref().and_then(|it| it.converted_within);
+    let was_converted = appendix.as_ref().map(|it| it.was_converted()).transpose()?;
+    if earlier_bound.is_none() && was_converted == Some(true) {
+        target.outcome.bound_is_unknown = true;
+        let warning = "an earlier release converted it, and did not keep the error of its times: \
+                       export the original";
+        target.outcome.warnings.push(warning.into());
     }
     let mut syncs = BTreeMap::new();
     if let Some(appendix) = &appendix {
@@ -113,6 +98,10 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
         }
         let cpu = known_cpu.unwrap_or(0);
         let time = time_of(stamp, cpu, syncs.get_mut(&cpu), &mut timeline, target)?;
+        let time = time.map(|time| Time {
+            bound: time.bound.saturating_add(earlier_bound.unwrap_or(0)),
+            ..time
+        });
         let Some(time) = target.account(cpu, time) else {
             continue;
         };
@@ -124,9 +113,15 @@ pub(super) fn export(profile: &Profile, symbols: &Symbols, target: &mut Target) 
             let event = events.get(profile.event_of(&record));
             notes.extend(event.map(|name| ("event", Value::Text(name.clone()))));
             notes.extend(record.ip().map(|ip| ("ip", Value::Address(ip))));
-            let name = record
-                .ip()
-                .map_or("sample".into(), |ip| symbols.name(tid, ip));
+            let stack = stacks.of(tid, stamp);
+            let name = match (stack.first(), record.ip()) {
+                (Some(function), _) => function.clone(),
+                (None, Some(ip)) => format!("{ip:#x}"),
+                (None, None) => "sample".into(),
+            };
+            if stack.len() > 1 {
+                notes.push(("stack", Value::Text(format!("[{}]", stack.join(", ")))));
+            }
             let lane = Lane::Task(tid, (tid == 0).then_some(cpu));
             let mut entry = target.entry(time.ns, lane, known_cpu, Phase::Instant);
             (entry.command, entry.category) = (command, "sample");
@@ -186,25 +181,5 @@ fn time_of(
             .map(Ok)
             .or_else(|error| error.downcast().map(Err)),
         time => Ok(time),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_address_with_two_names_gets_neither() {
-        let mut symbols = super::Symbols::default();
-        for line in [
-            "  7    10 a b",
-            "7 20 a",
-            "7 20 b",
-            "7 20 a",
-            "7 30 [unknown]",
-            "noise",
-        ] {
-            symbols.add(line);
-        }
-        let names = [0x10, 0x20, 0x30].map(|ip| symbols.name(7, ip));
-        assert_eq!(names, ["a b", "0x20", "0x30"]);
     }
 }

@@ -7,6 +7,7 @@
 
 use super::{Entry, Lane, Phase, Track};
 use anyhow::{Context, Result};
+use pmuclock_formats::perfetto::Arrow;
 use rustc_hash::FxHashMap;
 use std::{
     cmp::Reverse,
@@ -103,6 +104,10 @@ impl<'a> Text<'a> {
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
         let (kind, name) = match (entry.category, entry.phase) {
             (_, Phase::Counter(_)) => return Ok(()),
+            // A vCPU's track repeats the exits that are in the guest's calls.
+            _ if matches!(entry.track.lane, Lane::Vcpu(..)) => return Ok(()),
+            ("exit", Phase::End) => ("entry", format!(" {}", word(entry.name))),
+            ("wait", Phase::End) => ("waited", format!(" {}", word(entry.name))),
             ("sched", Phase::End) => ("switch-out", String::new()),
             ("sched", _) => ("switch-in", format!(" {}", word(entry.name))),
             ("marker", _) => ("marker", format!(" {:?}", entry.name)),
@@ -125,6 +130,11 @@ impl<'a> Text<'a> {
         )?;
         for (name, value) in entry.notes {
             write!(self.text, " {}={value}", word(name))?;
+        }
+        match entry.arrow {
+            Some(Arrow::From(id)) => write!(self.text, " injects={id}")?,
+            Some(Arrow::To(id)) => write!(self.text, " injected={id}")?,
+            None => {}
         }
         self.text.push('\n');
         self.lines.push((entry.ns, start..self.text.len()));

@@ -3,12 +3,14 @@
 //! A trace.dat's calls, context switches, markers and other events.
 
 use super::{
-    command, fields, figures::Figures, sync::SyncReader, time_notes, Lane, Phase, Target, Value,
+    command, exits, fields, figures::Figures, sync::SyncReader, time_notes, Lane, Phase, Side,
+    Target, Value,
 };
 use crate::arguments;
 use crate::calls::{Call, Calls, FunctionId, Method, Moment, Role};
 use crate::timeline::{self, Time};
 use anyhow::{Context, Result};
+use pmuclock_formats::perfetto::Entry;
 use pmuclock_formats::sync::{reason, Timebase};
 use pmuclock_formats::tracedat::{Event, Item, Loss, TraceDat};
 use std::{
@@ -19,7 +21,16 @@ use std::{
 const ARGUMENTS: [&str; 6] = ["arg1", "arg2", "arg3", "arg4", "arg5", "arg6"];
 const NO_FORMAT: &str = "(a trace_printk whose format is not in the file)";
 
-pub(super) fn export(trace: &TraceDat, method: &Method, target: &mut Target) -> Result<()> {
+pub(super) fn export(
+    trace: &TraceDat,
+    method: &Method,
+    side: &Side,
+    target: &mut Target,
+) -> Result<()> {
+    let method = &side
+        .vcpus
+        .as_ref()
+        .map_or(method.clone(), |it| it.method(method));
     let numbers = BTreeSet::from_iter(trace.buffers.iter().flat_map(|buffer| buffer.cpus()));
     for (index, buffer) in trace.event_buffers().into_iter().enumerate() {
         target.source.1 = buffer;
@@ -39,7 +50,8 @@ pub(super) fn export(trace: &TraceDat, method: &Method, target: &mut Target) -> 
             trace,
             from,
             calls: Calls::with_sync(trace, buffer, method, false)?,
-            figures: &Figures::new(trace, buffer),
+            figures: &Figures::new(trace, buffer, method),
+            side,
             target,
             cpus,
             tasks: BTreeMap::new(),
@@ -59,6 +71,10 @@ struct Cpu {
     stay: Option<(u32, String, u64)>,
     /// The stamps of the switches that sync records have shown since the latest `sched_switch`.
     switches: VecDeque<u64>,
+    /// The task that it ran after that event.
+    current: u32,
+    /// In a guest, the time up to which its exits have been exported.
+    exited: u64,
 }
 
 /// The fields of a [`Lane::Task`].
@@ -79,12 +95,13 @@ struct Reader<'a, 'b> {
     from: Option<Timebase>,
     calls: Calls<'a>,
     figures: &'a Figures,
+    side: &'a Side,
     target: &'a mut Target<'b>,
     cpus: BTreeMap<u32, (SyncReader<'a>, Cpu)>,
     tasks: BTreeMap<TaskKey, Task>,
 }
 
-impl Reader<'_, '_> {
+impl<'a> Reader<'a, '_> {
     fn read(mut self, buffer: usize) -> Result<()> {
         let (mut events, mut count) = (self.trace.events_of(&[buffer])?, 0u16);
         while let Some(item) = events.next()? {
@@ -102,6 +119,12 @@ impl Reader<'_, '_> {
             self.set_user_slices(key, Vec::new(), None)?;
         }
         for (number, (sync, mut cpu)) in self.cpus {
+            if let Some(vcpus) = &self.side.vcpus {
+                let tid = cpu.current;
+                let lane = Lane::Task(tid, (tid == 0).then_some(number));
+                let task = (lane, command(tid, self.trace.command(tid)));
+                exits::export(vcpus, number, cpu.exited..u64::MAX, task, self.target)?;
+            }
             cpu.end_stay(number, self.target)?;
             sync.finish(self.target)?;
         }
@@ -139,10 +162,16 @@ impl Reader<'_, '_> {
             return Ok(());
         };
         let (_, cpu) = self.cpus.get_mut(&event.cpu).context("no such CPU")?;
-        cpu.tid = event.pid();
+        (cpu.tid, cpu.current) = (event.pid(), event.pid());
         let apart = event.pid() == 0 || self.from == Some(Timebase::RAW);
         let key = (event.pid(), apart.then_some(event.cpu));
         let task = self.tasks.entry(key).or_default();
+        if let Some(vcpus) = &self.side.vcpus {
+            let (from, command) = (cpu.exited, command(key.0, self.trace.command(key.0)));
+            let lane = (Lane::Task(key.0, key.1), command);
+            exits::export(vcpus, event.cpu, from..event.stamp, lane, self.target)?;
+            cpu.exited = event.stamp.max(from);
+        }
         // After a migration, the new CPU's estimate may be earlier than the old CPU's last one.
         // Keep the task's events in order. The greater of the two bounds still covers the error.
         time.ns = time.ns.max(task.latest);
@@ -174,7 +203,19 @@ impl Reader<'_, '_> {
             }
         };
         notes.extend(time_notes(self.from, event.stamp, time));
-        self.on_task(key, Phase::Instant, category, &name, &notes)
+        let mut entry = self.on(key, Phase::Instant);
+        (entry.category, entry.name, entry.notes) = (category, &name, &notes);
+        entry.arrow = self.side.arrows.at(event);
+        (self.target.sink)(&entry)
+    }
+
+    /// An entry at the task's latest event.
+    fn on(&self, key: TaskKey, phase: Phase) -> Entry<'a> {
+        let (task, lane) = (&self.tasks[&key], Lane::Task(key.0, key.1));
+        Entry {
+            command: command(key.0, self.trace.command(key.0)),
+            ..self.target.entry(task.latest, lane, Some(task.cpu), phase)
+        }
     }
 
     /// Adds an entry at the task's latest event.
@@ -186,9 +227,7 @@ impl Reader<'_, '_> {
         name: &str,
         notes: &[(&str, Value)],
     ) -> Result<()> {
-        let (task, lane) = (&self.tasks[&key], Lane::Task(key.0, key.1));
-        let mut entry = self.target.entry(task.latest, lane, Some(task.cpu), phase);
-        entry.command = command(key.0, self.trace.command(key.0));
+        let mut entry = self.on(key, phase);
         (entry.category, entry.name, entry.notes) = (category, name, notes);
         (self.target.sink)(&entry)
     }
@@ -289,6 +328,7 @@ impl Cpu {
         }
         self.end_stay(event.cpu, target)?;
         let tid = event.number("next_pid").filter(|&tid| tid != 0);
+        self.current = tid.unwrap_or(0) as u32;
         let command = event.text("next_comm").unwrap_or_default();
         self.stay = tid.map(|tid| (tid as u32, command, self.latest));
         Ok(())

@@ -9,7 +9,11 @@ use pmuclock_formats::sync::Timebase;
 use pmuclock_formats::tracedat::{SyncRecords, TraceDat};
 use std::collections::BTreeMap;
 
-pub(super) struct Clock<'a>(BTreeMap<u32, (Converter, SyncRecords<'a>)>);
+pub(super) struct Clock<'a> {
+    cpus: BTreeMap<u32, (Converter, SyncRecords<'a>)>,
+    /// A guest's stamps are on its host's `CLOCK_MONOTONIC_RAW` already.
+    is_guest: bool,
+}
 
 impl<'a> Clock<'a> {
     pub fn new(trace: &'a TraceDat, buffer: usize) -> Result<Self> {
@@ -20,12 +24,16 @@ impl<'a> Clock<'a> {
                 cpus.insert(cpu, (converter, trace.sync_records(buffer, cpu)?));
             }
         }
-        Ok(Self(cpus))
+        let is_guest = trace.buffers[buffer].clock == Timebase::KVM_HOST.name();
+        Ok(Self { cpus, is_guest })
     }
 
     /// A CPU's moments must come in order. One with no sync records around it has no time.
     pub fn of(&mut self, moment: Moment) -> Result<Option<u64>> {
-        let Some((converter, records)) = self.0.get_mut(&moment.cpu) else {
+        if self.is_guest {
+            return Ok(Some(moment.stamp));
+        }
+        let Some((converter, records)) = self.cpus.get_mut(&moment.cpu) else {
             return Ok(None);
         };
         converter.read_past(moment.stamp, || records.next())?;

@@ -6,7 +6,7 @@ mod distribution;
 
 pub use distribution::Distribution;
 
-use crate::calls::{Call, Calls, Cost, Cycles, Doubt, Findings, Method, Paths, Role};
+use crate::calls::{Away, Call, Calls, Cost, Cycles, Doubt, Findings, Method, Paths, Role};
 use crate::overhead::{Error, Overhead, GIVEN_UP};
 use anyhow::Result;
 use pmuclock_formats::tracedat::TraceDat;
@@ -84,7 +84,7 @@ impl Summary {
         let mut events = trace.events_of(&[buffer])?;
         let mut calls = Calls::new(trace, buffer, method)?;
         let mut summary = Self::default();
-        let mut counts = Vec::from_iter(trace.counted().iter().map(|_| Self::default()));
+        let mut counts = Vec::from_iter(method.counted(trace).iter().map(|_| Self::default()));
         let mut count = 0u16;
         while let Some(item) = events.next()? {
             if let Some(call) = calls.feed(&item)?.filter(|call| call.role == Role::Shown) {
@@ -92,7 +92,9 @@ impl Summary {
                 summary.add(&call, periodic);
                 if !counts.is_empty() {
                     let each = counts.iter_mut().zip(calls.counted());
-                    each.for_each(|(summary, (_, call))| summary.add(call, periodic));
+                    // More ticks do not make a vCPU wait more.
+                    let adds = |calls: &Calls| periodic && calls.unit != Away::WAIT;
+                    each.for_each(|(summary, (calls, call))| summary.add(call, adds(calls)));
                 }
             }
             count = count.wrapping_add(1);

@@ -5,6 +5,7 @@
 use super::Machine;
 use pmuclock_formats::tracedat::counts;
 use pmuclock_formats::tracedat::write::{blob32, blob64, formats, page_layout, systems};
+use std::collections::BTreeMap;
 
 const PAGE: usize = 4096;
 
@@ -66,7 +67,7 @@ impl Ring {
 }
 
 /// An event's `format` file. Each of `fields` takes 8 bytes.
-fn format(name: &str, id: u16, fields: &str) -> Vec<u8> {
+pub fn format(name: &str, id: u16, fields: &str) -> Vec<u8> {
     let field = |declaration: &str, offset: usize, size: usize| {
         format!("\tfield:{declaration};\toffset:{offset};\tsize:{size};\tsigned:0;\n")
     };
@@ -85,33 +86,39 @@ fn format(name: &str, id: u16, fields: &str) -> Vec<u8> {
     (text + "\nprint fmt: \"event\"\n").into()
 }
 
-impl Machine {
-    /// The recording so far, as a trace.dat.
-    pub fn bytes(&self) -> Vec<u8> {
-        let (long, data) = (self.long, 8 + self.long);
-        let header_page = format!(
-            "\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n\
+/// A file's start and its tables, up to the number of CPUs. `others` has each system's formats.
+pub fn tables(long: usize, others: &BTreeMap<String, Vec<Vec<u8>>>, kallsyms: &str) -> Vec<u8> {
+    let data = 8 + long;
+    let header_page = format!(
+        "\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n\
              \tfield: local_t commit;\toffset:8;\tsize:{long};\tsigned:1;\n\
              \tfield: int overwrite;\toffset:8;\tsize:1;\tsigned:1;\n\
              \tfield: char data;\toffset:{data};\tsize:{};\tsigned:0;\n",
-            PAGE - data
-        );
+        PAGE - data
+    );
+    let mut file = b"\x17\x08\x44tracing6\0\0\x08\0\x10\0\0".to_vec();
+    file.extend(page_layout(header_page.as_bytes(), b"#\n"));
+    file.extend(formats(&[
+        format("funcgraph_entry", ENTRY, "func depth"),
+        format("funcgraph_exit", EXIT, "func depth calltime rettime"),
+        format("print", MARKER, "ip"),
+    ]));
+    file.extend(systems(others));
+    file.extend(blob32(kallsyms.as_bytes()));
+    file.extend([blob32(b""), blob64(b"1 init\n50 thief\n")].concat());
+    file
+}
+
+impl Machine {
+    /// The recording so far, as a trace.dat.
+    pub fn bytes(&self) -> Vec<u8> {
         let switch = format("sched_switch", SWITCH, "prev_state next_pid");
-        let sync = format("sync", SYNC, SYNC_FIELDS);
-        let mut file = b"\x17\x08\x44tracing6\0\0\x08\0\x10\0\0".to_vec();
-        file.extend(page_layout(header_page.as_bytes(), b"#\n"));
-        file.extend(formats(&[
-            format("funcgraph_entry", ENTRY, "func depth"),
-            format("funcgraph_exit", EXIT, "func depth calltime rettime"),
-            format("print", MARKER, "ip"),
-        ]));
+        let (long, sync) = (self.long, format("sync", SYNC, SYNC_FIELDS));
         let others = [
             ("sched".into(), vec![switch]),
             ("pmuclock".into(), vec![sync, counts::format()]),
         ];
-        file.extend(systems(&others.into()));
-        file.extend(blob32(self.kallsyms().as_bytes()));
-        file.extend([blob32(b""), blob64(b"1 init\n")].concat());
+        let mut file = tables(long, &others.into(), &self.kallsyms());
         file.extend((self.events.len() as u32).to_le_bytes());
         file.extend(b"options  \0");
         let clock = self
@@ -146,7 +153,7 @@ impl Machine {
     }
 }
 
-fn append(file: &mut Vec<u8>, rings: &[Ring], clock: Option<&str>, long: usize) {
+pub fn append(file: &mut Vec<u8>, rings: &[Ring], clock: Option<&str>, long: usize) {
     let clock = clock.map_or(Vec::new(), |text| blob64(text.as_bytes()));
     file.extend(b"flyrecord\0");
     let mut offset = (file.len() + 16 * rings.len() + clock.len()).next_multiple_of(PAGE);

@@ -9,6 +9,7 @@ mod diff;
 mod flamegraph;
 mod folded;
 mod guard;
+mod guests;
 mod model;
 mod pprof;
 mod profile;
@@ -21,10 +22,10 @@ use crate::progress::Progress;
 use anyhow::{bail, ensure, Context, Result};
 use diff::Diff;
 use model::Report;
-use pmuclock_analysis::{calls::Method, slowest::Query, summary::Summary};
+use pmuclock_analysis::{calls::Method, guests::Guest, slowest::Query, summary::Summary};
 use pmuclock_formats::{
     perf::Profile,
-    tracedat::{samples, TraceDat},
+    tracedat::{attachments, TraceDat},
 };
 use pmuclock_record::{output::Output, say};
 use serde::Serialize;
@@ -82,6 +83,12 @@ pub struct Args {
     /// Report the recording's perf samples, and not its calls
     #[arg(long, conflicts_with_all = ["diff", "buffer"])]
     samples: bool,
+    /// For a recording with guests, report their exits: why, from where, and what served them
+    #[arg(long, conflicts_with_all = ["diff", "slowest", "counter", "samples", "sort", "buffer"])]
+    exits: bool,
+    /// For a recording with guests, report only the Nth, counting from 1
+    #[arg(long, value_name = "N", conflicts_with_all = ["samples", "buffer"])]
+    guest: Option<usize>,
     /// Show the cycles as they were recorded, with the tracer's
     #[arg(long)]
     gross: bool,
@@ -110,7 +117,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     );
     let (bytes, verdict) = match args.samples || is_profile(&args.file) {
         true => (args.of_samples().with_context(|| failed(&args.file))?, None),
-        false => args.of_calls()?,
+        false => match guests::open(&args.file, args.gross)? {
+            Some(joint) => args.of_guests(joint)?,
+            None if args.exits || args.guest.is_some() => {
+                bail!(
+                    "{}: it has no guests: record with --guest",
+                    failed(&args.file)
+                )
+            }
+            None => args.of_calls(Source::Machine(TraceDat::open(&args.file)?.into()))?,
+        },
     };
     match output {
         Some(output) => {
@@ -126,20 +142,67 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }))
 }
 
+/// Whose calls are reported.
+enum Source {
+    Machine(Box<TraceDat>),
+    /// A guest that was recorded with its host, and the warnings about that recording.
+    Guest(Box<(Guest, Vec<String>)>),
+}
+
+impl Source {
+    fn trace(&self) -> &TraceDat {
+        match self {
+            Self::Machine(trace) => trace,
+            Self::Guest(guest) => &guest.0.trace,
+        }
+    }
+
+    fn read<'a>(
+        &'a self,
+        path: &'a Path,
+        buffer: Option<&str>,
+        method: &Method,
+    ) -> Result<Recording<'a>> {
+        let (method, warnings) = match self {
+            Self::Machine(_) => (method.clone(), &[][..]),
+            Self::Guest(guest) => (guest.0.vcpus.method(method), &guest.1[..]),
+        };
+        let recording = Recording::read(path, self.trace(), buffer, method)?;
+        Ok(Recording {
+            warnings,
+            ..recording
+        })
+    }
+}
+
 impl Args {
-    fn of_calls(&self) -> Result<Outcome> {
-        let trace = TraceDat::open(&self.file)?;
-        let old_trace = self.diff.as_deref().map(TraceDat::open).transpose()?;
+    fn open_old(&self, path: &Path) -> Result<Source> {
+        Ok(match guests::open(path, self.gross)? {
+            Some(joint) => Source::Guest(
+                guests::choose(joint, self.guest)
+                    .with_context(|| failed(path))?
+                    .into(),
+            ),
+            None => Source::Machine(TraceDat::open(path)?.into()),
+        })
+    }
+
+    fn of_calls(&self, source: Source) -> Result<Outcome> {
+        let old_source = self
+            .diff
+            .as_deref()
+            .map(|path| self.open_old(path))
+            .transpose()?;
         // A function that one recording folded into its callers must be folded in the other too,
         // or the two could not be compared.
-        let traces = iter::once(&trace).chain(&old_trace);
+        let traces = iter::once(&source).chain(&old_source).map(Source::trace);
         let notes = traces.flat_map(|it| &it.note);
         let method = Method {
             gross: self.gross,
             folded: notes.flat_map(|note| note.lists.folded.clone()).collect(),
+            host: None,
         };
-        let read = |path, trace| Recording::read(path, trace, self.buffer.as_deref(), &method);
-        let new = read(&self.file, &trace)?;
+        let new = source.read(&self.file, self.buffer.as_deref(), &method)?;
         let mut counters = new.counters();
         let names = Vec::from_iter(counters.iter().map(|it| it.unit.as_str()));
         let chosen = self.chosen(&names).with_context(|| failed(&self.file))?;
@@ -151,13 +214,19 @@ impl Args {
                 count,
                 measure,
             };
-            let calls = slowest::find((&trace, new.buffer), &method, &query, &new.summary, report);
+            let calls = slowest::find(
+                (new.trace, new.buffer),
+                &new.method,
+                &query,
+                &new.summary,
+                report,
+            );
             let calls = calls.with_context(|| failed(&self.file))?;
             self.remark("", &calls.warnings);
             return Ok((self.show(&calls, |_| String::new(), slowest::table)?, None));
         }
 
-        let Some((path, old)) = self.diff.as_deref().zip(old_trace.as_ref()) else {
+        let Some((path, old)) = self.diff.as_deref().zip(old_source.as_ref()) else {
             if self.draws_paths() {
                 return Ok((self.draw(&Tree::of_calls(&counters, chosen, report)), None));
             }
@@ -165,7 +234,8 @@ impl Args {
             self.remark(&report.total_line(), &report.warnings);
             return Ok((self.show(&report, csv::report, table::report)?, None));
         };
-        let (old, unit) = (read(path, old)?, &counters[chosen].unit);
+        let old = old.read(path, self.buffer.as_deref(), &method)?;
+        let unit = &counters[chosen].unit;
         let twin = |new: &Summary| old.counters().into_iter().find(|it| it.unit == new.unit);
         counters.retain(|it| twin(it).is_some());
         let chosen = counters.iter().position(|it| it.unit == *unit);
@@ -208,7 +278,7 @@ impl Args {
         let (samples, warnings) = match is_profile(&self.file) {
             true => profile::read(&self.file)?,
             false => {
-                let copy = samples::extract(&self.file)?;
+                let copy = attachments::extract(&self.file, attachments::Kind::Samples)?;
                 let copy = copy.context("it holds no samples: record with --graph and --perf")?;
                 let (samples, mut warnings) = profile::read(copy.path())?;
                 warnings.push(profile::TRACED.into());
@@ -260,18 +330,22 @@ impl Args {
         csv: fn(&T) -> String,
         table: fn(&T, usize) -> String,
     ) -> Result<Vec<u8>> {
-        let text = match self.limit {
-            _ if self.json => columns::json(what)?,
-            _ if self.csv => csv(what),
-            0 => table(what, usize::MAX),
-            limit => table(what, limit),
+        let text = match () {
+            () if self.json => columns::json(what)?,
+            () if self.csv => csv(what),
+            () => table(what, self.rows()),
         };
         Ok(text.into())
     }
 
+    /// The most rows of a table.
+    fn rows(&self) -> usize {
+        NonZeroUsize::new(self.limit).map_or(usize::MAX, NonZeroUsize::get)
+    }
+
     /// What a form has no place for goes to stderr. Only the table shows its own warnings.
     fn remark(&self, totals: &str, warnings: &[String]) {
-        if self.csv {
+        if self.csv && !totals.is_empty() {
             say!("{totals}");
         }
         if self.json || self.csv || self.draws_paths() {
@@ -287,8 +361,10 @@ struct Recording<'a> {
     path: &'a Path,
     trace: &'a TraceDat,
     buffer: usize,
-    method: &'a Method,
+    method: Method,
     summary: Summary,
+    /// For a guest, what was amiss in the recording that it is a part of.
+    warnings: &'a [String],
 }
 
 impl<'a> Recording<'a> {
@@ -296,15 +372,16 @@ impl<'a> Recording<'a> {
         path: &'a Path,
         trace: &'a TraceDat,
         buffer: Option<&str>,
-        method: &'a Method,
+        method: Method,
     ) -> Result<Self> {
         let buffer = choose(trace, buffer).with_context(|| failed(path))?;
         Ok(Self {
             path,
             trace,
             buffer,
+            summary: summarise(trace, buffer, &method).with_context(|| failed(path))?,
             method,
-            summary: summarise(trace, buffer, method).with_context(|| failed(path))?,
+            warnings: &[],
         })
     }
 
@@ -314,7 +391,9 @@ impl<'a> Recording<'a> {
     }
 
     fn report(&self, counter: &Summary) -> Report {
-        Report::new(self.path, self.trace, self.buffer, self.method, counter)
+        let mut report = Report::new(self.path, self.trace, self.buffer, &self.method, counter);
+        report.warnings.extend_from_slice(self.warnings);
+        report
     }
 }
 
@@ -356,7 +435,7 @@ fn choose(trace: &TraceDat, wanted: Option<&str>) -> Result<usize> {
 fn summarise(trace: &TraceDat, buffer: usize, method: &Method) -> Result<Summary> {
     let clock = &trace.buffers[buffer].clock;
     ensure!(
-        trace.buffers[buffer].is_pmu(),
+        trace.buffers[buffer].is_pmu() || method.host.is_some(),
         "its clock is {clock:?}, which does not count cycles or instructions: record on pmu_cycles"
     );
     let mut progress = Progress::new("reading");

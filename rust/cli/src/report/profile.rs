@@ -8,10 +8,10 @@ use super::{
     table::{self, Column},
     tree::Tree,
 };
-use crate::perf_script;
 use anyhow::{ensure, Result};
 use pmuclock_analysis::samples::{Event, Samples, SCRIPT_OPTIONS};
 use pmuclock_formats::perf::{records::kind, Profile};
+use pmuclock_record::perf::script;
 use serde::Serialize;
 use serde_json::json;
 use std::{cmp::Reverse, path::Path};
@@ -59,7 +59,7 @@ struct Row {
 /// Reads the perf.data at `path`, and gives its samples and the warnings about them.
 pub fn read(path: &Path) -> Result<(Samples, Vec<String>)> {
     let warnings = warnings(&Profile::open(path)?)?;
-    let samples = perf_script::run(path, &SCRIPT_OPTIONS, Samples::read)?;
+    let samples = script::run(path, &SCRIPT_OPTIONS, Samples::read)?;
     ensure!(
         !samples.events.is_empty(),
         "it holds no samples: record for longer, or give perf a higher rate with -F"

@@ -74,7 +74,7 @@ pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
             "{calls} because they left the CPU with no sched_switch event"
         ));
     }
-    if !findings.has_sync {
+    if !findings.has_sync && trace.buffers[buffer].is_pmu() {
         list.push(
             "there are no sync records, so a short stop of the counter may go unseen, and on \
              pmu_cycles the last stretch before a switch is not charged: use pmuclock record"

@@ -4,7 +4,7 @@
 
 use crate::{expect_failure, json, report, with_samples, PROFILE, RECORDINGS};
 use expect_test::expect;
-use pmuclock_formats::tracedat::samples::embed;
+use pmuclock_formats::tracedat::attachments::{attach, Kind};
 use std::fs::{self, File};
 
 #[test]
@@ -49,7 +49,7 @@ fn a_recording_with_both_gives_its_calls_or_its_samples() {
     let both = dir.path().join("both.dat");
     fs::copy(RECORDINGS[0], &both).unwrap();
     let both = File::options().write(true).open(both).unwrap();
-    embed(&both, &File::open(PROFILE).unwrap()).unwrap();
+    attach(&both, Kind::Samples, &File::open(PROFILE).unwrap()).unwrap();
     let functions = |arguments: &[&str]| json(dir, arguments)["functions"].take();
     assert_eq!(functions(&["both.dat"]), functions(&[RECORDINGS[0]]));
     assert_eq!(functions(&["both.dat", "--samples"]), functions(&[PROFILE]));

@@ -3,8 +3,8 @@
 //! What `pmuclock record` adds to the end of a perf.data, where perf does not look.
 //! Documentation/profiles.md specifies it.
 
-use super::bytes::{u32_at, u64_at};
-use super::Profile;
+use super::bytes::{put, u32_at, u64_at};
+use super::{feature, Profile};
 use crate::origin::Origin;
 use crate::sync::{Record, Timebase, FIRST_WORDS};
 use anyhow::{ensure, Result};
@@ -19,6 +19,7 @@ const MAGIC: &[u8; 8] = b"pmuclock";
 const VERSION: u32 = 2;
 const HEAD: u64 = 40;
 const ENDED_EARLY: &str = "ended_early: ";
+const CONVERTED: &str = "converted_within_ns: ";
 /// perf may leave stray bytes after its last section, so the appendix is sought this far past it.
 const REACH: u64 = 1 << 20;
 /// The size of a record, and the same in version 1, whose records have no instructions.
@@ -116,6 +117,10 @@ pub struct Appendix<'a> {
     pub origin: Origin,
     pub reference: Reference,
     ended_early: Option<String>,
+    /// If `pmuclock convert` wrote the profile, how far its times may be from the truth.
+    pub converted_within: Option<u64>,
+    /// Where its head and its text are in the file.
+    pub start: Range<u64>,
     profile: &'a Profile,
     /// By CPU.
     chunks: Vec<Vec<Chunk>>,
@@ -138,11 +143,17 @@ impl<'a> Appendix<'a> {
             "its sync records have version {version}: use a later release of pmuclock"
         );
         let text = offset + HEAD..offset + HEAD + u64::from(u32_at(&head, 12)?);
+        let start = offset..text.end;
         offset = text.end;
         let text = profile.read(text)?;
         let text = String::from_utf8_lossy(&text);
         let ended_early = text.lines().find_map(|line| line.strip_prefix(ENDED_EARLY));
+        // Each conversion adds a line, and an error of its own.
+        let bounds = text.lines().filter_map(|line| line.strip_prefix(CONVERTED));
+        let bounds = bounds.filter_map(|bound| bound.parse().ok());
         let mut appendix = Self {
+            converted_within: bounds.reduce(u64::saturating_add),
+            start,
             origin: Origin::parse(&text)?,
             ended_early: ended_early.map(|why| why.replace(char::is_control, " ")),
             reference: Reference {
@@ -175,6 +186,25 @@ impl<'a> Appendix<'a> {
                 first,
             });
         }
+    }
+
+    /// Whether any release has converted the profile. Each replaces perf's own reading of the time
+    /// of day with [`Self::reference`].
+    pub fn was_converted(&self) -> Result<bool> {
+        let features = &self.profile.features;
+        let Some((_, section)) = features.iter().find(|it| it.0 == feature::CLOCK_DATA) else {
+            return Ok(false);
+        };
+        Ok(u64_at(&self.profile.read(section.clone())?, 8)? == self.reference.realtime)
+    }
+
+    /// What replaces [`Self::start`] in a converted profile whose times are good to `bound`.
+    pub fn start_after_conversion(&self, bound: u64) -> Result<Vec<u8>> {
+        let mut bytes = self.profile.read(self.start.clone())?;
+        writeln!(bytes, "{CONVERTED}{bound}")?;
+        let length = u32::try_from(bytes.len() - HEAD as usize)?;
+        put(&mut bytes, 12, length.to_le_bytes())?;
+        Ok(bytes)
     }
 
     /// A warning for the user, if the profile lacks its end.

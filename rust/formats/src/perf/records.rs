@@ -3,7 +3,7 @@
 //! The records of a perf.data, in the file's order and in constant memory.
 
 use super::bytes::{c_string, put, u32_at, u64_at};
-use super::inflate::Inflater;
+use super::{feature, inflate::Inflater};
 use super::{Attr, Profile};
 use anyhow::{bail, ensure, Context, Result};
 use std::{ops::Range, os::unix::fs::FileExt};
@@ -248,6 +248,11 @@ impl<'a> Records<'a> {
                 }
                 _ => break (place, false),
             };
+            let is_announced = self.profile.from_pipe || self.profile.has(feature::COMPRESSED);
+            ensure!(
+                is_announced,
+                "its records are compressed, though its header does not say so"
+            );
             self.inflater.get_or_insert_with(Inflater::new).feed(packed);
         };
         let bytes = match &mut self.inflater {

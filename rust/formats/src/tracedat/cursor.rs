@@ -115,6 +115,18 @@ impl<'a> Cursor<'a> {
         Ok(bytes)
     }
 
+    /// The size of the rest of a compressed stream once it is expanded, and of its largest chunk.
+    pub(super) fn expansion(mut self) -> Result<(u64, u64)> {
+        let (mut sum, mut largest) = (0, 0);
+        for _ in 0..self.chunks.unwrap_or(0) {
+            let sizes = self.read(8, Vec::new())?;
+            let [packed, plain] = [(&sizes[..4]).u32()?, (&sizes[4..]).u32()?].map(u64::from);
+            self.unread.start = self.unread.end.min(self.unread.start + packed);
+            (sum, largest) = (sum + plain, plain.max(largest));
+        }
+        Ok((sum, largest))
+    }
+
     fn read_block(&mut self) -> Result<bool> {
         match self.chunks {
             Some(0) => return Ok(false),

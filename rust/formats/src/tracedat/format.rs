@@ -5,6 +5,10 @@
 use super::{bytes, id_of};
 use anyhow::{Context, Result};
 
+/// No real event has more fields, or a longer line for one or for its name.
+const MOST_FIELDS: usize = 256;
+const LONGEST_LINE: usize = 512;
+
 #[derive(Clone, Debug)]
 pub struct Format {
     pub id: u16,
@@ -12,6 +16,8 @@ pub struct Format {
     pub name: String,
     /// The `common_` fields, which every event starts with, are not listed.
     pub fields: Vec<Field>,
+    /// The C expression with which the kernel prints it.
+    pub print: String,
 }
 
 #[derive(Clone, Debug)]
@@ -42,12 +48,16 @@ enum Place {
 impl Format {
     pub fn parse(system: &str, text: &str) -> Option<Self> {
         let value = |key| text.lines().find_map(|line| line.strip_prefix(key));
-        let fields = text.lines().filter_map(Field::parse);
+        let fields = text.lines().filter(|line| line.len() <= LONGEST_LINE);
+        let fields = fields.filter_map(Field::parse).take(MOST_FIELDS);
         Some(Self {
             id: value("ID: ")?.parse().ok()?,
             system: system.into(),
-            name: value("name: ")?.into(),
+            name: value("name: ")
+                .filter(|it| it.len() <= LONGEST_LINE)?
+                .into(),
             fields: fields.filter(|f| !f.name.starts_with("common_")).collect(),
+            print: value("print fmt: ").unwrap_or_default().into(),
         })
     }
 

@@ -33,7 +33,11 @@ pub(super) mod id {
 
 const MAX_CPUS: u32 = 8192;
 const MAX_STREAMS: usize = 4 * MAX_CPUS as usize;
+const MAX_BUFFERS: usize = 1024;
+/// The kernel keeps 15 bytes of a task's name, and later ones a few more.
+const LONGEST_COMMAND: usize = 256;
 const MAX_OPTION_SECTIONS: usize = 1024;
+pub(super) const EXPANDS: &str = "it expands further than any recording does";
 const UNKNOWN_COUNTER: &str = "an unknown counter";
 const LATENCY: &str = "it holds a latency tracer's text, not events: record with function_graph";
 
@@ -49,6 +53,10 @@ struct Parser {
     subject: String,
     statistics: BTreeMap<String, Statistics>,
     streams: usize,
+    /// The sum of the streams' sizes. Only streams that overlap can make it exceed the file's.
+    streamed: u64,
+    /// How many more bytes its sections may hold.
+    room: u64,
 }
 
 /// What the `stats` of a buffer's CPUs say.
@@ -80,7 +88,7 @@ impl Now {
     }
 }
 
-pub(super) fn read(file: File) -> Result<TraceDat> {
+pub(super) fn read(file: File, room: u64) -> Result<TraceDat> {
     let metadata = file.metadata()?;
     ensure!(
         metadata.is_file(),
@@ -106,6 +114,8 @@ pub(super) fn read(file: File) -> Result<TraceDat> {
         subject: String::new(),
         statistics: BTreeMap::new(),
         streams: 0,
+        streamed: 0,
+        room,
     };
     parser.file()?;
     parser.apply_statistics();
@@ -259,9 +269,16 @@ impl Parser {
     }
 
     fn section(&mut self, offset: u64, kind: u16) -> Result<Vec<u8>> {
-        if !self.enter_section(offset, kind)? {
-            return self.input.blob64();
-        }
+        let section = match self.enter_section(offset, kind)? {
+            true => self.expand()?,
+            false => self.input.blob64()?,
+        };
+        let room = self.room.checked_sub(section.len() as u64);
+        self.room = room.context(EXPANDS)?;
+        Ok(section)
+    }
+
+    fn expand(&mut self) -> Result<Vec<u8>> {
         let (_size, packed, plain) = (self.input.u64()?, self.input.u32()?, self.input.u32()?);
         ensure!(u64::from(plain) <= MAX_TABLE, CUT_SHORT);
         let packed = self.input.blob(packed.into())?;
@@ -294,7 +311,8 @@ impl Parser {
         let count = if buffer.compressed { 4 } else { 0 };
         let extent = offset..offset.saturating_add(size).saturating_add(count);
         self.streams += 1;
-        ensure!(extent.end <= self.size, CUT_SHORT);
+        self.streamed = self.streamed.saturating_add(size);
+        ensure!(extent.end.max(self.streamed) <= self.size, CUT_SHORT);
         ensure!(cpu < MAX_CPUS && self.streams <= MAX_STREAMS, CUT_SHORT);
         ensure!(buffer.cpus().all(|other| other != cpu), CUT_SHORT);
         buffer.streams.push(Stream { cpu, extent });
@@ -304,6 +322,7 @@ impl Parser {
     fn add_buffer(&mut self, buffer: Buffer) -> Result<()> {
         if !buffer.streams.is_empty() {
             ensure!((64..=8 << 20).contains(&buffer.page_size), CUT_SHORT);
+            ensure!(self.trace.buffers.len() < MAX_BUFFERS, CUT_SHORT);
             self.trace.buffers.push(buffer);
         }
         Ok(())
@@ -350,7 +369,9 @@ fn table(trace: &mut TraceDat, page: &mut usize, kind: u16, input: &mut impl Byt
         id::PRINTK => trace.strings = printk::strings(&text(&input.blob32()?)),
         _ => {
             let command = |line: &str| {
-                let (pid, name) = line.split_once(' ')?;
+                let (pid, name) = line
+                    .split_once(' ')
+                    .filter(|it| it.1.len() <= LONGEST_COMMAND)?;
                 Some((pid.parse().ok()?, name.into()))
             };
             trace.commands = text(&input.blob64()?).lines().filter_map(command).collect();

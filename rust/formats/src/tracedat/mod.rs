@@ -6,6 +6,7 @@
 //! pages for each CPU. Only the tables are kept in memory; [`Events`] reads the streams in blocks.
 //! Stamps are given as the kernel wrote them, without trace-cmd's offsets and scaling.
 
+pub mod attachments;
 mod bytes;
 mod compression;
 mod cost;
@@ -15,11 +16,12 @@ mod events;
 mod format;
 pub mod graph;
 mod header;
+pub mod joint;
+pub mod kvm;
 pub mod marks;
 mod note;
 mod printk;
 pub mod ring;
-pub mod samples;
 mod symbols;
 mod sync;
 pub mod write;
@@ -33,7 +35,7 @@ pub use symbols::Symbols;
 pub use sync::SyncLayout;
 
 use crate::sync::{Record, Timebase};
-use anyhow::{Context as _, Result};
+use anyhow::{ensure, Context as _, Result};
 use compression::Compression;
 use cursor::{Cursor, Head};
 use rustc_hash::FxHashMap;
@@ -44,6 +46,12 @@ use std::{collections::BTreeMap, fs::File, ops::Range, path::Path};
 pub const UNKNOWN_CLOCK: &str = "unknown";
 
 pub const MAGIC: &[u8] = b"\x17\x08\x44tracing";
+
+/// An untrusted file may expand to this many times its size, and by [`SMALL_FILE`] bytes more.
+const MOST_RATIO: u64 = 256;
+const SMALL_FILE: u64 = 256 << 20;
+/// A reader holds one chunk of each stream, which in such a file may take this much in all.
+const MOST_AT_ONCE: u64 = 2 << 30;
 
 pub struct TraceDat {
     file: File,
@@ -120,7 +128,27 @@ impl TraceDat {
     }
 
     pub fn read(file: File) -> Result<Self> {
-        let mut trace = header::read(file)?;
+        Self::with_note(header::read(file, u64::MAX)?)
+    }
+
+    /// Reads a file that a guest sent. It is refused if it expands much further than a real
+    /// recording does, so that its size bounds the time and the memory that it takes.
+    pub fn read_untrusted(file: File) -> Result<Self> {
+        let size = file.metadata()?.len();
+        let room = size.saturating_mul(MOST_RATIO).saturating_add(SMALL_FILE);
+        let trace = header::read(file, room)?;
+        let (mut total, mut at_once) = (0u64, 0);
+        for buffer in trace.buffers.iter().filter(|buffer| buffer.compressed) {
+            for stream in &buffer.streams {
+                let (sum, largest) = Cursor::new(&trace, buffer, stream)?.expansion()?;
+                (total, at_once) = (total.saturating_add(sum), at_once + largest);
+            }
+        }
+        ensure!(total <= room && at_once <= MOST_AT_ONCE, header::EXPANDS);
+        Self::with_note(trace)
+    }
+
+    fn with_note(mut trace: Self) -> Result<Self> {
         for index in 0..trace.buffers.len() {
             if trace.buffers[index].has_role("-sync") {
                 trace.buffers[index].is_sync = true;

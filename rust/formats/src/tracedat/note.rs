@@ -4,7 +4,7 @@
 //! buffer of sync records, so that every reader of trace.dat can show it and `trace-cmd convert`
 //! keeps it. A marker is short, so the note's lists take further ones.
 
-use super::{counts, marks::UserCode, Item, Measurement, Scheduler, TraceDat};
+use super::{counts, joint::Joint, marks::UserCode, Item, Measurement, Scheduler, TraceDat};
 use crate::origin::Origin;
 use anyhow::{ensure, Context, Result};
 use pmuclock_core::counts::MAX_EVENTS;
@@ -21,6 +21,9 @@ const LISTS_KEY: &str = "pmuclock-lists: 1\n";
 pub const FREEING: [&str; 2] = ["pmuclock-freeing: begins", "pmuclock-freeing: ends"];
 /// Linux 6.1 cuts a marker off at 1,024 bytes.
 const MARKER_BYTES: usize = 1000;
+/// A reader skips a longer marker than any kernel takes, and spans of freeing beyond this many.
+const LONGEST_MARKER: usize = 8192;
+const MOST_FREEING: usize = 4096;
 
 /// The tracer's cost, by CPU and then by turn: 0 is before the subject, and 1 after it.
 pub type Costs = BTreeMap<(u32, u32), Measurement>;
@@ -67,6 +70,7 @@ pub struct Lists {
     /// Whether perf sampled the subject meanwhile.
     pub sampled: bool,
     pub user: UserCode,
+    pub joint: Joint,
 }
 
 impl Note {
@@ -79,15 +83,21 @@ impl Note {
         let (mut lists, mut freeing) = (Lists::default(), Vec::new());
         while let Some(item) = events.next()? {
             let event = match item {
-                Item::Event(event) if event.id() == marker.id => event,
+                Item::Event(event)
+                    if event.id() == marker.id && event.data.len() <= LONGEST_MARKER =>
+                {
+                    event
+                }
                 _ => continue,
             };
             let text = event.text("buf").unwrap_or_default();
             if text.starts_with(FREEING[0]) {
-                freeing.push((event.cpu, event.stamp..u64::MAX));
+                let has_room = freeing.len() < MOST_FREEING;
+                freeing.extend(has_room.then_some((event.cpu, event.stamp..u64::MAX)));
             } else if text.starts_with(FREEING[1]) {
                 let span = freeing.iter_mut().rfind(|span| span.0 == event.cpu);
-                span.into_iter().for_each(|span| span.1.end = event.stamp);
+                span.into_iter()
+                    .for_each(|span| span.1.end = span.1.end.min(event.stamp));
             } else if let Some(lines) = text.strip_prefix(LISTS_KEY) {
                 let added = lines.lines().try_for_each(|line| lists.add(line));
                 added.context(DAMAGED)?;
@@ -160,7 +170,7 @@ impl fmt::Display for Note {
     }
 }
 
-fn pair(text: &str) -> Option<(u64, u64)> {
+pub(super) fn pair(text: &str) -> Option<(u64, u64)> {
     let (start, end) = text.split_once(' ')?;
     Some((start.parse().ok()?, end.parse().ok()?))
 }
@@ -188,7 +198,7 @@ impl Lists {
             Some(("looks_up", value)) => self.looks_up = value == "true",
             Some(("unhooking", times)) => drop(self.unhooking.insert(pair(times)?)),
             Some(("sampled", value)) => self.sampled = value == "true",
-            Some((key, value)) => self.user.add(key, value)?,
+            Some((key, value)) => self.user.add(key, value).and(self.joint.add(key, value))?,
             None => {}
         }
         Some(())
@@ -214,6 +224,7 @@ impl Lists {
         }
         lines.extend(self.sampled.then(|| "sampled: true\n".into()));
         lines.extend(self.user.lines());
+        lines.extend(self.joint.lines());
         let mut markers = Vec::<String>::new();
         for line in lines {
             match markers.last_mut() {

@@ -8,6 +8,8 @@ use std::{borrow::Cow, ops::Range};
 const PROLOGUE: u64 = 32;
 /// No function is larger than this, so an address further from any symbol has no name.
 const LARGEST: u64 = 1 << 20;
+/// The kernel's `KSYM_NAME_LEN`.
+const LONGEST_NAME: usize = 512;
 
 #[derive(Default)]
 pub struct Symbols {
@@ -30,7 +32,10 @@ impl Symbols {
     fn add(&mut self, line: &str) -> Option<()> {
         let mut words = line.split_ascii_whitespace();
         let (address, kind, name) = (words.next()?, words.next()?, words.next()?);
-        if !matches!(kind, "t" | "T" | "w" | "W") || name.starts_with("__pfx_") {
+        if !matches!(kind, "t" | "T" | "w" | "W")
+            || name.starts_with("__pfx_")
+            || name.len() > LONGEST_NAME
+        {
             return None;
         }
         // Addresses read as 0 to whoever may not see them.

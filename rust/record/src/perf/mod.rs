@@ -5,6 +5,7 @@
 mod descriptor;
 pub mod locate;
 pub mod options;
+pub mod script;
 
 use crate::device;
 use crate::module::Status;

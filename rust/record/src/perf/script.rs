@@ -2,8 +2,8 @@
 
 //! Runs `perf script`, since only perf knows where each program's symbols are kept.
 
+use super::{locate, MISSING};
 use anyhow::{ensure, Context, Result};
-use pmuclock_record::perf::{locate, MISSING};
 use std::{
     io::BufReader,
     path::{self, Path},

@@ -10,7 +10,9 @@ use std::{
     process::ExitCode,
 };
 
-const FILE: &str = "/proc/pmuclock/vm";
+/// The id of the device in QEMU, and of its memory.
+pub(super) const ID: &str = "pmuclock";
+pub(super) const FILE: &str = "/proc/pmuclock/vm";
 /// The header and each vCPU take a block.
 const BLOCK: usize = size_of::<page::Block>();
 /// The largest page size of either architecture, so that any host and guest can map it.
@@ -22,13 +24,19 @@ pub struct Args {
     /// Print XML to put inside a libvirt domain's <domain> element
     #[arg(long)]
     libvirt: bool,
+    #[command(flatten)]
+    page: Page,
+}
+
+#[derive(clap::Args)]
+pub struct Page {
     /// The most vCPUs that the VM can have, hot-plugged ones included
     #[arg(long, value_name = "N", default_value_t = (LEAST_BYTES / BLOCK - 1) as u32)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_VCPUS))]
     vcpus: u32,
     /// The PCI bus for the device. On q35 and virt, it can be unplugged only from a pcie-root-port
     #[arg(long, value_name = "ID", value_parser = bus)]
-    bus: Option<String>,
+    pub(super) bus: Option<String>,
 }
 
 /// QEMU's rule for an id, which also keeps it plain text in a shell, JSON and XML.
@@ -41,10 +49,12 @@ fn bus(id: &str) -> Result<String, &'static str> {
     }
 }
 
-/// A PCI device's memory is a power of two.
-fn page_bytes(vcpus: u32) -> usize {
-    let needed = (vcpus as usize + 1) * BLOCK;
-    needed.next_power_of_two().max(LEAST_BYTES)
+impl Page {
+    /// A PCI device's memory is a power of two.
+    pub(super) fn bytes(&self) -> usize {
+        let needed = (self.vcpus as usize + 1) * BLOCK;
+        needed.next_power_of_two().max(LEAST_BYTES)
+    }
 }
 
 /// Prints the arguments even if the page is missing. They are usually used in `$(...)`, where empty
@@ -52,9 +62,9 @@ fn page_bytes(vcpus: u32) -> usize {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let backend = format!(
         "memory-backend-file,id=pmuclock,mem-path={FILE},size={}K,share=on,readonly=on",
-        page_bytes(args.vcpus) >> 10
+        args.page.bytes() >> 10
     );
-    let bus = args.bus.as_deref();
+    let bus = args.page.bus.as_deref();
     let text = if args.libvirt {
         libvirt(&backend, bus)
     } else {
