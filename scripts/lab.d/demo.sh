@@ -19,6 +19,6 @@ demo_kvm() {
 	local counted=()
 	# -icount ties emulated time to the instructions that have run. Without it, a nested guest on a
 	# busy machine would spend nearly all its time in timer interrupts.
-	{ has_kvm && has_pmu && has_nested_kvm; } || counted=(--emulate --qemu -icount --qemu shift=2)
-	run_vm "$(new_logs demo-kvm)" --nested --cpus 1 "${counted[@]}" --timeout 1200 -- /src/scripts/lab.d/guest/demo-kvm
+	{ has_kvm && has_pmu && has_nested_kvm; } || counted=(--icount)
+	run_vm "$(new_logs demo-kvm)" --nested --cpus 1 "${counted[@]}" --timeout 1800 -- /src/scripts/lab.d/guest/demo-kvm
 }

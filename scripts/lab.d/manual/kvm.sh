@@ -6,7 +6,7 @@
 KERNEL_ARGUMENTS='root=/dev/vda rw console=ttyS0 init=/bin/sh loglevel=4 panic=-1 tsc=reliable no_timer_check'
 KERNEL_ARGUMENTS+=' nowatchdog cryptomgr.notests=1 rcupdate.rcu_cpu_stall_suppress=1'
 PORT=/srv/console
-mkfifo -m 666 $PORT.{in,out}
+mkfifo -m 666 $PORT.{in,out} /srv/login.{in,out}
 exec {to}<>$PORT.in {from}<>$PORT.out
 
 # await PATTERN: pass on what the guest prints, up to a line that matches.
@@ -47,6 +47,7 @@ the_walk_through_works() {
 	machine+=" -drive file=/dev/vdb,format=raw,if=virtio,snapshot=on"
 	# The guest hands files over on a second disk.
 	machine+=" -drive file=$PWD/files.tar,format=raw,if=virtio"
+	machine+=" -device virtio-serial-pci -device virtserialport,chardev=login -chardev pipe,id=login,path=/srv/login"
 	truncate -s 256M files.tar
 	as user 'sudo make install'
 	as root "$(side host kvm 'vm-args' | sed "s|\.\.\.|$machine|")"
@@ -67,17 +68,32 @@ both_sides_are_exported() {
 	local recorder
 	printf '#!/bin/sh\ntouch begun\nuntil [ -e ended ]; do sleep 1; done\n' >app
 	chmod +x app
-	as root "$HERE/interrupt $(side host walkthroughs kvm_pio)" &
+	as root "$HERE/interrupt $(side host export kvm_pio)" &
 	recorder=$!
 	until [[ -e begun ]]; do kill -0 "$recorder" && sleep 1; done
-	guest "scripts/lab.d/manual/interrupt $(side guest walkthroughs kvm_pio)" || true
+	guest "scripts/lab.d/manual/interrupt $(side guest export kvm_pio)" || true
 	touch ended
 	wait "$recorder"
 	guest 'tar -cf /dev/vdb guest.dat && sync'
 	tar -xf files.tar
-	follow root walkthroughs 'guest.dat --text' 's/^host# *//; s/$/ >text/'
+	follow root export 'guest.dat --text' 's/^host# *//; s/$/ >text/'
 	has ' host:.* kvm:kvm_pio ' <text
 	has ' guest1:.* syscalls:sys_enter_write ' <text
+}
+
+# A port of the guest's stands in for ssh.
+one_command_records_both() {
+	local place
+	printf '#!/bin/sh\ncat /srv/login.out &\nexec cat >/srv/login.in\n' >login
+	chmod +x login
+	for place in guests:vms.dat guests:read.dat walkthroughs:stall.dat; do
+		# shellcheck disable=SC2016
+		guest '(pmuclock agent <>"$(echo /dev/vport*p1)" >&0 & echo $! >agent.pid)'
+		follow root "${place%:*}" "${place#*:}" "s|'ssh root@vm1'|./login --guest-timeout 1800|"
+		# shellcheck disable=SC2016
+		guest 'kill "$(cat agent.pid)" && sleep 1; kill -9 "$(cat agent.pid)" || true'
+		pkill -f 'cat /srv/login.out'
+	done
 }
 
 stop_guest() {
@@ -126,10 +142,17 @@ libvirt_starts_a_guest() {
 	await_guest
 	guest 'insmod pmuclock.ko && cat /proc/pmuclock/status' | has '^kvm_host.state: synchronised'
 	virsh destroy guest
+	sed -i '/qemu:/d; s|<devices>|&<controller type="pci" model="pcie-root-port" index="9"/>|' domain.xml
+	virsh create domain.xml
+	await_guest
+	follow root kvm 'vm attach'
+	guest 'insmod pmuclock.ko && sleep 8 && cat /proc/pmuclock/status' | has '^kvm_host.state: synchronised'
+	virsh destroy guest
 }
 
 step the_walk_through_works
 step a_guest_records
 step both_sides_are_exported
+step one_command_records_both
 step a_group_may_open_the_page
 step libvirt_starts_a_guest

@@ -85,6 +85,20 @@ other_views_are_written() {
 	follow root guard 'base.dat'
 }
 
+one_call_is_explained() {
+	printf 'import os\nfor _ in range(200):\n    os.eventfd(0)\n' >app.py
+	follow root walkthroughs 'slow.dat' | has 'The slowest beside the typical one'
+	rm -f trace.dat perf.data
+	follow root counts 'cache-misses' | has 'self_cache_misses'
+	rm trace.dat
+	follow root recording 'both.dat'
+	rm -f trace.dat
+	follow root regions 'pmuclock:region'
+	rm trace.dat
+	follow root own-code 'app:parse' "s|./app:parse|/usr/lib/x86_64-linux-gnu/libc.so.6:read|; s/1234/$$/; /fopen/s/record/& -o fopen.dat/" |
+		has ' read$'
+}
+
 profiles_are_converted() {
 	follow root walkthroughs 'cycles.data' | has 'error bound|20[0-9][0-9]-'
 	printf 'def work():\n    return sum(range(3000000))\nwork()\n' >app.py
@@ -124,6 +138,7 @@ step perf_takes_the_clock
 step traces_are_recorded
 step reports_are_made
 step other_views_are_written
+step one_call_is_explained
 step profiles_are_converted
 step sync_records_are_made_by_hand
 step it_loads_at_boot_and_reloads
