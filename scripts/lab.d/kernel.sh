@@ -120,11 +120,12 @@ newest_rustc_kernel() {
 
 # kernel SERIES FLAVOUR [stand-in|real|newest]
 kernel() {
-	case $2:${3-} in
-	debug:*) debug_kernel "$1" amd64 ;;
-	debug-arm64:*) debug_kernel "$1" arm64 ;;
-	*:real) rust_kernel "$1" "$2" ;;
-	*:newest) newest_rustc_kernel "$1" "$2" ;;
+	local crate=${3-}
+	! is_upstream "$2" || crate=upstream
+	case $crate in
+	upstream) upstream_kernel "$1" "$2" ;;
+	real) rust_kernel "$1" "$2" ;;
+	newest) newest_rustc_kernel "$1" "$2" ;;
 	*) stock_kernel "$1" "$2" ;;
 	esac
 }

@@ -40,7 +40,9 @@ amd64_machine() {
 		cpu=host,pmu=on
 		[[ ${vm[pmu]} != none ]] || cpu=host,pmu=off
 	else
-		[[ ${vm[pmu]} != intel ]] || cpu+=,vendor=GenuineIntel,family=6,model=250,svm=off,monitor=off
+		[[ ${vm[pmu]} != intel* ]] || cpu+=,vendor=GenuineIntel,family=6,model=250,svm=off,monitor=off
+		[[ ${vm[pmu]} != *-v? ]] || cpu+=,x-pmu-version=${vm[pmu]##*-v}
+		[[ ${vm[pmu]} != intel-v4 ]] || cpu+=,x-pmu-freeze=on
 		if [[ ${vm[pmu]} != none ]]; then
 			binary=$(patched_qemu)
 			cpu+=,x-pmu-rate=${vm[pmu-rate]:-1000}

@@ -11,8 +11,8 @@ vm_usage() {
 
 		  --kernel SERIES    a series in scripts/kernels, such as 6.1 [$SERIES]
 		  --flavour NAME     one of that series' flavours, such as rt-amd64, arm64 or debug [$NATIVE]
-		  --crate NAME       stand-in, real, or newest: the stand-in with the newest rustc [stand-in; real for debug]
-		  --pmu NAME         auto, none, or on x86-64 the emulated amd or intel [auto]
+		  --crate NAME       stand-in, real, or newest: the stand-in with the newest rustc [stand-in]
+		  --pmu NAME         auto, none, or an emulated amd, amd-v2, intel, intel-v4, intel-v5 or big-little [auto]
 		  --pmu-rate N       cycles per 1000 ns of an emulated x86-64 PMU [1000]
 		  --icount           emulate, with one instruction to each nanosecond
 		  --emulate          emulate even where KVM would do
@@ -81,18 +81,18 @@ check_vm_options() {
 	read -ra flavours < <(flavours_of "${vm[kernel]}")
 	one_of flavour "${flavours[@]}"
 	[[ -z ${vm[guest]} ]] || one_of guest "${known[@]}"
-	if [[ ${vm[flavour]} == debug* ]]; then
-		[[ -z ${vm[crate]} ]] || one_of crate real
+	if is_upstream "${vm[flavour]}"; then
+		[[ -z ${vm[crate]} ]] || die "the configuration of '${vm[flavour]}' decides its crate: drop --crate"
 	else
 		[[ -z ${vm[crate]} ]] || one_of crate stand-in real newest
 	fi
 	if [[ ${vm[flavour]} == *arm64 ]]; then
 		vm[arch]=arm64
-		one_of pmu auto none
+		one_of pmu auto none big-little
 		[[ -z ${vm[pmu-rate]} ]] || die "QEMU's arm64 PMU always counts at 1 GHz: drop --pmu-rate"
 	else
 		vm[arch]=amd64
-		one_of pmu auto none amd intel
+		one_of pmu auto none amd amd-v2 intel intel-v4 intel-v5
 	fi
 	# virtme-ng boots the lab's own root, which has Debian 13's perf.
 	if [[ ${vm[flavour]} == "$NATIVE" && $(debian_of "${vm[kernel]}") == trixie ]]; then
@@ -100,7 +100,7 @@ check_vm_options() {
 	else
 		one_of boot initramfs
 	fi
-	[[ ${vm[pmu]}${vm[nested]} != intel1 ]] ||
+	[[ ${vm[pmu]} != intel* || -z ${vm[nested]} ]] ||
 		die "QEMU does not emulate Intel's VMX: use --nested with --pmu amd"
 	[[ -z ${vm[guest]} || -n ${vm[nested]} ]] || die "--guest needs --nested"
 	[[ ${vm[timeout]} =~ ^[1-9][0-9]*$ ]] || die "--timeout takes a number of seconds, not '${vm[timeout]}'"
