@@ -15,10 +15,35 @@
 //! A read may interrupt any of them, and any of them may interrupt a read, always on the same CPU.
 //! A read never waits for perf. It *stands still* at the latest value that this CPU returned
 //! whenever it cannot tell the true one.
+//!
+//! Perf seldom does any of this, so a careful read leaves a *shortcut* for the reads that follow: the
+//! count is the hardware's value plus a *base*, for as long as perf's `count` stays the same. Perf
+//! updates before it reloads, moves or stops a counter. A shortcut is made only once the hardware has
+//! counted something that `count` lacks, so that update is sure to change `count`.
 
-/// The furthest that the count may advance between two reads before the second checks it carefully.
+/// The furthest that a program, or a [`glance`], lets the count advance before the kernel checks it.
 /// It is less than the shortest period that perf gives a counter.
 pub const SMALL_ADVANCE: u64 = 1 << 30;
+
+/// How far the count may advance by one shortcut, which is about a millisecond. A careful read then
+/// holds it against the time that has passed, so this is also the smallest leap that is noticed.
+pub const SHORTCUT_REACH: u64 = 1 << 22;
+
+/// What [`Shortcut::Count`] holds while there is no shortcut.
+pub const NO_SHORTCUT: u64 = u64::MAX;
+
+/// The words of a shortcut.
+#[derive(Clone, Copy)]
+pub enum Shortcut {
+    /// The value of perf's `count` for which it holds. It is written last and read first.
+    Count,
+    /// The count minus the hardware's value.
+    Base,
+    /// The count at which it ends.
+    Limit,
+    /// Not zero while a read is writing the others, so that one which interrupts it does not.
+    Busy,
+}
 
 /// One CPU's counter. Every method may be interrupted by perf or by another read.
 pub trait Counter {
@@ -35,10 +60,6 @@ pub trait Counter {
     fn number(&self, index: Self::Index) -> u32;
     /// That counter's value, unless it is not ready for use.
     fn hardware(&self, index: Self::Index) -> Option<u64>;
-    /// As [`Self::hardware`], but free to give up on a counter that takes longer to read.
-    fn hardware_quickly(&self, index: Self::Index) -> Option<u64> {
-        self.hardware(index)
-    }
     /// The bits of the hardware that count. The topmost is set until the counter overflows.
     fn mask(&self) -> u64;
     /// Whether this read could have interrupted an update or a reload.
@@ -49,11 +70,25 @@ pub trait Counter {
     /// Replaces the latest value, unless it is no longer `old`.
     fn commit(&self, old: u64, new: u64) -> bool;
 
-    /// Commits `now` if it is less than [`SMALL_ADVANCE`] past the latest value. An architecture
-    /// can do that in fewer instructions.
-    fn advance(&self, now: u64) -> bool {
+    /// Commits `now`, unless the latest value is greater. An architecture can do that in fewer
+    /// instructions, as it can [`Self::shortcut_holds`].
+    fn raise(&self, now: u64) -> bool {
         let latest = self.latest();
-        now.wrapping_sub(latest) < SMALL_ADVANCE && self.commit(latest, now)
+        now >= latest && self.commit(latest, now)
+    }
+
+    /// Loads a word of the shortcut.
+    fn shortcut(&self, word: Shortcut) -> u64;
+    /// Stores one.
+    fn set_shortcut(&self, word: Shortcut, value: u64);
+    /// Says which hardware counter the shortcut is for.
+    fn set_shortcut_index(&self, index: Self::Index);
+    /// That counter's value plus the base. Before the first shortcut, it may give anything.
+    fn shortcut_sum(&self) -> Option<u64>;
+
+    /// Whether perf's `count` is still `count`, and `now` is below the shortcut's limit.
+    fn shortcut_holds(&self, count: u64, now: u64) -> bool {
+        self.count() == count && now < self.shortcut(Shortcut::Limit)
     }
 
     /// A clock that runs whether or not the counter does.
@@ -62,9 +97,10 @@ pub trait Counter {
     fn pace(&self) -> Pace;
     /// Stores a new [`Pace::origin`].
     fn set_origin(&self, origin: u64);
-    /// Says that the hardware leapt or wrapped without perf's knowledge. It must not be read again until
-    /// it is restarted. This may raise the latest value, to cover reads that did not record theirs.
-    fn leapt(&self);
+    /// Says that the hardware leapt or wrapped to the count `to` without perf's knowledge. It must not
+    /// be used again until it is restarted. This may raise the latest value, to cover reads that did
+    /// not record theirs.
+    fn leapt(&self, to: u64);
 }
 
 /// A line that a true count stays under, so that a counter reset by firmware or by a hypervisor is
@@ -79,14 +115,17 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// Leaves room for a CPU that was measured at its lowest frequency.
-    const HEADROOM: u64 = 16;
+    /// No CPU is this fast, whatever its frequency was when it was measured.
+    const CEILING_KHZ: u64 = 10_000_000;
+    /// An emulated one may be, and its speed cannot be measured closely.
+    const HEADROOM: u64 = 3;
+    /// Covers a clock that ticks coarsely, or is read a little out of order.
+    const SLACK: u64 = SHORTCUT_REACH / 4;
 
     /// The slope for a counter that counted `cycles` in `ticks` of a clock running at `tick_khz`.
-    /// It allows for 1 GHz at least, before the headroom.
     pub fn slope(cycles: u64, ticks: u64, tick_khz: u64) -> u64 {
         let measured = cycles.saturating_mul(Self::HEADROOM).div_ceil(ticks.max(1));
-        measured.max((Self::HEADROOM * 1_000_000).div_ceil(tick_khz.max(1)))
+        measured.max(Self::CEILING_KHZ.div_ceil(tick_khz.max(1)))
     }
 
     /// The origin of the line of this slope through `count` at `ticks`.
@@ -104,7 +143,7 @@ impl Pace {
     #[inline]
     fn allows(self, count: u64, ticks: u64) -> bool {
         let excess = Self::origin(self.slope, count, ticks).wrapping_sub(self.origin);
-        (excess as i64) < SMALL_ADVANCE as i64
+        (excess as i64) < Self::SLACK as i64
     }
 }
 
@@ -119,39 +158,32 @@ pub fn mask(period: u64, loaded: Option<u64>) -> Option<u64> {
     (whole_bits(&period) && period > SMALL_ADVANCE).then(|| (period << 1) | 1 | signed.unwrap_or(0))
 }
 
-/// The usual read. `None` means that [`read_carefully`] must decide.
+/// The usual read, by the shortcut. `None` means that [`read_carefully`] must decide.
 ///
-/// - An update, reload or move that interrupts it changes `count`, since the interrupt's own entry
-///   takes cycles and instructions.
-/// - If it interrupts an update or a reload, the sum is behind the latest value or a period ahead,
-///   and one unsigned comparison rejects both.
-/// - A read that interrupts it fails the commit.
+/// - Whatever perf did before or during it has changed `count`, but for the first half of an update,
+///   which leaves the hardware alone.
+/// - A read that interrupts it has a later value, so this one fails to raise the latest.
 #[inline(always)]
 pub fn read_quickly(counter: &impl Counter) -> Option<u64> {
-    let (count, _, now) = sum_quickly(counter)?;
-    (counter.count() == count && counter.advance(now)).then_some(now)
+    let count = counter.shortcut(Shortcut::Count);
+    let now = counter.shortcut_sum()?;
+    (counter.shortcut_holds(count, now) && counter.raise(now)).then_some(now)
 }
 
-/// A quicker read, for a caller that keeps the greatest of its results itself. The result does not
-/// become the latest value, so one that interrupts perf may be less than an earlier one. It is never
-/// above the true count.
+/// A read for a caller that keeps the greatest of its results itself. The result does not become the
+/// latest value, so one that interrupts perf may be less than an earlier one. It is never above the
+/// true count: the sum in the middle of a reload is a period ahead, and is refused.
 ///
-/// The event may be a rare one, such as a cache miss, which an interrupt need not cause. A move to
-/// another counter can then leave `count` as it was, so the index is looked at again too.
+/// The event may be a rare one, such as a cache miss, which would go without a shortcut for as long as
+/// it did not happen. A read must cost the same then as at any other time, so this uses none. For the
+/// same reason a move can leave `count` as it was, so the index is looked at again too.
 #[inline(always)]
 pub fn glance(counter: &impl Counter) -> Option<u64> {
-    let (count, index, now) = sum_quickly(counter)?;
+    let (count, index) = (counter.count(), counter.index()?);
+    let hardware = counter.hardware(index)?;
+    let now = count.wrapping_add(hardware.wrapping_sub(counter.prev()) & counter.mask());
     let is_same = counter.index() == Some(index) && counter.count() == count;
     (is_same && now.wrapping_sub(counter.latest()) < SMALL_ADVANCE).then_some(now)
-}
-
-/// Gives perf's `count`, the hardware counter that was read, and the sum.
-#[inline(always)]
-fn sum_quickly<C: Counter>(counter: &C) -> Option<(u64, C::Index, u64)> {
-    let (count, index) = (counter.count(), counter.index()?);
-    let hardware = counter.hardware_quickly(index)?;
-    let now = count.wrapping_add(hardware.wrapping_sub(counter.prev()) & counter.mask());
-    Some((count, index, now))
 }
 
 /// The read that decides every case. It repeats only when something interrupted it.
@@ -160,65 +192,95 @@ pub fn read_carefully(counter: &impl Counter) -> u64 {
     loop {
         let began = counter.ticks();
         let latest = counter.latest();
-        let Some((now, running)) = sum(counter, latest) else {
+        let Some(sum) = Sum::of(counter, latest) else {
             continue;
         };
-        if now <= latest {
-            // Outside perf, only a counter that wrapped with no interrupt falls this far back.
-            if running && latest.wrapping_sub(now) >= SMALL_ADVANCE && !counter.may_interrupt_perf()
-            {
-                counter.leapt();
-                return counter.latest();
+        let (now, pace) = (sum.now, counter.pace());
+        let has_leapt = match latest.checked_sub(now) {
+            // Outside perf, only a counter that was written or has wrapped falls this far back.
+            Some(fall) => {
+                fall >= SHORTCUT_REACH && sum.hardware.is_some() && !counter.may_interrupt_perf()
             }
-            return latest;
-        }
-        let pace = counter.pace();
-        if now.wrapping_sub(latest) >= SMALL_ADVANCE && !pace.allows(now, counter.ticks()) {
-            counter.leapt();
+            None => !pace.allows(now, counter.ticks()),
+        };
+        if has_leapt {
+            counter.leapt(now);
             return counter.latest();
         }
+        if now <= latest {
+            return latest;
+        }
         if counter.commit(latest, now) {
-            // Inside perf the sum may lag, and a line drawn through it would be too low.
+            // Inside perf the sum may lag, so neither a line nor a shortcut can be drawn through it.
             if !counter.may_interrupt_perf() {
                 counter.set_origin(Pace::origin(pace.slope, now, began));
+                sum.leave_shortcut(counter);
             }
             return now;
         }
     }
 }
 
-/// A count that is never above the true one, and whether the hardware went into it. `None` if perf
-/// interrupted.
-#[inline(always)]
-fn sum(counter: &impl Counter, latest: u64) -> Option<(u64, bool)> {
-    let (count, index, prev) = (counter.count(), counter.index(), counter.prev());
-    let hardware = index.and_then(|index| counter.hardware(index));
-    if (counter.prev(), counter.index(), counter.count()) != (prev, index, count) {
-        return None;
-    }
-    let Some(hardware) = hardware else {
-        return Some((count, false));
-    };
+/// The result of the formula, and what went into it.
+struct Sum<C: Counter> {
+    /// It is never above the true count.
+    now: u64,
+    count: u64,
+    /// The counter that was read, if one was, and its value.
+    hardware: Option<(C::Index, u64)>,
+}
 
-    // Halfway through a reload, `prev` is new and the hardware still holds its overflowed value.
-    // Things look just the same a whole period later, when the next overflow awaits its interrupt.
-    // The two can be told apart only if some read in between has raised the latest value.
-    let mask = counter.mask();
-    let overflowed = |value: u64| value & mask <= mask >> 1;
-    let in_doubt = overflowed(hardware) && latest <= count.wrapping_add(hardware & mask);
-    // Once perf has seen the overflow it reloads the counter, and drops the cycles in between.
-    if (in_doubt || overflowed(prev)) && counter.may_interrupt_perf() {
-        return Some((count, false));
+impl<C: Counter> Sum<C> {
+    /// Gives `None` if perf interrupted.
+    #[inline(always)]
+    fn of(counter: &C, latest: u64) -> Option<Self> {
+        let (count, index, prev) = (counter.count(), counter.index(), counter.prev());
+        let hardware = index.and_then(|index| Some((index, counter.hardware(index)?)));
+        if (counter.prev(), counter.index(), counter.count()) != (prev, index, count) {
+            return None;
+        }
+        // Halfway through a reload, `prev` is new and the hardware still holds its overflowed value.
+        // Things look just the same a whole period later, when the next overflow awaits its interrupt.
+        // The two can be told apart only if some read in between has raised the latest value.
+        let mask = counter.mask();
+        let overflowed = |value: u64| value & mask <= mask >> 1;
+        let hardware = hardware.filter(|&(_, value)| {
+            let in_doubt = overflowed(value) && latest <= count.wrapping_add(value & mask);
+            // Once perf has seen the overflow it reloads the counter, and drops the cycles in between.
+            !((in_doubt || overflowed(prev)) && counter.may_interrupt_perf())
+        });
+        let pending = hardware.map_or(0, |(_, value)| value.wrapping_sub(prev) & mask);
+        Some(Self {
+            now: count.wrapping_add(pending),
+            count,
+            hardware,
+        })
     }
-    Some((count.wrapping_add(hardware.wrapping_sub(prev) & mask), true))
+
+    #[inline(always)]
+    fn leave_shortcut(&self, counter: &C) {
+        let Some((index, value)) = self.hardware.filter(|_| self.now != self.count) else {
+            return;
+        };
+        if counter.shortcut(Shortcut::Busy) != 0 {
+            return;
+        }
+        counter.set_shortcut(Shortcut::Busy, 1);
+        counter.set_shortcut(Shortcut::Count, NO_SHORTCUT);
+        counter.set_shortcut_index(index);
+        counter.set_shortcut(Shortcut::Base, self.now.wrapping_sub(value));
+        counter.set_shortcut(Shortcut::Limit, self.now.wrapping_add(SHORTCUT_REACH));
+        counter.set_shortcut(Shortcut::Count, self.count);
+        counter.set_shortcut(Shortcut::Busy, 0);
+    }
 }
 
 /// The count by the formula alone, for a caller that has not interrupted perf. The result is not
 /// compared with the latest value, and does not replace it.
 pub fn peek(counter: &impl Counter) -> u64 {
     loop {
-        if let Some((count, _)) = sum(counter, u64::MAX) {
-            return count;
+        if let Some(sum) = Sum::of(counter, u64::MAX) {
+            return sum.now;
         }
     }
 }

@@ -24,6 +24,24 @@ pub struct Line {
     pub fraction: u64,
 }
 
+/// A [`Line`] in the form that is quickest to apply: the time is `(c * slope + intercept) >> SHIFT`,
+/// modulo 2^64. It ends where the counter wraps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Expanded {
+    /// As [`Line::slope`].
+    pub slope: u64,
+    /// The time at a counter of zero, with [`SHIFT`] fraction bits, modulo 2^128.
+    pub intercept: u128,
+}
+
+impl Expanded {
+    /// The time at `counter`.
+    #[inline(always)]
+    pub fn at(&self, counter: u64) -> u64 {
+        (wide_mul(counter, self.slope).wrapping_add(self.intercept) >> SHIFT) as u64
+    }
+}
+
 /// A vCPU's counter is `offset + ((host * ratio) >> ratio_bits)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scaling {
@@ -78,6 +96,17 @@ impl Line {
             ns: self.ns.wrapping_add((elapsed >> SHIFT) as u64),
             fraction: elapsed as u64 & FRACTION,
         }
+    }
+
+    /// The same times from the counter value `now` on, unless the counter is within decades of wrapping.
+    #[inline(always)]
+    pub fn expanded(&self, now: u64) -> Option<Expanded> {
+        let here = self.moved_to(now);
+        let time = (u128::from(here.ns) << SHIFT) | u128::from(here.fraction);
+        (now < 3 << 62).then_some(Expanded {
+            slope: self.slope,
+            intercept: time.wrapping_sub(wide_mul(now, self.slope)),
+        })
     }
 
     /// The same times by a vCPU's counter, if that line fits. It is exact unless the counter is

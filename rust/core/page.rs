@@ -64,6 +64,21 @@ pub fn write_header(page: &[Block]) {
     }
 }
 
+/// The header's word of flags.
+const FLAGS: usize = 4;
+/// The host emulates the guest's reads of its counter.
+const TRAPS_COUNTER: u64 = 1 << 0;
+
+/// Tells the guest that each read of its counter is an exit.
+pub fn say_counter_is_trapped(header: &Block) {
+    header[FLAGS].store(TRAPS_COUNTER, Relaxed);
+}
+
+/// Whether the host has said so. An older host never does.
+pub fn is_counter_trapped(header: &impl Words) -> bool {
+    header.load(FLAGS, Relaxed) & TRAPS_COUNTER != 0
+}
+
 /// The slots of a page whose header is sound.
 pub fn slots<B: Words>(page: &[B]) -> Result<&[B], Refusal> {
     let (header, rest) = page.split_first().ok_or(Refusal::Magic)?;
@@ -186,17 +201,11 @@ pub fn read_slot<T>(
     Err(Refusal::Damaged)
 }
 
-/// The time by the running vCPU's own slot, unless that has changed since [`read_slot`] gave
-/// `sequence`. The slot changes only while this vCPU is out, so no barrier is needed, and since the
-/// count never repeats, one look at it afterwards is enough.
+/// Whether the running vCPU's own slot is as it was when [`read_slot`] gave `sequence`. The slot changes
+/// only while this vCPU is out, so no barrier is needed. The count never repeats, so one look at it
+/// after reading the counter is enough.
 #[inline(always)]
-pub fn read_own_slot(
-    block: &impl Words,
-    sequence: u64,
-    counter: impl FnOnce() -> u64,
-) -> Option<u64> {
-    let now = counter();
-    let ns = line(block).at(now);
+pub fn is_unchanged(block: &impl Words, sequence: u64) -> bool {
     core::sync::atomic::compiler_fence(Acquire);
-    (block.load(SEQUENCE, Relaxed) == sequence).then_some(ns)
+    block.load(SEQUENCE, Relaxed) == sequence
 }

@@ -99,7 +99,17 @@ impl<const USER_PAGE: bool, const INSTRUCTIONS: bool> Features<USER_PAGE, INSTRU
 
     #[inline(never)]
     fn step_and_record(here: &PreemptOff, reason: Reason) {
-        sync::record(here, reason, order::step(here, Self::KINDS));
+        sync::record(here, reason, Self::step(here));
+    }
+
+    #[inline(always)]
+    fn step(here: &PreemptOff) -> order::Steps {
+        let steps = order::step(here, Self::KINDS);
+        // Every form does this, since it may still be running when another has replaced it.
+        if steps != NO_STEPS {
+            user_page::stepped(here);
+        }
+        steps
     }
 }
 
@@ -109,7 +119,7 @@ impl<const USER_PAGE: bool, const INSTRUCTIONS: bool> sched::Events
     #[inline(always)]
     fn switch(here: &PreemptOff, previous: &Task, next: &Task) {
         if USER_PAGE {
-            user_page::catch_up(here, Self::KINDS);
+            user_page::switch_out(here, Self::KINDS);
             user_page::thread::switch(here, previous, next);
         }
         // Every switch gets a sync record, even without a step. A task's stamps then convert to
@@ -132,7 +142,7 @@ impl<const USER_PAGE: bool, const INSTRUCTIONS: bool> sched::Events
             // and the record that tells of it.
             PreemptOff::with_irqs_off(|here| Self::step_and_record(here, Reason::IdleEnds));
         } else {
-            order::step(here, Self::KINDS);
+            Self::step(here);
         }
     }
 

@@ -16,6 +16,8 @@ use kernel::seq_print;
 use kernel::sync::Arc;
 
 const FORMAT: u32 = 1;
+const TRAPPED: &str =
+    "KVM emulates the counter on this CPU, so each read of kvm_host in a guest is a VM exit";
 
 pub(crate) struct Status(pub(crate) Arc<Attachment>);
 
@@ -110,6 +112,9 @@ fn show_page(file: &SeqFile, page: &guest::Page) {
     if page.is_mapped() {
         seq_print!(file, "kvm_host.mapping: cached\n");
     }
+    if page.is_counter_trapped() {
+        seq_print!(file, "kvm_host.trapped: {}\n", TRAPPED);
+    }
     for cpu in CpuId::all() {
         let slot = page.slot_of(cpu);
         let word = match slot {
@@ -127,6 +132,9 @@ fn show_page(file: &SeqFile, page: &guest::Page) {
 fn show_host(file: &SeqFile) {
     let (pages, state) = host::state();
     seq_print!(file, "host.state: {}\n", state);
+    if host::traps_counters() {
+        seq_print!(file, "host.trapped: {}\n", TRAPPED);
+    }
     seq_print!(file, "host.epoch: {:016x}\n", host::epoch());
     seq_print!(file, "host.pages: {}\n", pages);
     seq_print!(file, "host.max_pages: {}\n", host::MAX_PAGES);

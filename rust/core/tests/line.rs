@@ -139,3 +139,21 @@ fn a_line_that_does_not_fit_is_refused() {
     assert!(line.is_sane(1_000_000) && line.is_sane(0));
     assert!(!line.is_sane(2_000_000) && !line.is_sane(500_000));
 }
+
+#[test]
+fn an_expanded_line_gives_the_same_times() {
+    let mut rng = Rng::with_seed(7);
+    for _ in 0..10_000 {
+        // A guest's counter began after the host's line did, so the line's own may be below zero.
+        let line = Line {
+            counter: rng.i64(-1 << 50..1 << 50) as u64,
+            slope: rng.u64(1 << 50..1 << 60),
+            ns: rng.u64(..1 << 58),
+            fraction: rng.u64(..1 << 54),
+        };
+        let now = rng.u64(1 << 50..1 << 51);
+        let later = now + (rng.u64(..1 << 52) >> rng.u8(..52));
+        assert_eq!(line.expanded(now).unwrap().at(later), line.at(later));
+        assert_eq!(line.expanded(u64::MAX - later), None);
+    }
+}

@@ -103,12 +103,13 @@ fn a_write_during_a_read_is_noticed() {
         line: Ok(Line { ns: 9000, ..LINE }),
         ..SLOT
     };
-    assert_eq!(page::read_own_slot(&blocks[1], 6, || 1200), Some(5100));
+    assert!(page::is_unchanged(&blocks[1], 6));
     let rewrite = || {
         page::write_slot(&blocks[1], &next);
         1200
     };
-    assert_eq!(page::read_own_slot(&blocks[1], 6, rewrite), None);
+    rewrite();
+    assert!(!page::is_unchanged(&blocks[1], 6));
 
     page::write_slot(&blocks[1], &SLOT);
     assert_eq!(page::read_slot(&blocks[1], KHZ, rewrite), Ok((next, 1200)));
@@ -117,7 +118,17 @@ fn a_write_during_a_read_is_noticed() {
         page::read_slot(&blocks[1], KHZ, restless),
         Err(Refusal::Damaged)
     );
-    assert_eq!(page::read_own_slot(&page::unusable_slot(), 0, || 0), None);
+    assert!(!page::is_unchanged(&page::unusable_slot(), 0));
+}
+
+#[test]
+fn a_trapped_counter_leaves_the_page_fit_for_an_old_guest() {
+    let blocks = blocks(VERSION_1);
+    assert!(!page::is_counter_trapped(&blocks[0]));
+    page::say_counter_is_trapped(&blocks[0]);
+    assert!(page::is_counter_trapped(&blocks[0]));
+    let header = blocks[0].each_ref().map(|word| word.load(Relaxed));
+    assert_eq!((&header[..4], header[4]), (&VERSION_1[0][..4], 1));
 }
 
 /// Tests build with overflow checks, as Debian's kernel does.
@@ -131,9 +142,10 @@ fn no_page_makes_a_guest_panic() {
             words[rng.usize(..2)][rng.usize(..8)] =
                 [rng.u64(..) >> rng.u8(..64), u64::MAX][rng.usize(..2)];
         }
-        page::read_own_slot(&blocks(words)[1], words[1][0], || rng.u64(..));
         if let Ok(slot) = first_slot(words) {
-            assert!(slot.line.unwrap().is_sane(KHZ));
+            let line = slot.line.unwrap();
+            assert!(line.is_sane(KHZ));
+            let _ = line.expanded(rng.u64(..)).map(|line| line.at(rng.u64(..)));
             accepted += 1;
         }
     }

@@ -2,7 +2,7 @@
 
 //! A slot of the user page ends up right wherever perf interrupts its refresh.
 
-use pmuclock_core::counter::{Counter, Pace, SMALL_ADVANCE};
+use pmuclock_core::counter::{Counter, Pace, Shortcut, SMALL_ADVANCE};
 use pmuclock_core::user::{CounterSlot, Header};
 use std::{cell::Cell, sync::atomic::Ordering::Relaxed};
 
@@ -92,7 +92,23 @@ impl Counter for &Cpu {
     fn ticks(&self) -> u64 { unreachable!() }
     fn pace(&self) -> Pace { unreachable!() }
     fn set_origin(&self, _: u64) { unreachable!() }
-    fn leapt(&self) { unreachable!() }
+    fn shortcut(&self, _: Shortcut) -> u64 {
+        unreachable!()
+    }
+
+    fn set_shortcut(&self, _: Shortcut, _: u64) {
+        unreachable!()
+    }
+
+    fn set_shortcut_index(&self, _: u32) {
+        unreachable!()
+    }
+
+    fn shortcut_sum(&self) -> Option<u64> {
+        unreachable!()
+    }
+
+    fn leapt(&self, _: u64) { unreachable!() }
 }
 
 #[test]

@@ -37,16 +37,63 @@ unsafe extern "C" fn pmuclock_open(
 #[no_mangle]
 extern "C" fn pmuclock_close(_: Option<Box<Clock>>) {}
 
+/// What a read can give.
+trait Output: Sized {
+    fn of(reading: Reading) -> Self;
+    fn read_slowly(clock: &Clock) -> Result<Self, Error>;
+}
+
+impl Output for u64 {
+    fn of(reading: Reading) -> Self {
+        reading.value
+    }
+
+    fn read_slowly(clock: &Clock) -> Result<Self, Error> {
+        clock.read_value_slowly()
+    }
+}
+
+impl Output for Reading {
+    fn of(reading: Reading) -> Self {
+        reading
+    }
+
+    fn read_slowly(clock: &Clock) -> Result<Self, Error> {
+        clock.read_slowly()
+    }
+}
+
+/// As [`Clock::read`], but each way of reading is a function that ends by jumping to the next. None
+/// then pays for the stack frame of another.
+#[inline(always)]
+fn read<T: Output>(clock: &Clock, output: &mut MaybeUninit<T>) -> c_int {
+    #[inline(never)]
+    extern "C" fn by_host<T: Output>(clock: &Clock, output: &mut MaybeUninit<T>) -> c_int {
+        match clock.read_host() {
+            Some(reading) => status(Ok(T::of(reading)), |read| _ = output.write(read)),
+            None => slowly(clock, output),
+        }
+    }
+
+    #[inline(never)]
+    extern "C" fn slowly<T: Output>(clock: &Clock, output: &mut MaybeUninit<T>) -> c_int {
+        status(T::read_slowly(clock), |read| _ = output.write(read))
+    }
+
+    match clock.read_counter() {
+        Some(reading) => status(Ok(T::of(reading)), |read| _ = output.write(read)),
+        None => by_host(clock, output),
+    }
+}
+
 #[no_mangle]
 extern "C" fn pmuclock_read(clock: &Clock, value: &mut MaybeUninit<u64>) -> c_int {
-    status(clock.read(), |read| *value = MaybeUninit::new(read))
+    read(clock, value)
 }
 
 #[no_mangle]
 extern "C" fn pmuclock_read_with_cpu(clock: &Clock, reading: &mut MaybeUninit<Reading>) -> c_int {
-    status(clock.read_with_cpu(), |read| {
-        *reading = MaybeUninit::new(read)
-    })
+    read(clock, reading)
 }
 
 #[no_mangle]

@@ -24,7 +24,7 @@ pub use region::Region;
 pub use thread::ThreadClock;
 
 use device::Device;
-use direct::Direct;
+use direct::{Counters, Direct};
 use pmuclock_core::clocks::ClockId;
 
 /// A clock's value, and the CPU that it was read on.
@@ -41,7 +41,10 @@ pub struct Reading {
 ///
 /// It owns a file descriptor, which is closed on `exec`, and keeps the module loaded.
 #[derive(Debug)]
+#[repr(C)]
 pub struct Clock {
+    /// A copy of what `direct` has, in the form and the place that are quickest to read.
+    counters: Option<Counters>,
     clock: ClockId,
     device: Device,
     direct: Result<Direct, Reason>,
@@ -52,6 +55,7 @@ impl Clock {
     pub fn open(name: &str) -> Result<Self, Error> {
         let mut clock = Self::open_system_call(name)?;
         clock.direct = Direct::new(clock.clock, &clock.device);
+        clock.counters = clock.direct.as_ref().ok().and_then(Direct::counters);
         // This thread's first read need not be the one that asks for access.
         clock.mode();
         Ok(clock)
@@ -61,6 +65,7 @@ impl Clock {
     pub fn open_system_call(name: &str) -> Result<Self, Error> {
         let clock = ClockId::named(name.as_bytes()).ok_or(Error(libc::EINVAL))?;
         Ok(Self {
+            counters: None,
             clock,
             device: Device::open(clock)?,
             direct: Err(Reason::Requested),
@@ -70,18 +75,39 @@ impl Clock {
     /// The clock's value. It neither locks nor allocates, and leaves `errno` alone.
     #[inline]
     pub fn read(&self) -> Result<u64, Error> {
-        match &self.direct {
-            Ok(_) => self.read_with_cpu().map(|reading| reading.value),
-            Err(_) => self.device.read(),
+        match self.read_counter().or_else(|| self.read_host()) {
+            Some(reading) => Ok(reading.value),
+            None => self.read_value_slowly(),
         }
     }
 
     /// As [`Self::read`], with the CPU: values of `pmu_cycles_raw` compare only on the same one.
     #[inline]
     pub fn read_with_cpu(&self) -> Result<Reading, Error> {
-        match self.direct.as_ref().ok().and_then(Direct::read) {
+        match self.read_counter().or_else(|| self.read_host()) {
             Some(reading) => Ok(reading),
             None => self.read_slowly(),
+        }
+    }
+
+    /// One attempt at a direct read, if the clock is one that counts.
+    #[inline(always)]
+    fn read_counter(&self) -> Option<Reading> {
+        // SAFETY: They are those of `self.direct`, which never changes once the clock is open.
+        unsafe { self.counters.as_ref()?.read() }
+    }
+
+    /// The same, if it is `kvm_host`.
+    #[inline(always)]
+    fn read_host(&self) -> Option<Reading> {
+        self.direct.as_ref().ok()?.read_host()
+    }
+
+    #[cold]
+    fn read_value_slowly(&self) -> Result<u64, Error> {
+        match &self.direct {
+            Ok(_) => self.read_slowly().map(|reading| reading.value),
+            Err(_) => self.device.read(),
         }
     }
 

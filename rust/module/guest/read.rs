@@ -71,6 +71,7 @@ pub(super) fn time_by(line: &Line, counter: u64) -> Result<u64, Refusal> {
 pub(super) struct Sample {
     index: usize,
     pub(super) slot: Slot,
+    counter: u64,
     pub(super) ns: u64,
 }
 
@@ -84,7 +85,12 @@ pub(super) fn sample(here: &PreemptOff) -> Result<Sample, Refusal> {
     if slot.id != id {
         return Err(Refusal::Damaged);
     }
-    Ok(Sample { index, slot, ns })
+    Ok(Sample {
+        index,
+        slot,
+        counter,
+        ns,
+    })
 }
 
 #[inline(always)]
@@ -109,9 +115,11 @@ fn follow(here: &PreemptOff) -> Option<u64> {
     if sample.ns < floor {
         return Some(floor);
     }
-    READERS
-        .here(here)
-        .trust(here, sample.index, sample.slot.sequence);
+    if let Some(line) = sample.slot.line.ok()?.expanded(sample.counter) {
+        READERS
+            .here(here)
+            .trust(here, sample.index, sample.slot.sequence, line);
+    }
     // If `leave` runs meanwhile, either this load sees it, or it undoes the trust given above.
     if MODE.load(SeqCst) != FOLLOWING {
         raw::distrust(here.cpu(), here);
@@ -145,7 +153,7 @@ impl TraceClock for KvmHost {
     #[inline(always)]
     fn read_quickly(here: &PreemptOff) -> Option<u64> {
         let reader = READERS.here(here);
-        reader.read_trusted(here).filter(|&now| reader.advance(now))
+        reader.read_trusted(here).filter(|&now| reader.raise(now))
     }
 
     #[cold]

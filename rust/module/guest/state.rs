@@ -78,6 +78,13 @@ impl Page {
         self.device.is_some()
     }
 
+    /// Whether the host says that each read of the counter is an exit.
+    pub(crate) fn is_counter_trapped(&self) -> bool {
+        let device = self.device.as_ref().filter(|_| self.publication.is_ok());
+        let header = device.and_then(|device| device.blocks().first());
+        header.is_some_and(page::is_counter_trapped)
+    }
+
     /// What is wrong as seen from this CPU, whose slot is never out of date.
     fn local_problem(&self) -> Option<Problem> {
         match (&self.publication, PreemptOff::with(read::sample)) {

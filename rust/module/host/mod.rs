@@ -16,7 +16,7 @@ use crate::sys::notifier::Registration;
 use crate::sys::procfs::{Dir, File};
 use crate::sys::random;
 use crate::sys::rcu_table::RcuTable;
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use raw::file::{self, Open, Shared};
@@ -69,8 +69,20 @@ impl Kvm for Host {
     }
 
     fn update(here: &PreemptOff, vcpu: &Vcpu) {
-        VMS.get(vcpu.mm, here).for_each(|vm| vm.update(vcpu));
+        let is_trapped = vcpu.is_counter_trapped();
+        if is_trapped {
+            TRAPS_COUNTERS.store(true, Relaxed);
+        }
+        VMS.get(vcpu.mm, here)
+            .for_each(|vm| vm.update(vcpu, is_trapped));
     }
+}
+
+static TRAPS_COUNTERS: AtomicBool = AtomicBool::new(false);
+
+/// Whether KVM has been seen to emulate the counter of a guest that has a page.
+pub(crate) fn traps_counters() -> bool {
+    TRAPS_COUNTERS.load(Relaxed)
 }
 
 /// A random number that names this host's timeline until the module is unloaded.

@@ -5,7 +5,7 @@
 use super::raw::{file::Shared, kvm::Vcpu};
 use super::timeline::TIMELINE;
 use crate::pmuclock_core::page::{self, Refusal, Slot};
-use crate::sys::rcu_table::Keyed;
+use crate::sys::{random, rcu_table::Keyed};
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use kernel::prelude::*;
 
@@ -45,8 +45,17 @@ impl Vm {
     pub(super) fn new(shared: Shared, epoch: u64) -> Result<Self> {
         let slots = shared.blocks().len().saturating_sub(1);
         let mut written = KVVec::with_capacity(slots, GFP_KERNEL)?;
+        // A guest trusts a line for as long as its count stays, even if another page takes this one's place.
+        let first = random::u64() >> 2;
         for _ in 0..slots {
-            written.push(Written::default(), GFP_KERNEL)?;
+            let writes = AtomicU64::new(first);
+            written.push(
+                Written {
+                    writes,
+                    ..Written::default()
+                },
+                GFP_KERNEL,
+            )?;
         }
         page::write_header(shared.blocks());
         Ok(Self {
@@ -69,7 +78,7 @@ impl Vm {
     }
 
     /// Rewrites a vCPU's slot, if it is out of date.
-    pub(super) fn update(&self, vcpu: &Vcpu) {
+    pub(super) fn update(&self, vcpu: &Vcpu, is_trapped: bool) {
         let Some(written) = self.written.get(vcpu.index).filter(|_| self.is_stale(vcpu)) else {
             return;
         };
@@ -94,6 +103,9 @@ impl Vm {
             epoch: self.epoch,
             line,
         };
+        if let Some(header) = self.shared.blocks().first().filter(|_| is_trapped) {
+            page::say_counter_is_trapped(header);
+        }
         if let Some(block) = self.shared.blocks().get(vcpu.index.wrapping_add(1)) {
             page::write_slot(block, &slot);
         }

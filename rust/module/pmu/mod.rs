@@ -8,6 +8,6 @@ mod raw;
 mod read;
 mod state;
 
-pub(crate) use raw::{init, user_is_allowed, Kind, Local, Which};
+pub(crate) use raw::{forbid_user, init, user_is_allowed, Kind, Local, Which};
 pub(crate) use read::{read, read_carefully, Ordered, Raw, CYCLES, INSTRUCTIONS};
 pub(crate) use state::GuestCycles;

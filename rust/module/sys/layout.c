@@ -105,10 +105,10 @@ static void __used layout(void)
 	FIELD(file, f_mapping);
 
 	SIZE(module);
-	FIELD(module, kp);
 	FIELD(module, mkobj);
 	FIELD(module, tracepoints_ptrs);
-	SIZE(kernel_param);
+	FIELD(module_attribute, show);
+	EMIT("offset_of!(kernfs_node, priv_)", offsetof(struct kernfs_node, priv));
 	SIZE(pci_driver);
 	FIELD(pci_dev, resource);
 	FIELD(timekeeper, tkr_raw);

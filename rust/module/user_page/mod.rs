@@ -9,7 +9,8 @@
 //! | what would make it wrong | what is done |
 //! |---|---|
 //! | perf reloads, moves or removes the counter | the slot is refreshed, in perf's own context |
-//! | a step, or another task with other rights | it is refreshed as the task is switched in |
+//! | a step | it is refreshed straight afterwards |
+//! | another task, with other rights | it is allowed or disallowed as the task is switched in |
 //! | the count gets far from the slot's | it is refreshed at each tick, and by [`read`] |
 //! | the right to read counters is taken away | it is disallowed until the next refresh |
 //! | the counter leaps | the read that finds the leap withdraws the slot |
@@ -29,14 +30,14 @@ use crate::pmu::{self, Kind, Local, Which};
 use crate::pmuclock_core::clocks::ClockId;
 use crate::pmuclock_core::order::Cpu as _;
 use crate::pmuclock_core::user::{Header, Obstacle, Reading};
-use crate::sys::cpu::{Area, CpuId, PreemptOff};
+use crate::sys::cpu::{per_cpu, Area, CpuId, PreemptOff};
 use crate::sys::cpu_slots::Allocation;
 use crate::sys::mutex::Mutex;
 use crate::sys::procfs::{Dir, File};
 use crate::sys::vmalloc::UserMemory;
 use core::marker::PhantomData;
 use core::sync::atomic::{
-    fence, AtomicBool,
+    compiler_fence, fence, AtomicBool,
     Ordering::{Relaxed, SeqCst},
 };
 use kernel::prelude::*;
@@ -46,7 +47,7 @@ use raw::{file::Grant, Changes};
 struct Pages {
     /// By [`Kind`]. These pages come after the hooks, and go before them.
     counters: [Option<Allocation>; Kind::ALL.len()],
-    hooks: Option<raw::Hooks>,
+    hooks: Option<Watch>,
     kvm_host: Option<Allocation>,
 }
 
@@ -61,7 +62,7 @@ impl Pages {
     fn get(&mut self, clock: ClockId) -> Result<Arc<UserMemory>> {
         let kind = Kind::of(clock);
         if kind.is_some() && self.hooks.is_none() {
-            let hooks = raw::Hooks::attach::<UserPage>();
+            let hooks = Watch::new();
             let refused = hooks.as_ref().is_err_and(|&error| error != ENOMEM);
             REFUSED.store(refused, Relaxed);
             self.hooks = Some(hooks.map_err(|error| if refused { eopnotsupp() } else { error })?);
@@ -73,6 +74,34 @@ impl Pages {
             (none, None) => none.insert(guest::USER_SLOTS.allocate(Header::words)?),
         };
         Ok(page.memory())
+    }
+}
+
+per_cpu! {
+    /// False only if the running task has had no right to read counters since it was switched in.
+    static MAY_HAVE_READ: AtomicBool = AtomicBool::new(false);
+}
+
+/// The hooks on the counters, and on the right to read them.
+struct Watch {
+    _hooks: raw::Hooks,
+}
+
+impl Watch {
+    fn new() -> Result<Self> {
+        let _hooks = raw::Hooks::attach::<UserPage>()?;
+        CpuId::all().for_each(|cpu| MAY_HAVE_READ.on(cpu).store(true, Relaxed));
+        Ok(Self { _hooks })
+    }
+}
+
+impl Drop for Watch {
+    /// The last reader may still be running, and [`switch_out`] will no longer see it go.
+    fn drop(&mut self) {
+        for cpu in CpuId::online().filter(|_| cfg!(CONFIG_ARM64)) {
+            // A CPU that has gone offline meanwhile is reset before it runs a program.
+            let _ = cpu.run(|here| (!raw::has_asked_to_read(here)).then(|| pmu::forbid_user(here)));
+        }
     }
 }
 
@@ -148,17 +177,28 @@ pub(crate) fn obstacle() -> Option<&'static str> {
 pub(crate) fn refresh_all() {
     fence(SeqCst);
     for cpu in CpuId::all().filter(|_| has_counter_page()) {
-        // An offline CPU switches tasks before it runs a program.
+        // An offline CPU's slot is unusable until it is refreshed.
         let _ = cpu.run(refresh);
     }
 }
 
-/// Interrupts must be off, so that the task's rights cannot change meanwhile.
 fn refresh(here: &PreemptOff) {
+    stepped(here);
+    UserPage::switched_in(here);
+}
+
+/// Brings this CPU's slots up to date with its offsets.
+#[inline(always)]
+pub(crate) fn stepped(here: &PreemptOff) {
     for kind in Kind::ALL.into_iter().filter(|k| k.user_slots().exists()) {
+        UserPage::counter_changed(here, kind);
+    }
+}
+
+#[inline(always)]
+fn set_allowed(here: &PreemptOff, allowed: bool) {
+    for kind in Kind::ALL {
         if let Some(slot) = kind.user_slots().here(here) {
-            UserPage::counter_changed(here, kind);
-            let allowed = pmu::user_is_allowed(here);
             slot.allowed.store(allowed.into(), Relaxed);
         }
     }
@@ -168,10 +208,30 @@ fn refresh(here: &PreemptOff) {
 /// kernel's latest read, so this must come before the task is switched out or wakes another.
 #[inline(always)]
 pub(crate) fn catch_up(here: &PreemptOff, kinds: &[Kind]) {
-    for &kind in kinds {
-        if kind.user_slots().exists() {
+    #[inline(never)]
+    fn read(here: &PreemptOff, kinds: &[Kind]) {
+        for &kind in kinds.iter().filter(|kind| kind.user_slots().exists()) {
             pmu::read(here, kind);
         }
+    }
+
+    if MAY_HAVE_READ.here(here).load(Relaxed) {
+        read(here, kinds);
+    }
+}
+
+/// Sees the running task off this CPU. Interrupts must be off.
+///
+/// On arm64, perf decides who may read counters whenever it starts the PMU, which our counter's
+/// overflow makes it do. It does not always start it at a switch: not for a task whose events are all
+/// for the other kind of core, and not for one that has closed them. The next task would inherit the
+/// right, so it is taken away here. If the next task has it too, perf gives it back.
+#[inline(always)]
+pub(crate) fn switch_out(here: &PreemptOff, kinds: &[Kind]) {
+    let may_have_read = MAY_HAVE_READ.here(here);
+    if may_have_read.load(Relaxed) {
+        catch_up(here, kinds);
+        may_have_read.store(!pmu::forbid_user(here), Relaxed);
     }
 }
 
@@ -195,15 +255,24 @@ impl Changes for UserPage {
     }
 
     fn access_changes(here: &PreemptOff) {
-        for kind in Kind::ALL {
-            if let Some(slot) = kind.user_slots().here(here) {
-                slot.allowed.store(0, Relaxed);
-            }
+        MAY_HAVE_READ.here(here).store(true, Relaxed);
+        if cfg!(CONFIG_X86_64) {
+            set_allowed(here, false);
         }
     }
 
+    #[inline(always)]
     fn switched_in(here: &PreemptOff) {
-        refresh(here);
+        let allowed = pmu::user_is_allowed(here);
+        set_allowed(here, allowed);
+        if allowed {
+            MAY_HAVE_READ.here(here).store(true, Relaxed);
+            // An interrupt may have taken the right away since it was asked for.
+            compiler_fence(SeqCst);
+            if !pmu::user_is_allowed(here) {
+                set_allowed(here, false);
+            }
+        }
     }
 }
 

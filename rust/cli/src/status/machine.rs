@@ -33,6 +33,7 @@ pub fn checks(status: Option<&Status>) -> Vec<Check> {
     };
     verdicts.extend(status.into_iter().flat_map(lacks));
     verdicts.extend(status.and_then(host_page).map(|it| ("host-page", it)));
+    verdicts.extend(status.and_then(trapped).map(|it| ("guest-reads", it)));
     verdicts.extend(status.and_then(guests).map(|verdict| ("guests", verdict)));
     verdicts.extend([
         ("tracefs", tracefs()),
@@ -181,6 +182,16 @@ fn devices(status: &Status) -> Verdict {
 }
 
 /// This machine as a guest, if a host shares its page with it.
+fn trapped(status: &Status) -> Option<Verdict> {
+    let why = status
+        .get("kvm_host.trapped")
+        .or(status.get("host.trapped"))?;
+    Some(Bad(
+        why.into(),
+        "none: the stamps are right, but a guest should trace less",
+    ))
+}
+
 fn host_page(status: &Status) -> Option<Verdict> {
     let epoch = status.of(ClockId::KvmHost, "epoch").unwrap_or("none yet");
     Some(match status.of(ClockId::KvmHost, "mapping")? {

@@ -3,7 +3,7 @@
 //! One CPU, with perf's drivers taken apart into single stores, and interrupts between any two
 //! accesses of a read.
 
-use pmuclock_core::counter::{self, Counter, Pace};
+use pmuclock_core::counter::{self, Counter, Pace, Shortcut, NO_SHORTCUT};
 use std::cell::{Cell, RefCell};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,6 +57,8 @@ pub struct Machine {
     delta: Cell<u64>,
     latest: Cell<u64>,
     origin: Cell<u64>,
+    shortcut: [Cell<u64>; 4],
+    shortcut_index: Cell<u32>,
     ticks: Cell<u64>,
     pub leapt: Cell<bool>,
     /// Whether the event is a rare one, which does not happen at present.
@@ -91,6 +93,8 @@ impl Machine {
             delta: Cell::new(0),
             latest: Cell::new(count),
             origin: Cell::new(count),
+            shortcut: [NO_SHORTCUT, 0, 0, 0].map(Cell::new),
+            shortcut_index: Cell::new(0),
             ticks: Cell::new(0),
             leapt: Cell::new(false),
             is_rare: Cell::new(false),
@@ -137,6 +141,11 @@ impl Machine {
     /// Writes the counter as firmware might, without telling perf.
     pub fn clobber(&self, value: u64) {
         self.ours().set(value & self.mask);
+    }
+
+    /// Moves the counter on, or back, in the same way.
+    pub fn shift(&self, by: i64) {
+        self.clobber(self.ours().get().wrapping_add_signed(by));
     }
 
     /// The order of the stores in `arch/x86/events/core.c` and `drivers/perf/arm_pmu.c`.
@@ -204,7 +213,6 @@ impl Machine {
 
     /// Performs `operation`, calling `between` after each of its steps. Returns how many there were.
     pub fn perform(&self, operation: Operation, mut between: impl FnMut(usize)) -> usize {
-        // Entering an interrupt takes cycles, which the quick read relies on.
         self.run(50);
         let steps = self.steps(operation);
         for (n, &step) in steps.iter().enumerate() {
@@ -340,7 +348,25 @@ impl Counter for Machine {
         self.access(|| self.origin.set(origin));
     }
 
-    fn leapt(&self) {
+    fn shortcut(&self, word: Shortcut) -> u64 {
+        self.access(|| self.shortcut[word as usize].get())
+    }
+
+    fn set_shortcut(&self, word: Shortcut, value: u64) {
+        self.access(|| self.shortcut[word as usize].set(value));
+    }
+
+    fn set_shortcut_index(&self, index: u32) {
+        self.access(|| self.shortcut_index.set(index));
+    }
+
+    fn shortcut_sum(&self) -> Option<u64> {
+        let index = self.access(|| self.shortcut_index.get());
+        let value = self.access(|| self.hardware[index as usize].get());
+        Some(value.wrapping_add(self.shortcut(Shortcut::Base)))
+    }
+
+    fn leapt(&self, _: u64) {
         self.leapt.set(true);
     }
 }

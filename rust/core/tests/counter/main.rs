@@ -272,7 +272,7 @@ fn a_random_life_stays_exact() {
                     }
                 });
             };
-            machine.interrupt_after(rng.usize(..30), perform);
+            machine.interrupt_after(rng.usize(..45), perform);
             if rng.bool() {
                 machine.read_exactly();
             }
@@ -295,6 +295,85 @@ fn a_counter_reset_behind_perfs_back_is_refused() {
         machine.clobber(0);
         assert_eq!(machine.read(), before);
         assert!(machine.leapt.get());
+    }
+}
+
+#[test]
+fn a_leap_that_time_rules_out_is_refused_however_often_the_clock_is_read() {
+    for (driver, bit) in DRIVERS
+        .into_iter()
+        .flat_map(|d| [23, 26, 29].map(|b| (d, b)))
+    {
+        for by in [1 << bit, -1 << bit] {
+            let machine = Machine::new(driver, 48, 0, (1 << 47) - 1);
+            for _ in 0..1 << 14 {
+                machine.run(1 << 16);
+                machine.read_exactly();
+            }
+            let before = counter::read_carefully(&machine);
+            machine.shift(by);
+            assert_eq!(machine.read(), before, "after a leap of {by}");
+            assert!(machine.leapt.get());
+        }
+    }
+}
+
+/// However long the reads in between have gone without a check, it is never more than one shortcut.
+#[test]
+fn a_leap_is_refused_anywhere_in_a_shortcut() {
+    for reads in 1000..1100 {
+        let machine = Machine::new(Driver::X86, 48, 0, (1 << 47) - 1);
+        let run_and_read = |_| {
+            machine.run(1 << 16);
+            machine.read_exactly()
+        };
+        let before = (0..reads).map(run_and_read).max();
+        machine.shift(10 * counter::SHORTCUT_REACH as i64);
+        assert_eq!(Some(machine.read()), before);
+        assert!(machine.leapt.get());
+    }
+}
+
+#[test]
+fn a_read_takes_the_shortcut_until_perf_has_been_at_work() {
+    for driver in DRIVERS {
+        let machine = Machine::new(driver, 48, 1, 1 << 40);
+        for operation in [Operation::Interrupt, Operation::Move { to: 1, leftover: 7 }] {
+            assert_eq!(counter::read_quickly(&machine), None);
+            machine.read_exactly();
+            assert!(counter::read_quickly(&machine).is_some());
+            machine.perform(operation, |_| {});
+        }
+    }
+}
+
+/// The outer read goes on to write a shortcut for the old counter, over the inner one's for the new.
+#[test]
+fn a_shortcut_is_never_seen_half_written() {
+    for (first, second) in (0..40).flat_map(|first| (0..15).map(move |second| (first, second))) {
+        let machine = Machine::new(Driver::X86, 48, 1, 1 << 40);
+        machine.interrupt_after(first, move |machine| {
+            let leftover = 5000u64.wrapping_sub(machine.until_overflow());
+            machine.perform(Operation::Move { to: 1, leftover }, |_| {});
+            machine.read_exactly();
+            machine.interrupt_after(second, |machine| _ = machine.read_exactly());
+        });
+        machine.read_exactly();
+    }
+}
+
+/// With nothing counted since perf's last update, a move leaves no trace in its `count`.
+#[test]
+fn a_counter_that_stood_still_gets_no_shortcut() {
+    for driver in DRIVERS {
+        let machine = Machine::new(driver, 48, 1, 1 << 40);
+        machine.run(100);
+        machine.is_rare.set(true);
+        machine.perform(Operation::Interrupt, |_| {});
+        machine.read_exactly();
+        let leftover = 5000u64.wrapping_sub(machine.until_overflow());
+        machine.perform(Operation::Move { to: 1, leftover }, |_| {});
+        machine.read_exactly();
     }
 }
 

@@ -7,6 +7,8 @@ mod host;
 mod mapping;
 mod permit;
 mod rseq;
+#[cfg(target_arch = "x86_64")]
+mod spare_thread;
 
 pub(crate) use {arch::thread_pointer, mapping::Mapping};
 
@@ -65,20 +67,46 @@ impl Slots {
     }
 }
 
-/// The offset in a [`CounterSlot`] of the value that a clock counts from.
+/// All that a read of a clock that counts needs.
+///
+/// # Invariants
+///
+/// The first three are those of a [`Slots`] of [`CounterSlot`]s, and `base` is the offset in each of
+/// the value that the clock counts from.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Base(usize);
+#[repr(C)]
+pub(crate) struct Counters {
+    area: Area,
+    first: usize,
+    count: usize,
+    base: usize,
+}
 
-#[derive(Debug)]
-enum Source {
-    Cycles(Base, Permits),
-    Host(Host),
+impl Counters {
+    /// One attempt.
+    ///
+    /// # Safety
+    ///
+    /// The [`Direct`] that these came from must still exist.
+    #[inline(always)]
+    pub(crate) unsafe fn read(&self) -> Option<Reading> {
+        // SAFETY: By the caller's promise.
+        unsafe { arch::read_counter(self) }
+    }
 }
 
 #[derive(Debug)]
+enum Source {
+    Pmu(Counters, Permits),
+    Host(Host),
+}
+
+/// The permits go before the page. As the module frees that, it takes back any right that perf has
+/// left behind.
+#[derive(Debug)]
 pub(crate) struct Direct {
-    slots: Slots,
     source: Source,
+    slots: Slots,
 }
 
 impl Direct {
@@ -90,34 +118,53 @@ impl Direct {
             false => offset_of!(CounterSlot, raw),
         };
         let source = match clock.source() {
-            clocks::Source::Pmu => Source::Cycles(Base(base), Permits::new()?),
+            clocks::Source::Pmu => {
+                let counters = Counters {
+                    first: slots.first().expose_provenance(),
+                    area: slots.area,
+                    count: slots.count as usize,
+                    base,
+                };
+                Source::Pmu(counters, Permits::new()?)
+            }
             clocks::Source::Host => Source::Host(Host::map(&file, slots.count)?),
         };
         Ok(Self { slots, source })
     }
 
-    /// One attempt.
+    pub(crate) fn counters(&self) -> Option<Counters> {
+        match self.source {
+            Source::Pmu(counters, _) => Some(counters),
+            Source::Host(_) => None,
+        }
+    }
+
+    /// One attempt, if the clock is `kvm_host`.
     #[inline(always)]
-    pub(crate) fn read(&self) -> Option<Reading> {
+    pub(crate) fn read_host(&self) -> Option<Reading> {
         match &self.source {
-            Source::Cycles(base, _) => arch::read_cycles(&self.slots, *base),
+            Source::Pmu(..) => None,
             Source::Host(host) => arch::read_host(&self.slots, host),
         }
     }
 
     #[inline(never)]
     fn persist(&self) -> Option<Reading> {
-        (1..ATTEMPTS).find_map(|_| self.read())
+        (1..ATTEMPTS).find_map(|_| match &self.source {
+            // SAFETY: They are this one's.
+            Source::Pmu(counters, _) => unsafe { counters.read() },
+            Source::Host(_) => self.read_host(),
+        })
     }
 
-    /// For when [`Self::read`] has failed. Asking the module also has it refresh the slot.
+    /// For when an attempt has failed. Asking the module also has it refresh the slot.
     pub(crate) fn read_slowly(&self, device: &Device) -> Result<Reading, Error> {
         if let Some(reading) = self.persist() {
             return Ok(reading);
         }
         let (mut reading, obstacle) = device.ask()?;
         match &self.source {
-            Source::Cycles(_, permits) => {
+            Source::Pmu(_, permits) => {
                 if obstacle == Obstacle::NeedsEvent as u32 && self.slots.area.is_registered() {
                     permits.ask_now_and_then();
                 }
@@ -139,11 +186,11 @@ impl Direct {
         };
         let mut found = obstacle();
         match &self.source {
-            Source::Cycles(_, permits) if found == Obstacle::NeedsEvent as u32 => {
+            Source::Pmu(_, permits) if found == Obstacle::NeedsEvent as u32 => {
                 permits.ask()?;
                 found = obstacle();
             }
-            Source::Cycles(..) => {}
+            Source::Pmu(..) => {}
             Source::Host(_) => Host::check_thread()?,
         }
         let reasons = [

@@ -4,6 +4,7 @@
 //! moves it or sends it a signal. A thread has one area for them, which glibc registers.
 
 use crate::direct::arch;
+use std::num::NonZeroIsize;
 
 /// The place of `cpu_id` in the area. It is negative while the area is not registered.
 pub(crate) const CPU_ID: usize = 4;
@@ -16,23 +17,24 @@ pub(crate) const DESCRIPTOR: usize = 8;
 ///
 /// It is at this distance from the thread pointer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Area(isize);
+#[repr(transparent)]
+pub(crate) struct Area(NonZeroIsize);
 
 impl Area {
     pub(crate) fn find() -> Option<Self> {
         let (offset, size) = arch::glibc_rseq();
         // SAFETY: Each is null, or a variable that glibc set before any of our code ran.
         let (offset, size) = unsafe { (offset.as_ref()?, size.as_ref()?) };
-        (*size != 0).then_some(Self(*offset))
+        NonZeroIsize::new(*offset).filter(|_| *size != 0).map(Self)
     }
 
     #[inline(always)]
     pub(crate) fn offset(self) -> isize {
-        self.0
+        self.0.get()
     }
 
     pub(crate) fn is_registered(self) -> bool {
-        let area = arch::thread_pointer().wrapping_offset(self.0);
+        let area = arch::thread_pointer().wrapping_offset(self.offset());
         // SAFETY: By the invariant.
         unsafe { area.add(CPU_ID).cast::<i32>().read_volatile() >= 0 }
     }

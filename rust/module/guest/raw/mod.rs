@@ -7,7 +7,7 @@
 pub(super) mod ivshmem;
 pub(super) mod mapping;
 
-use crate::pmuclock_core::line::Line;
+use crate::pmuclock_core::line::{Expanded, Line};
 use crate::pmuclock_core::page::{self, Block, Words};
 use crate::pmuclock_core::user::LineSlot;
 use crate::sys::arch;
@@ -17,7 +17,7 @@ use crate::sys::rcu::{self, RcuCell};
 use crate::sys::vmalloc::Atomics;
 use core::ptr;
 use core::sync::atomic::{
-    compiler_fence, fence, AtomicPtr, AtomicU64,
+    compiler_fence, fence, AtomicBool, AtomicPtr, AtomicU64,
     Ordering::{self, Acquire, Relaxed, SeqCst},
 };
 use ivshmem::Device;
@@ -70,6 +70,10 @@ pub(crate) struct Reader {
     latest: AtomicU64,
     slot: AtomicPtr<ReadOnly>,
     sequence: AtomicU64,
+    /// The slot's line at that count, as the slope and the two halves of the intercept.
+    line: [AtomicU64; 3],
+    /// Whether a read is writing the fields above, in which case one that interrupts it does not.
+    busy: AtomicBool,
 }
 
 per_cpu! {
@@ -77,6 +81,8 @@ per_cpu! {
         latest: AtomicU64::new(0),
         slot: AtomicPtr::new(ptr::null_mut()),
         sequence: AtomicU64::new(0),
+        line: [const { AtomicU64::new(0) }; 3],
+        busy: AtomicBool::new(false),
     };
 }
 
@@ -101,11 +107,10 @@ impl Reader {
         arch::replace_local(&self.latest, old, new)
     }
 
-    /// Makes `now` the latest stamp if it is at most about a second later; otherwise the caller
-    /// must check the slot again. Only this reader's CPU may call it.
+    /// Makes `now` the latest stamp, unless that is later. Only this reader's CPU may call it.
     #[inline(always)]
-    pub(crate) fn advance(&self, now: u64) -> bool {
-        arch::advance_local::<30>(&self.latest, now)
+    pub(crate) fn raise(&self, now: u64) -> bool {
+        arch::raise_local(&self.latest, now)
     }
 
     /// Nothing may be reading the clock.
@@ -117,21 +122,66 @@ impl Reader {
     /// checked.
     #[inline(always)]
     pub(crate) fn read_trusted(&self, _: &PreemptOff) -> Option<u64> {
+        // If an interrupt trusts another line meanwhile, the slot has another count than this.
         let sequence = self.sequence.load(Relaxed);
         // SAFETY: By the invariant, since no grace period ends while preemption is off.
         let slot = unsafe { &*self.slot.load(Relaxed) };
         compiler_fence(SeqCst);
-        page::read_own_slot(slot, sequence, arch::ordered_ticks)
+        let now = self.time();
+        page::is_unchanged(slot, sequence).then_some(now)
     }
 
-    /// Trusts one of the published [`slots`] for as long as its sequence count is `sequence`.
+    /// The time by `line`, no sooner than the instructions before it.
+    #[cfg(not(CONFIG_X86_64))]
     #[inline(always)]
-    pub(crate) fn trust(&self, here: &PreemptOff, index: usize, sequence: u64) {
-        if let Some(slot) = slots(here).get(index) {
-            self.sequence.store(sequence, Relaxed);
-            // INVARIANT: `Publication::drop` waits for this store, undoes it, and waits again.
-            self.slot.store(ptr::from_ref(slot).cast_mut(), SeqCst);
+    fn time(&self) -> u64 {
+        let counter = arch::ordered_ticks();
+        let [slope, low, high] = self.line.each_ref().map(|word| word.load(Relaxed));
+        let intercept = (u128::from(high) << 64) | u128::from(low);
+        Expanded { slope, intercept }.at(counter)
+    }
+
+    /// The same as [`Expanded::at`], for which the compiler would spend an instruction on each load.
+    #[cfg(CONFIG_X86_64)]
+    #[inline(always)]
+    fn time(&self) -> u64 {
+        let ns;
+        // SAFETY: Every x86-64 CPU has these instructions, and the accesses are aligned loads of atomics.
+        unsafe {
+            core::arch::asm!("lfence", "rdtsc", "shl rdx, 32", "or rax, rdx",
+                "mul qword ptr [{this} + {line}]", "add rax, [{this} + {line} + 8]",
+                "adc rdx, [{this} + {line} + 16]", "shld rdx, rax, 64 - {shift}",
+                this = in(reg) self, line = const core::mem::offset_of!(Self, line),
+                shift = const crate::pmuclock_core::line::SHIFT,
+                out("rdx") ns, out("rax") _, options(nostack))
+        };
+        ns
+    }
+
+    /// Trusts `line` for as long as the sequence count of one of the published [`slots`] is `sequence`.
+    /// Only this reader's CPU may call it.
+    #[inline(always)]
+    pub(crate) fn trust(&self, here: &PreemptOff, index: usize, sequence: u64, line: Expanded) {
+        let Some(slot) = slots(here).get(index).filter(|_| !self.busy.load(Relaxed)) else {
+            return;
+        };
+        self.busy.store(true, Relaxed);
+        compiler_fence(SeqCst);
+        self.slot
+            .store(ptr::from_ref(&UNUSABLE).cast_mut(), Relaxed);
+        compiler_fence(SeqCst);
+        let words = [
+            line.slope,
+            line.intercept as u64,
+            (line.intercept >> 64) as u64,
+        ];
+        for (word, value) in self.line.iter().zip(words) {
+            word.store(value, Relaxed);
         }
+        self.sequence.store(sequence, Relaxed);
+        // INVARIANT: `Publication::drop` waits for this store, undoes it, and waits again.
+        self.slot.store(ptr::from_ref(slot).cast_mut(), SeqCst);
+        self.busy.store(false, Relaxed);
     }
 }
 

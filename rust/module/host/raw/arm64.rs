@@ -3,7 +3,7 @@
 //! KVM on arm64.
 
 use super::kvm::{loaded, Kvm, Vcpu};
-use crate::sys::bindings;
+use crate::sys::{arch::mrs, bindings};
 use core::{ffi::CStr, mem::offset_of};
 use kernel::prelude::*;
 
@@ -30,14 +30,46 @@ pub(super) unsafe extern "C" fn entry<K: Kvm>(
     // serve it.
     if is(bindings::PMUCLOCK_TIMER_EL1) || is(bindings::PMUCLOCK_TIMER_EL2) {
         // SAFETY: This timer's vCPU is loaded, and the caller has interrupts off.
-        unsafe {
-            Vcpu::enter::<K>(
-                raw,
-                bindings::pmuclock_timer_get_offset(timer).wrapping_neg(),
-                1,
-            )
-        };
+        unsafe { enter::<K>(raw, timer) };
     }
+}
+
+/// It is apart from [`entry`] so that the vCPU's other timer does not pay for a stack frame.
+///
+/// # Safety
+///
+/// As for [`Vcpu::enter`], and `timer` must be that vCPU's.
+#[inline(never)]
+unsafe fn enter<K: Kvm>(raw: *mut bindings::kvm_vcpu, timer: *mut bindings::arch_timer_context) {
+    // SAFETY: By the caller's promise.
+    unsafe {
+        Vcpu::enter::<K>(
+            raw,
+            bindings::pmuclock_timer_get_offset(timer).wrapping_neg(),
+            1,
+        )
+    };
+}
+
+/// Where the hardware cannot be trusted to apply a vCPU's `offset`, as on Qualcomm's Oryon, KVM gives
+/// it none and traps the reads instead. It tells no module so, but the register shows it.
+///
+/// # Safety
+///
+/// KVM must just have loaded that vCPU's timer.
+pub(super) unsafe fn is_counter_trapped(offset: u64) -> bool {
+    const EL2: u64 = 2 << 2;
+    // SAFETY: The first register exists at EL2, and a host's kernel may read the counters. At EL1
+    // its own virtual counter has the loaded vCPU's offset.
+    let applied = unsafe {
+        match mrs!("CurrentEL") {
+            EL2 => mrs!("cntvoff_el2"),
+            _ => mrs!("cntpct_el0").wrapping_sub(mrs!("cntvct_el0")),
+        }
+    };
+    // The counters are not read at one moment, so this asks only which of the two is nearer.
+    let distance = |from: u64| (applied.wrapping_sub(from) as i64).unsigned_abs();
+    distance(0) < distance(offset.wrapping_neg()) / 1024
 }
 
 /// The counter is never scaled.

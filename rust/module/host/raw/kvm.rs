@@ -104,6 +104,12 @@ impl Vcpu {
         unsafe { arch::id(self.raw) }
     }
 
+    /// Whether KVM emulates its reads of the counter.
+    pub(crate) fn is_counter_trapped(&self) -> bool {
+        // SAFETY: By the invariant.
+        unsafe { arch::is_counter_trapped(self.offset) }
+    }
+
     /// Whether [`Self::scaling`] is what its kernel sees. A confidential guest hides that.
     pub(crate) fn is_transparent(&self) -> bool {
         // SAFETY: By the invariant.

@@ -30,6 +30,15 @@ pub(super) unsafe extern "C" fn entry<K: Kvm>(
     };
 }
 
+/// KVM never intercepts RDTSC for its own sake.
+///
+/// # Safety
+///
+/// None here.
+pub(super) unsafe fn is_counter_trapped(_offset: u64) -> bool {
+    false
+}
+
 /// The fraction bits of AMD's TSC ratio MSR, or of Intel's TSC multiplier.
 pub(super) fn ratio_bits() -> u32 {
     // SAFETY: It has no preconditions.

@@ -2,14 +2,21 @@
 
 //! The performance counters of arm64.
 
-use crate::sys::{arch::mrs, bindings};
+use super::{Kind, Which, Words};
+use crate::sys::arch::{mrs, wait_for_earlier_code};
+use crate::sys::bindings;
 use core::arch::asm;
+use core::sync::atomic::Ordering::Relaxed;
 
 /// The counters' width, if it is always the same. A 32-bit event is never chained.
 pub(super) const FIXED_MASK: Option<u64> = Some(u32::MAX as u64);
 
 /// The hardware's number for the dedicated cycle counter.
 const CYCLE_COUNTER: u32 = 31;
+
+/// The bits of PMUSERENR_EL0 that let a program use the whole PMU, and that let it read counters.
+const EN: u64 = 1 << 0;
+const ER: u64 = 1 << 3;
 
 /// Whether [`read_counter`] reads what perf programs: PMUv3, and not a maker's own design.
 pub(super) fn counters_readable() -> bool {
@@ -51,43 +58,57 @@ unsafe fn enabled(number: u32) -> bool {
     enabled.wrapping_shr(number) & 1 != 0
 }
 
-/// Reads a hardware counter, if it is the dedicated cycle counter.
+/// Reads the shortcut's counter once earlier code has finished, and adds the base.
 ///
 /// # Safety
 ///
-/// As for [`read_counter`].
+/// `words` must be this CPU's.
 #[inline(always)]
-pub(super) unsafe fn read_cycle_counter(index: u32) -> Option<u64> {
-    // SAFETY: By the caller's promise the CPU has PMUv3, and with it the cycle counter.
-    unsafe {
-        (index == bindings::PMUCLOCK_CYCLE_INDEX && enabled(CYCLE_COUNTER))
-            .then(|| mrs!("pmccntr_el0"))
-    }
-}
-
-/// Reads a hardware counter, most quickly if it is the first general one. Perf hands that out first.
-///
-/// # Safety
-///
-/// As for [`read_counter`].
-#[inline(always)]
-pub(super) unsafe fn read_instruction_counter(index: u32) -> Option<u64> {
+pub(super) unsafe fn shortcut_sum(words: &Words, which: Which) -> Option<u64> {
     /// Keeps the compiler from testing for the other counters first, or laying them out first.
     #[cold]
     #[inline(always)]
-    fn unusual(mut index: u32) -> u32 {
+    fn unusual(mut index: u64) -> u64 {
         // SAFETY: It is empty.
-        unsafe { asm!("/* {0:w} */", inout(reg) index, options(nomem, nostack, preserves_flags)) };
+        unsafe { asm!("/* {0} */", inout(reg) index, options(nomem, nostack, preserves_flags)) };
         index
     }
 
-    // SAFETY: By the caller's promise. A counter that is enabled exists.
-    unsafe {
-        match index {
-            bindings::PMUCLOCK_FIRST_INDEX => enabled(0).then(|| mrs!("pmevcntr0_el0")),
-            _ => read_counter(unusual(index)),
+    // Perf hands out the dedicated cycle counter first, except on cores with SMT, and then the
+    // general counters in order.
+    let is_cycles = which == Which::Clock(Kind::Cycles);
+    let usual = match is_cycles {
+        true => bindings::PMUCLOCK_CYCLE_INDEX,
+        false => bindings::PMUCLOCK_FIRST_INDEX,
+    };
+    let index = words.index.load(Relaxed);
+    wait_for_earlier_code();
+    // SAFETY: By the invariant of `Words`, the CPU has the counter of any index that is stored.
+    let value = unsafe {
+        match (index == Words::stored(usual), is_cycles) {
+            (true, true) => mrs!("pmccntr_el0"),
+            (true, false) => mrs!("pmevcntr0_el0"),
+            (false, _) => read_number(hardware_number(unusual(index).checked_sub(1)? as u32)),
         }
-    }
+    };
+    Some(value.wrapping_add(words.base.load(Relaxed)))
+}
+
+/// Whether the event's count is `count`, and `now` is below the shortcut's limit.
+///
+/// # Safety
+///
+/// `event` must be valid.
+#[inline(always)]
+pub(super) unsafe fn shortcut_holds(
+    words: &Words,
+    event: *const bindings::perf_event,
+    count: u64,
+    now: u64,
+) -> bool {
+    // SAFETY: By the caller's promise. A `local64_t` is one aligned word.
+    let perfs = unsafe { (&raw const (*event).count).cast::<u64>().read_volatile() };
+    perfs == count && now < words.limit.load(Relaxed)
 }
 
 /// Reads a hardware counter.
@@ -98,21 +119,25 @@ pub(super) unsafe fn read_instruction_counter(index: u32) -> Option<u64> {
 /// on this CPU at some time.
 #[inline(always)]
 pub(super) unsafe fn read_counter(index: u32) -> Option<u64> {
+    let number = hardware_number(index);
+    // SAFETY: By the caller's promise the number is a counter's, or else -1 or -2, whose bits in the
+    // register are reserved and read as zero. Only a counter that exists can be enabled.
+    unsafe { enabled(number).then(|| read_number(number)) }
+}
+
+/// # Safety
+///
+/// The CPU must have the counter that the hardware calls `number`.
+#[inline(always)]
+unsafe fn read_number(number: u32) -> u64 {
     // Each counter has a register of its own, so this jumps into a table of reads. The indirect
     // registers would clobber a selection that this read interrupted. Where the kernel checks the
     // targets of branches, each entry begins with `bti j` and is padded to four instructions.
     const BTI: u32 = cfg!(CONFIG_ARM64_BTI_KERNEL) as u32;
 
-    let number = hardware_number(index);
-    // SAFETY: By the caller's promise.
-    if !unsafe { enabled(number) } {
-        return None;
-    }
     let value;
-    // SAFETY: By the caller's promise the number is a counter's, or else -1 or -2, whose bits in the
-    // register are reserved and read as zero. Only a counter that exists can be enabled. Those are
-    // the general ones from 0 to 30, the cycle counter, and the instruction counter of PMUv3.9, and
-    // the table has them all.
+    // SAFETY: By the caller's promise it is a general counter from 0 to 30, the cycle counter, or the
+    // instruction counter of PMUv3.9, and the table has them all.
     unsafe {
         asm!(
             "adr {value}, 2f",
@@ -135,7 +160,7 @@ pub(super) unsafe fn read_counter(index: u32) -> Option<u64> {
             options(nostack, preserves_flags),
         )
     };
-    Some(value)
+    value
 }
 
 /// Perf updates and reloads a counter with the whole PMU paused.
@@ -151,10 +176,28 @@ pub(super) fn may_interrupt_perf() -> bool {
 ///
 /// [`counters_readable`] must hold.
 pub(super) unsafe fn user_may_read_counters() -> bool {
-    const ER: u64 = 1 << 3;
     // SAFETY: By the caller's promise.
     let access = unsafe { mrs!("pmuserenr_el0") };
     access & ER != 0
+}
+
+/// Takes away the right to read counters, if perf gave it. Perf never sets [`EN`]; KVM does, while
+/// the register is set up for a guest. KVM will put perf's value back, so the result is then `false`.
+///
+/// # Safety
+///
+/// [`counters_readable`] must hold.
+#[inline(always)]
+pub(super) unsafe fn forbid_user() -> bool {
+    // SAFETY: By the caller's promise. Perf writes the register anew whenever it starts the PMU, and
+    // the return to user space makes the write take effect.
+    unsafe {
+        let access = mrs!("pmuserenr_el0");
+        if access & (ER | EN) == ER {
+            asm!("msr pmuserenr_el0, xzr", options(nostack, preserves_flags));
+        }
+        access & EN == 0
+    }
 }
 
 /// Whether programs read zero from an event's counter. From PMUv3.9 on, they see only their own.

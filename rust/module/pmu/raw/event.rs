@@ -98,7 +98,8 @@ impl Event {
                 return Err(ENOENT);
             }
         }
-        let carried = which.on(cpu).latest.load(Relaxed);
+        // A shortcut for a count of zero would go on holding once `PARKED` had replaced the event.
+        let carried = which.on(cpu).latest.load(Relaxed).max(1);
         // SAFETY: The event is ours, and perf leaves its count alone while it is disabled.
         unsafe {
             (&raw mut (*raw.as_ptr()).count)
@@ -164,10 +165,15 @@ impl Event {
         };
         let slope = match self.which {
             Which::Clock(Kind::Cycles) => measure(&local),
-            Which::Clock(Kind::Instructions) => retires(&local).then(|| beside_cycles(4)),
-            Which::Further(_) => Some(beside_cycles(128)),
+            Which::Clock(Kind::Instructions) => retires(&local).then(|| beside_cycles(8)),
+            Which::Further(_) => Some(beside_cycles(256)),
         };
         let slope = slope.ok_or(Stopped::TooSlow)?;
+        // A read that this has interrupted may yet store an origin for the slope that it saw.
+        let slope = match self.is_published() {
+            true => words.slope.load(Relaxed),
+            false => slope,
+        };
         let ticks = time::ticks();
         words.slope.store(slope, Relaxed);
         words

@@ -3,13 +3,15 @@
 //! Whether KVM hands the whole PMU to its guests.
 //!
 //! Such a KVM cannot create a vCPU while any event counts in guests, and tells no other module that
-//! it is in this mode. Only its vendor module's parameter shows it.
+//! it is in this mode. Only its vendor module's parameter shows it. A KVM that is built in has no
+//! `struct module`, so this finds the parameter as sysfs does.
 
 use crate::sys::bindings;
 use crate::sys::notifier::{Link, Notifier, Registration};
 use core::ffi::CStr;
 use core::marker::PhantomData;
-use core::mem::offset_of;
+use core::{mem::offset_of, ptr};
+use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 
 const MODULES: [&CStr; 2] = [c"kvm_amd", c"kvm_intel"];
@@ -20,40 +22,60 @@ pub(crate) trait MediatedPmu {
     fn enabled();
 }
 
+/// Whether the parameter is on. KVM clears it as it starts, if the machine cannot do it.
+///
 /// # Safety
 ///
-/// `module` must be null, or stay in memory during the call.
-unsafe fn is_mediating(module: *const bindings::module) -> bool {
-    // SAFETY: By the caller's promise. A module has `num_kp` parameters, each with a name, and one
-    // whose operations are the kernel's boolean ones points to a `bool`. KVM clears it during its
-    // load if the machine cannot do it.
+/// `owner` must be the kobject of a module that is built in, or that is live and held.
+unsafe fn is_on(owner: *mut bindings::module_kobject) -> bool {
+    let mut text = KVec::<c_char>::new();
+    if (0..PAGE_SIZE).any(|_| text.push(0, GFP_KERNEL).is_err()) {
+        // Leaving guests' cycles out does less harm than keeping VMs from starting.
+        return true;
+    }
+    // SAFETY: By the caller's promise its directory and attributes stay. The attribute behind a file
+    // in `parameters` begins a `module_attribute`, whose `show` writes at most a page.
     unsafe {
-        !module.is_null()
-            && (&raw const (*module).state).read_volatile() == bindings::MODULE_STATE_LIVE
-            && (0..(*module).num_kp as usize).any(|n| {
-                let parameter = (*module).kp.add(n);
-                CStr::from_ptr((*parameter).name.cast()) == PARAMETER
-                    && (*parameter).ops == &raw const bindings::param_ops_bool
-                    && (*parameter)
-                        .__bindgen_anon_1
-                        .arg
-                        .cast::<bool>()
-                        .read_volatile()
-            })
+        let find = |directory: *mut bindings::kernfs_node, name: &CStr| match directory.is_null() {
+            true => ptr::null_mut(),
+            false => bindings::kernfs_find_and_get_ns(directory, name.as_ptr().cast(), ptr::null()),
+        };
+        let parameters = find((*owner).kobj.sd, c"parameters");
+        let file = find(parameters, PARAMETER);
+        let is_on = !file.is_null() && {
+            let attribute = (*file).priv_.cast::<bindings::module_attribute>();
+            let shown = (*attribute)
+                .show
+                .map(|show| show(attribute, owner, text.as_mut_ptr()));
+            shown > Some(0) && text[0] == b'Y' as c_char
+        };
+        bindings::kernfs_put(file);
+        bindings::kernfs_put(parameters);
+        is_on
     }
 }
 
-/// Whether a module that is loaded now is in that mode.
+/// Whether a KVM that is there now is in that mode.
 pub(crate) fn is_enabled() -> bool {
     MODULES.into_iter().any(|name| {
         // SAFETY: Our own kobject is in the set of all modules' kobjects, each of which begins a
-        // `module_kobject`. An unload waits for the reference that the search takes.
+        // `module_kobject`. An unload waits for the reference that the search takes before it frees
+        // the module, and cannot begin while the module is held.
         unsafe {
             let set = (*bindings::pmuclock_this_module()).mkobj.kobj.kset;
             let found = bindings::kset_find_obj(set, name.as_ptr().cast());
             const { assert!(offset_of!(bindings::module_kobject, kobj) == 0) };
             let owner = found.cast::<bindings::module_kobject>();
-            let mediating = !found.is_null() && is_mediating((*owner).mod_);
+            let mediating = !found.is_null() && {
+                let module = (*owner).mod_;
+                let is_live = module.is_null()
+                    || (&raw const (*module).state).read_volatile() == bindings::MODULE_STATE_LIVE;
+                is_live && bindings::try_module_get(module) && {
+                    let is_on = is_on(owner);
+                    bindings::module_put(module);
+                    is_on
+                }
+            };
             bindings::kobject_put(found);
             mediating
         }
@@ -67,9 +89,8 @@ unsafe impl<M: MediatedPmu> Notifier for Chain<M> {
     const REGISTER: Link = bindings::register_module_notifier;
     const UNREGISTER: Link = bindings::unregister_module_notifier;
 
-    unsafe fn notify(_: c_ulong, module: *mut c_void) {
-        // SAFETY: The chain passes a module, and holds it meanwhile.
-        if unsafe { is_mediating(module.cast()) } {
+    unsafe fn notify(state: c_ulong, _: *mut c_void) {
+        if state == bindings::MODULE_STATE_LIVE as c_ulong && is_enabled() {
             M::enabled();
         }
     }

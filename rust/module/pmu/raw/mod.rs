@@ -11,17 +11,20 @@ pub(super) mod event;
 pub(super) mod mediated;
 
 use crate::pmuclock_core::clocks::{ClockId, Unit};
-use crate::pmuclock_core::counter::{self, Counter, Pace};
+use crate::pmuclock_core::counter::{self, Counter, Pace, Shortcut, NO_SHORTCUT};
 use crate::pmuclock_core::counts::MAX_EVENTS;
 use crate::pmuclock_core::order::{self, Rising};
 use crate::pmuclock_core::user::CounterSlot;
-use crate::sys::arch::{advance_local, replace_local};
+use crate::sys::arch::{raise_local, replace_local, wait_for_earlier_code};
 use crate::sys::cpu::{per_cpu, Area, CpuId, PerCpu, PreemptOff};
 use crate::sys::cpu_slots::CpuSlots;
 use crate::sys::vmalloc::Atomics;
 use crate::sys::{bindings, time};
 use core::marker::PhantomData;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{
+    compiler_fence, AtomicBool, AtomicPtr, AtomicU64, AtomicUsize,
+    Ordering::{Relaxed, SeqCst},
+};
 use core::{mem, ptr};
 use kernel::prelude::*;
 
@@ -124,7 +127,7 @@ impl Which {
 unsafe impl Atomics for CounterSlot {}
 
 /// Stands in for a missing event, so that reads need not test for one. It is off the hardware and
-/// has counted nothing, so they stand still. Nothing writes to it.
+/// has counted nothing, so they stand still, and no shortcut holds for it. Nothing writes to it.
 static mut PARKED: bindings::perf_event = {
     // SAFETY: It is a C structure, for which zeroes are valid.
     let mut event: bindings::perf_event = unsafe { mem::zeroed() };
@@ -142,10 +145,18 @@ struct Apart(Rising);
 ///
 /// `event` is [`PARKED`], or a hardware event that perf has placed on a counter of this CPU, whose
 /// counters [`arch::read_counter`] can read. An event is freed an RCU grace period after it leaves.
+///
+/// `index` is zero, or [`Words::stored`] of an index that perf has given out on this CPU.
 #[repr(C)]
 struct Words {
     latest: AtomicU64,
     event: AtomicPtr<bindings::perf_event>,
+    /// The next five are the [`Shortcut`].
+    count: AtomicU64,
+    index: AtomicU64,
+    base: AtomicU64,
+    limit: AtomicU64,
+    busy: AtomicU64,
     mask: AtomicU64,
     slope: AtomicU64,
     origin: AtomicU64,
@@ -158,15 +169,35 @@ impl Words {
         Self {
             latest: AtomicU64::new(0),
             event: AtomicPtr::new(ptr::null_mut()),
+            count: AtomicU64::new(NO_SHORTCUT),
+            index: AtomicU64::new(0),
+            base: AtomicU64::new(0),
+            limit: AtomicU64::new(0),
+            busy: AtomicU64::new(0),
             mask: AtomicU64::new(0),
             slope: AtomicU64::new(0),
             origin: AtomicU64::new(0),
             hidden: AtomicBool::new(false),
         }
     }
+
+    /// An index in a form that is never zero, and that this architecture can use at once.
+    const fn stored(index: u32) -> u64 {
+        index as u64 + if cfg!(CONFIG_X86_64) { 1 << 32 } else { 1 }
+    }
+
+    #[inline(always)]
+    fn of_shortcut(&self, word: Shortcut) -> &AtomicU64 {
+        match word {
+            Shortcut::Count => &self.count,
+            Shortcut::Base => &self.base,
+            Shortcut::Limit => &self.limit,
+            Shortcut::Busy => &self.busy,
+        }
+    }
 }
 
-/// One CPU's part of a clock. All that a read needs is in one cache line.
+/// One CPU's part of a clock.
 #[repr(C)]
 pub(crate) struct Cpu {
     words: Words,
@@ -298,6 +329,15 @@ pub(crate) fn user_is_allowed(_: &PreemptOff) -> bool {
     cfg!(CONFIG_X86_64) && unsafe { arch::user_may_read_counters() }
 }
 
+/// Takes the right to read counters from the running task, where perf may have left it on. Gives
+/// `false` if the next task could still inherit it.
+#[inline(always)]
+pub(crate) fn forbid_user(here: &PreemptOff) -> bool {
+    let cycles = || Local::new(here, Which::Clock(Kind::Cycles));
+    // SAFETY: A counter is in use, so by the invariant the counters are readable.
+    cfg!(CONFIG_X86_64) || (cycles().has_counter() && unsafe { arch::forbid_user() })
+}
+
 /// A hardware counter of the running CPU. Reading any other would fault.
 ///
 /// # Invariants
@@ -349,20 +389,12 @@ impl<'a> Counter for Local<'a> {
 
     #[inline(always)]
     fn hardware(&self, index: Index<'a>) -> Option<u64> {
+        // Further events are read straight after their clock, which has waited already.
+        if matches!(self.which, Which::Clock(_)) {
+            wait_for_earlier_code();
+        }
         // SAFETY: By the invariants of both.
         unsafe { arch::read_counter(index.0) }
-    }
-
-    #[inline(always)]
-    fn hardware_quickly(&self, index: Index<'a>) -> Option<u64> {
-        // SAFETY: By the invariants of both.
-        unsafe {
-            match self.which {
-                Which::Clock(Kind::Cycles) => arch::read_cycle_counter(index.0),
-                Which::Clock(Kind::Instructions) => arch::read_instruction_counter(index.0),
-                Which::Further(_) => arch::read_counter(index.0),
-            }
-        }
     }
 
     #[inline(always)]
@@ -386,8 +418,44 @@ impl<'a> Counter for Local<'a> {
     }
 
     #[inline(always)]
-    fn advance(&self, now: u64) -> bool {
-        advance_local::<{ counter::SMALL_ADVANCE.ilog2() }>(&self.words.latest, now)
+    fn raise(&self, now: u64) -> bool {
+        raise_local(&self.words.latest, now)
+    }
+
+    #[inline(always)]
+    fn shortcut(&self, word: Shortcut) -> u64 {
+        let value = self.words.of_shortcut(word).load(Relaxed);
+        compiler_fence(SeqCst);
+        value
+    }
+
+    #[inline(always)]
+    fn set_shortcut(&self, word: Shortcut, value: u64) {
+        compiler_fence(SeqCst);
+        self.words.of_shortcut(word).store(value, Relaxed);
+        compiler_fence(SeqCst);
+    }
+
+    #[inline(always)]
+    fn set_shortcut_index(&self, index: Index<'a>) {
+        // An event that has just left its counter has the index -1 on arm64.
+        let stored = i32::try_from(index.0).map_or(0, |_| Words::stored(index.0));
+        // INVARIANT: By that of `Index`.
+        self.words.index.store(stored, Relaxed);
+    }
+
+    #[inline(always)]
+    fn shortcut_sum(&self) -> Option<u64> {
+        // SAFETY: By the invariant.
+        let sum = unsafe { arch::shortcut_sum(self.words, self.which) };
+        compiler_fence(SeqCst);
+        sum
+    }
+
+    #[inline(always)]
+    fn shortcut_holds(&self, count: u64, now: u64) -> bool {
+        // SAFETY: By the invariant.
+        unsafe { arch::shortcut_holds(self.words, self.event, count, now) }
     }
 
     #[inline(always)]
@@ -409,7 +477,7 @@ impl<'a> Counter for Local<'a> {
     }
 
     #[inline(always)]
-    fn leapt(&self) {
+    fn leapt(&self, to: u64) {
         // SAFETY: By the invariant.
         let here = unsafe { PreemptOff::new() };
         // Whatever reset one counter may have reset them all, and a further event has no pace by
@@ -423,12 +491,14 @@ impl<'a> Counter for Local<'a> {
             return;
         };
         // What programs have read is lost with the counter, so go to the most that it can have been.
+        // That includes the leap itself, if it was too small for them to refuse.
         if let Some(reach) = kind
             .user_slots()
             .here(&here)
             .and_then(CounterSlot::withdraw)
         {
-            let most = reach.min(self.pace().at(self.ticks()));
+            let seen = if to < reach { to } else { 0 };
+            let most = reach.min(self.pace().at(self.ticks())).max(seen);
             self.words.latest.fetch_max(most, Relaxed);
         }
     }

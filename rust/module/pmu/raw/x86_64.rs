@@ -2,8 +2,9 @@
 
 //! The performance counters of x86-64.
 
+use super::{Which, Words};
 use crate::sys::bindings;
-use core::arch::asm;
+use core::{arch::asm, mem::offset_of};
 
 /// The counters' width, if it is always the same.
 pub(super) const FIXED_MASK: Option<u64> = None;
@@ -47,7 +48,49 @@ pub(super) unsafe fn read_counter(index: u32) -> Option<u64> {
     Some((high << 32) | low)
 }
 
-pub(super) use {read_counter as read_cycle_counter, read_counter as read_instruction_counter};
+/// Reads the shortcut's counter once earlier code has finished, and adds the base. Before the first
+/// shortcut the result means nothing.
+///
+/// # Safety
+///
+/// `words` must be this CPU's.
+#[inline(always)]
+pub(super) unsafe fn shortcut_sum(words: &Words, _: Which) -> Option<u64> {
+    let sum;
+    // SAFETY: By the invariant of `Words`, RDPMC runs only on a counter that this CPU has. It ignores
+    // the upper half of RCX. The other accesses are aligned loads of atomics.
+    unsafe {
+        asm!("mov rcx, [{words} + {index}]", "jrcxz 2f", "lfence", "rdpmc", "2:",
+            "shl rdx, 32", "or rdx, rax", "add rdx, [{words} + {base}]",
+            words = in(reg) words, index = const offset_of!(Words, index),
+            base = const offset_of!(Words, base),
+            out("rdx") sum, out("rax") _, out("rcx") _, options(nostack))
+    };
+    Some(sum)
+}
+
+/// Whether the event's count is `count`, and `now` is below the shortcut's limit. The compiler would
+/// spend an instruction on each load.
+///
+/// # Safety
+///
+/// `event` must be valid.
+#[inline(always)]
+pub(super) unsafe fn shortcut_holds(
+    words: &Words,
+    event: *const bindings::perf_event,
+    count: u64,
+    now: u64,
+) -> bool {
+    // SAFETY: By the caller's promise. Both accesses are aligned loads.
+    unsafe {
+        asm!("cmp {count}, [{event} + {perfs}]", "jne {no}", "cmp {now}, [{words} + {limit}]", "jae {no}",
+            count = in(reg) count, event = in(reg) event, now = in(reg) now, words = in(reg) words,
+            perfs = const offset_of!(bindings::perf_event, count), limit = const offset_of!(Words, limit),
+            no = label { return false }, options(nostack))
+    };
+    true
+}
 
 /// Perf updates and reloads a counter with interrupts off, and in its NMI.
 #[inline(always)]
@@ -67,6 +110,15 @@ pub(super) unsafe fn user_may_read_counters() -> bool {
     // SAFETY: The kernel may read this register.
     unsafe { asm!("mov {}, cr4", out(reg) cr4, options(nostack)) };
     cr4 & PCE != 0
+}
+
+/// Nothing is left to do: the kernel sets CR4.PCE anew for each address space.
+///
+/// # Safety
+///
+/// None here.
+pub(super) unsafe fn forbid_user() -> bool {
+    true
 }
 
 /// Whether programs read zero from the counter of an event with this `hw.config`.

@@ -44,14 +44,14 @@ pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
         .is_ok()
 }
 
-/// Sets `word` to `new` if that exceeds it by less than 2^`BITS`. An interrupt makes it fail.
+/// Sets `word` to `new`, unless it is greater. An interrupt makes it fail.
 #[inline(always)]
-pub(crate) fn advance_local<const BITS: u32>(word: &AtomicU64, new: u64) -> bool {
+pub(crate) fn raise_local(word: &AtomicU64, new: u64) -> bool {
     // SAFETY: `word` is valid, and other CPUs see one aligned load and one aligned store.
     unsafe {
-        asm!("ldxr x16, [{word}]", "sub x16, {new}, x16", "tst x16, {high}", "b.ne {no}",
+        asm!("ldxr x16, [{word}]", "cmp {new}, x16", "b.lo {no}",
             "stxr w16, {new}, [{word}]", "cbnz w16, {no}",
-            word = in(reg) word.as_ptr(), new = in(reg) new, high = const u64::MAX << BITS,
+            word = in(reg) word.as_ptr(), new = in(reg) new,
             no = label { return false }, out("x16") _, options(nostack))
     };
     true
@@ -93,14 +93,19 @@ pub(crate) fn set_second_argument(regs: &mut bindings::pt_regs, value: usize) {
     unsafe { regs.__bindgen_anon_1.user_regs.regs[1] = value as u64 };
 }
 
+/// Keeps what follows from running until the instructions before it have finished.
+#[inline(always)]
+pub(crate) fn wait_for_earlier_code() {
+    // SAFETY: It is only a barrier.
+    unsafe { asm!("isb", options(nostack, preserves_flags)) };
+}
+
 /// The virtual counter, no sooner than the instructions before it.
 #[inline(always)]
 pub(crate) fn ordered_ticks() -> u64 {
-    // SAFETY: The first is only a barrier, and every CPU has the register.
-    unsafe {
-        asm!("isb", options(nostack, preserves_flags));
-        mrs!("cntvct_el0")
-    }
+    wait_for_earlier_code();
+    // SAFETY: Every CPU has this register.
+    unsafe { mrs!("cntvct_el0") }
 }
 
 /// The affinity fields of this CPU's MPIDR.

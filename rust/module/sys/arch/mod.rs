@@ -21,14 +21,13 @@ mod tests {
     }
 
     #[test]
-    fn advance_takes_only_small_steps_forward() {
+    fn raise_never_lowers() {
         let word = AtomicU64::new(1000);
-        assert!(!eventually(|| advance_local::<8>(&word, 999)));
-        assert!(!eventually(|| advance_local::<8>(&word, 1256)));
+        assert!(!eventually(|| raise_local(&word, 999)));
         assert_eq!(word.load(Relaxed), 1000);
-        assert!(eventually(|| advance_local::<8>(&word, 1000)));
-        assert!(eventually(|| advance_local::<8>(&word, 1255)));
-        assert_eq!(word.load(Relaxed), 1255);
+        assert!(eventually(|| raise_local(&word, 1000)));
+        assert!(eventually(|| raise_local(&word, u64::MAX)));
+        assert_eq!(word.load(Relaxed), u64::MAX);
     }
 
     #[test]

@@ -42,16 +42,14 @@ pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
     found == old
 }
 
-/// Sets `word` to `new` if that exceeds it by less than 2^`BITS`. It is atomic against this CPU's
-/// interrupts only.
+/// Sets `word` to `new`, unless it is greater. It is atomic against this CPU's interrupts only.
 #[inline(always)]
-pub(crate) fn advance_local<const BITS: u32>(word: &AtomicU64, new: u64) -> bool {
+pub(crate) fn raise_local(word: &AtomicU64, new: u64) -> bool {
     // SAFETY: `word` is valid, and other CPUs see aligned loads and one aligned store.
     unsafe {
-        asm!("mov rax, [{word}]", "mov rcx, {new}", "sub rcx, rax", "shr rcx, {bits}", "jnz {no}",
-            "cmpxchg [{word}], {new}", "jne {no}",
-            word = in(reg) word.as_ptr(), new = in(reg) new, bits = const BITS,
-            no = label { return false }, out("rax") _, out("rcx") _, options(nostack))
+        asm!("mov rax, [{word}]", "cmp {new}, rax", "jb {no}", "cmpxchg [{word}], {new}", "jne {no}",
+            word = in(reg) word.as_ptr(), new = in(reg) new,
+            no = label { return false }, out("rax") _, options(nostack))
     };
     true
 }
@@ -96,11 +94,18 @@ pub(crate) fn set_second_argument(regs: &mut bindings::pt_regs, value: usize) {
     regs.si = value;
 }
 
-/// The TSC, no sooner than the instructions before it. The kernel makes LFENCE wait on AMD too.
+/// Keeps what follows from running until the instructions before it have finished. The kernel makes
+/// LFENCE wait on AMD too.
 #[inline(always)]
-pub(crate) fn ordered_ticks() -> u64 {
+pub(crate) fn wait_for_earlier_code() {
     // SAFETY: Every x86-64 CPU has LFENCE.
     unsafe { asm!("lfence", options(nostack, preserves_flags)) };
+}
+
+/// The TSC, no sooner than the instructions before it.
+#[inline(always)]
+pub(crate) fn ordered_ticks() -> u64 {
+    wait_for_earlier_code();
     ticks()
 }
 

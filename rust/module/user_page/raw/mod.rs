@@ -42,7 +42,7 @@ pub(crate) trait Changes {
     /// The running task may be about to lose its right to read counters. Interrupts stay off until
     /// that is settled, and its restartable sequence will be abandoned.
     fn access_changes(here: &PreemptOff);
-    /// A task has been switched in, with its address space. Interrupts are off.
+    /// A task has been switched in, with its address space. Only x86-64 tells of this.
     fn switched_in(here: &PreemptOff);
 }
 
@@ -78,7 +78,7 @@ struct SwitchedIn<C>(PhantomData<C>);
 impl<C: Changes> OnEntry for SwitchedIn<C> {
     #[inline(always)]
     fn enter(_: usize) {
-        PreemptOff::with_irqs_off(C::switched_in);
+        PreemptOff::with(C::switched_in);
     }
 }
 
@@ -95,9 +95,13 @@ pub(crate) fn has_asked_to_read(_: &PreemptOff) -> bool {
     unsafe { bindings::pmuclock_current_has_user_event() }
 }
 
-extern "C" fn scheduled<C: Changes>(_: *mut c_void, switched: bool) {
+/// # Safety
+///
+/// Only the tracepoint `sched_exit_tp` may call it.
+unsafe extern "C" fn scheduled<C: Changes>(_: *mut c_void, switched: bool) {
     if switched {
-        PreemptOff::with_irqs_off(C::switched_in);
+        // SAFETY: `__schedule` and `schedule_tail` have preemption off.
+        C::switched_in(&unsafe { PreemptOff::new() });
     }
 }
 
@@ -137,7 +141,9 @@ impl Hooks {
         };
         this.hook::<CounterChanged<C>>(&[[c"perf_event_update_userpage"]])?;
         this.hook::<AccessChanges<C>>(USER_ACCESS_WRITERS)?;
-        if bindings::PMUCLOCK_HAVE_SCHED_EXIT_TP != 0 {
+        if cfg!(CONFIG_ARM64) {
+            // A program can see for itself whether it may read counters.
+        } else if bindings::PMUCLOCK_HAVE_SCHED_EXIT_TP != 0 {
             let tracepoint = tracepoint::find(c"sched_exit_tp").ok_or(ENOENT)?;
             let function = scheduled::<C> as *mut c_void;
             // SAFETY: The tracepoint is the kernel's own, and that constant says that it has the

@@ -3,7 +3,7 @@
 //! arm64.
 
 use crate::direct::{host::Host, mapping::Mapping, permit, rseq};
-use crate::direct::{Base, Slots};
+use crate::direct::{Counters, Slots};
 use crate::error::checked;
 use crate::{Reading, Reason};
 use pmuclock_core::{
@@ -12,7 +12,7 @@ use pmuclock_core::{
     user::{CounterSlot, LineSlot, SLOT_BYTES},
 };
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::{arch::asm, mem::offset_of};
+use std::{arch::asm, fs, mem::offset_of};
 
 #[inline(always)]
 pub(crate) fn thread_pointer() -> *const u8 {
@@ -61,22 +61,24 @@ macro_rules! end {
     };
 }
 
+/// # Safety
+///
+/// The slots must still be mapped.
 #[inline(always)]
-pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
+pub(crate) unsafe fn read_counter(counters: &Counters) -> Option<Reading> {
     const CYCLE_COUNTER: u32 = 31;
     /// The bits of PMUSERENR_EL0 that allow reading the cycle counter, and the others.
     const CR: u32 = 2;
     const ER: u32 = 3;
 
     let (value, cpu): (u64, i32);
-    // SAFETY: By the invariants of `Slots` and `Area`, and the CPU's number is checked. A slot names
+    // SAFETY: By the invariants of `Counters` and `Area`, and the CPU's number is checked. A slot names
     // only a counter that its CPU has, and then PMUSERENR_EL0 may be read, and says if that may.
     unsafe {
         asm!(
             rseq::descriptor!(),
             begin!(),
-            "ldr {sequence}, [{slot}, {SEQUENCE}]",
-            "ldr {a:w}, [{slot}, {COUNTER}]",
+            "ldp {sequence}, {a}, [{slot}, {SEQUENCE}]",
             // The barrier keeps the counter from being read before earlier code has run.
             "isb",
             "cmp {a:w}, {CYCLE_COUNTER} + 1",
@@ -102,22 +104,22 @@ pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
             "tbz {b}, {CR}, 4f",
             "mrs {value}, pmccntr_el0",
 
-            "7: ldp {a}, {b}, [{slot}, {HARDWARE_AND_MASK}]",
-            "sub {value}, {value}, {a}",
-            "and {value}, {value}, {b}",
-            "lsr {a}, {value}, {ADVANCE_BITS}",
-            "cbnz {a}, 4f",
+            // The mask is always of 32 bits here.
+            "7: ldr {a}, [{slot}, {HARDWARE}]",
+            "sub {value:w}, {value:w}, {a:w}",
+            "tst {value}, {TOO_FAR}",
             "ldr {a}, [{slot}, {base}]",
             "add {value}, {value}, {a}",
             "ldr {a}, [{slot}, {SEQUENCE}]",
-            "cmp {a}, {sequence}",
+            // If the counter has gone too far, `ccmp` sets the flags to "not equal" too.
+            "ccmp {a}, {sequence}, 0, eq",
             "3: b.eq 5f",
             "b 4f",
             end!(),
-            area = in(reg) thread_pointer().wrapping_offset(slots.area.offset()),
-            count = in(reg) slots.count,
-            base = in(reg) base.0,
-            slot = inout(reg) slots.first() => _,
+            area = in(reg) thread_pointer().wrapping_offset(counters.area.offset()),
+            count = in(reg) counters.count,
+            base = in(reg) counters.base,
+            slot = inout(reg) counters.first => _,
             sequence = out(reg) _,
             a = out(reg) _,
             b = out(reg) _,
@@ -126,13 +128,12 @@ pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
             CPU_ID = const rseq::CPU_ID,
             DESCRIPTOR = const rseq::DESCRIPTOR,
             SLOT_BITS = const SLOT_BYTES.ilog2(),
-            ADVANCE_BITS = const SMALL_ADVANCE.ilog2(),
+            TOO_FAR = const !(SMALL_ADVANCE - 1),
             CYCLE_COUNTER = const CYCLE_COUNTER,
             CR = const CR,
             ER = const ER,
             SEQUENCE = const offset_of!(CounterSlot, sequence),
-            COUNTER = const offset_of!(CounterSlot, counter),
-            HARDWARE_AND_MASK = const offset_of!(CounterSlot, hardware),
+            HARDWARE = const offset_of!(CounterSlot, hardware),
             options(nostack),
         )
     };
@@ -199,13 +200,32 @@ pub(crate) fn read_host(slots: &Slots, host: &Host) -> Option<Reading> {
 }
 
 // The words that are loaded in pairs.
-const _: () = assert!(offset_of!(CounterSlot, mask) == offset_of!(CounterSlot, hardware) + 8);
+const _: () = assert!(offset_of!(CounterSlot, counter) == offset_of!(CounterSlot, sequence) + 8);
 const _: () = assert!(offset_of!(LineSlot, offset) == offset_of!(LineSlot, sequence) + 8);
 const _: () = assert!(offset_of!(LineSlot, slope) == offset_of!(LineSlot, counter) + 8);
 const _: () = assert!(offset_of!(LineSlot, fraction) == offset_of!(LineSlot, ns) + 8);
 
+/// Perf's types for the PMUs, of which there is one for each kind of core. A thread can read counters
+/// only on those for which it has an event.
+pub(crate) fn pmus() -> Vec<u32> {
+    let sources = fs::read_dir("/sys/bus/event_source/devices").into_iter();
+    let paths = sources.flatten().flatten().map(|source| source.path());
+    let cores = paths.filter(|path| path.join("format/rdpmc").exists());
+    let types = cores.filter_map(|path| {
+        fs::read_to_string(path.join("type"))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+    });
+    match Vec::from_iter(types) {
+        types if types.len() > 1 => types,
+        _ => vec![permit::ANY_PMU],
+    }
+}
+
 /// Maps a new perf event, which lets the calling thread read counters, and gives that thread's id.
-pub(crate) fn permit() -> Result<(Mapping, u64), Reason> {
+pub(crate) fn permit(pmu: u32) -> Result<(Mapping, u64), Reason> {
     const RDPMC: u64 = 1 << 1;
     const PERF_EVENT_IOC_DISABLE: u32 = 0x2401;
     if is_forbidden() {
@@ -213,7 +233,7 @@ pub(crate) fn permit() -> Result<(Mapping, u64), Reason> {
     }
     // Perf grants the access when it restarts the PMU. An event that is opened disabled may not
     // cause a restart, so this one is opened enabled and then disabled.
-    let event = permit::open_event(0, RDPMC)?;
+    let event = permit::open_event(pmu, 0, RDPMC)?;
     // SAFETY: The request takes no pointer.
     checked(|| unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_DISABLE as _, 0) })
         .map_err(|_| Reason::PerfRefused)?;

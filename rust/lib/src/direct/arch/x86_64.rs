@@ -2,8 +2,8 @@
 
 //! x86-64.
 
-use crate::direct::{host::Host, mapping::Mapping, permit, rseq};
-use crate::direct::{Base, Slots};
+use crate::direct::{host::Host, mapping::Mapping, permit, rseq, spare_thread};
+use crate::direct::{Counters, Slots};
 use crate::{Reading, Reason};
 use pmuclock_core::{
     counter::SMALL_ADVANCE,
@@ -33,16 +33,12 @@ pub(crate) fn glibc_rseq() -> (*const isize, *const u32) {
     (offset, size)
 }
 
-/// Begins a sequence, and moves `slot` on to this CPU's by the offset that it leaves in `rax`.
+/// Begins a sequence, and loads the number of its CPU.
 macro_rules! begin {
     () => {
         "lea rax, [rip + 9b]
          mov fs:[{area} + {DESCRIPTOR}], rax
-         2: mov {cpu:e}, fs:[{area} + {CPU_ID}]
-         cmp {cpu:e}, {count:e}
-         jae 4f
-         imul rax, {cpu:r}, {SLOT_BYTES}
-         add {slot}, rax"
+         2: mov {cpu:e}, fs:[{area} + {CPU_ID}]"
     };
 }
 
@@ -58,19 +54,26 @@ macro_rules! end {
     };
 }
 
+/// # Safety
+///
+/// The slots must still be mapped.
 #[inline(always)]
-pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
+pub(crate) unsafe fn read_counter(counters: &Counters) -> Option<Reading> {
     let (value, cpu): (u64, i32);
-    // SAFETY: By the invariants of `Slots` and `Area`, and the CPU's number is checked. RDPMC runs
+    // SAFETY: By the invariants of `Counters` and `Area`, and the CPU's number is checked. RDPMC runs
     // only on a counter of this CPU, and only while the module says that it is allowed.
     unsafe {
         asm!(
             rseq::descriptor!(),
             begin!(),
+            "cmp {cpu:e}, [{counters} + {COUNT}]",
+            "jae 4f",
+            "imul {slot}, {cpu:r}, {SLOT_BYTES}",
+            "add {slot}, [{counters} + {FIRST}]",
             "mov {sequence}, [{slot} + {SEQUENCE}]",
-            "cmp dword ptr [{slot} + {ALLOWED}], 0",
-            "je 4f",
+            // `allowed` is one or zero.
             "mov ecx, [{slot} + {COUNTER}]",
+            "imul ecx, [{slot} + {ALLOWED}]",
             "sub ecx, 1",
             "jb 4f",
             // The barrier keeps the counter from being read before earlier code has run.
@@ -82,15 +85,15 @@ pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
             "and rax, [{slot} + {MASK}]",
             "cmp rax, {SMALL_ADVANCE}",
             "jae 4f",
-            "add rax, [{slot} + {base}]",
+            "mov rdx, [{counters} + {BASE}]",
+            "add rax, [{slot} + rdx]",
             "cmp {sequence}, [{slot} + {SEQUENCE}]",
             "3: je 5f",
             "jmp 4f",
             end!(),
-            area = in(reg) slots.area.offset(),
-            count = in(reg) slots.count,
-            base = in(reg) base.0,
-            slot = inout(reg) slots.first() => _,
+            area = in(reg) counters.area.offset(),
+            counters = in(reg) counters,
+            slot = out(reg) _,
             sequence = out(reg) _,
             cpu = out(reg) cpu,
             out("rax") value, out("rcx") _, out("rdx") _,
@@ -98,6 +101,9 @@ pub(crate) fn read_cycles(slots: &Slots, base: Base) -> Option<Reading> {
             DESCRIPTOR = const rseq::DESCRIPTOR,
             SLOT_BYTES = const SLOT_BYTES,
             SMALL_ADVANCE = const SMALL_ADVANCE,
+            FIRST = const offset_of!(Counters, first),
+            COUNT = const offset_of!(Counters, count),
+            BASE = const offset_of!(Counters, base),
             SEQUENCE = const offset_of!(CounterSlot, sequence),
             ALLOWED = const offset_of!(CounterSlot, allowed),
             COUNTER = const offset_of!(CounterSlot, counter),
@@ -119,6 +125,10 @@ pub(crate) fn read_host(slots: &Slots, host: &Host) -> Option<Reading> {
         asm!(
             rseq::descriptor!(),
             begin!(),
+            "cmp {cpu:e}, {count:e}",
+            "jae 4f",
+            "imul rax, {cpu:r}, {SLOT_BYTES}",
+            "add {slot}, rax",
             "add {latest}, rax",
             "mov {sequence}, [{slot} + {SEQUENCE}]",
             "test {sequence}, {sequence}",
@@ -166,17 +176,30 @@ pub(crate) fn read_host(slots: &Slots, host: &Host) -> Option<Reading> {
     Some(Reading { value, cpu })
 }
 
+/// One event serves every kind of core.
+pub(crate) fn pmus() -> Vec<u32> {
+    vec![permit::ANY_PMU]
+}
+
 /// Maps a new perf event. That lets the whole process execute RDPMC, so its thread is given as zero.
-pub(crate) fn permit() -> Result<(Mapping, u64), Reason> {
+///
+/// The right comes with the mapping, and outlasts the thread that the event is for. A thread with an
+/// event has perf stop and restart the PMU at each of its switches, so a spare one opens it. Where no
+/// thread can be made, this one does, and pays that price.
+pub(crate) fn permit(_pmu: u32) -> Result<(Mapping, u64), Reason> {
+    Ok((spare_thread::run(map_event).unwrap_or_else(map_event)?, 0))
+}
+
+fn map_event() -> Result<Mapping, Reason> {
     const DISABLED: u64 = 1 << 0;
     const CAPABILITIES: usize = 5;
     const CAP_USER_RDPMC: u64 = 1 << 2;
-    let event = permit::open_event(DISABLED, 0)?;
+    let event = permit::open_event(permit::ANY_PMU, DISABLED, 0)?;
     let page = Mapping::of(event.as_raw_fd(), 0, permit::PAGE_BYTES).map_err(|_| Reason::NoRoom)?;
     // SAFETY: The word is in the mapping.
     let capabilities = unsafe { page.as_ptr::<u64>().add(CAPABILITIES).read_volatile() };
     match capabilities & CAP_USER_RDPMC {
         0 => Err(Reason::Forbidden),
-        _ => Ok((page, 0)),
+        _ => Ok(page),
     }
 }
