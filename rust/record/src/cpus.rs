@@ -5,6 +5,8 @@
 use anyhow::{Context, Result};
 use nix::sched::{sched_getaffinity, sched_getcpu, sched_setaffinity, CpuSet};
 use nix::unistd::Pid;
+use std::collections::BTreeMap;
+use std::fs;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -19,12 +21,32 @@ pub fn allowed() -> Result<Vec<usize>> {
 pub fn isolated() -> Vec<usize> {
     let read = |name| crate::sysroot::read(&format!("/sys/devices/system/cpu/{name}"));
     let lists = ["isolated", "nohz_full"].map(|name| read(name).unwrap_or_default());
+    lists.iter().flat_map(|list| parse_list(list)).collect()
+}
+
+/// The CPUs of a list such as `0-2,5`.
+fn parse_list(list: &str) -> impl Iterator<Item = usize> + '_ {
     let range = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some(first.parse::<usize>().ok()?..=last.parse().ok()?)
     };
-    let ranges = lists.iter().flat_map(|list| list.split(','));
-    ranges.filter_map(range).flatten().collect()
+    list.trim().split(',').filter_map(range).flatten()
+}
+
+/// The name of each CPU's PMU, unless the machine has only one kind of core.
+pub fn kinds() -> BTreeMap<u32, String> {
+    let sources = fs::read_dir("/sys/bus/event_source/devices").into_iter();
+    let mut kinds = BTreeMap::new();
+    for source in sources.flatten().flatten() {
+        // Only the PMUs of cores have this file.
+        let list = fs::read_to_string(source.path().join("cpus")).unwrap_or_default();
+        let name = source.file_name().to_string_lossy().into_owned();
+        kinds.extend(parse_list(&list).map(|cpu| (cpu as u32, name.clone())));
+    }
+    if kinds.values().min() == kinds.values().max() {
+        kinds.clear();
+    }
+    kinds
 }
 
 /// Keeps the thread on its present CPU while `action` runs.

@@ -228,6 +228,7 @@ fn session(
         },
     };
     session.note.lists.lacks.extend(buffers.lacks.clone());
+    session.note.lists.cores = crate::cpus::kinds();
     session.note.lists.sampled = sampler.is_some();
     session.note.lists.user.functions = probes.names();
     session.note.lists.user.hides_calls = args.limits_calls();

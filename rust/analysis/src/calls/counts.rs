@@ -8,6 +8,7 @@
 
 use super::{Call, Calls, Method};
 use anyhow::Result;
+use pmuclock_formats::tracedat::graph::Kind;
 use pmuclock_formats::tracedat::{counts::Readings, Event, Item, Loss, TraceDat};
 use std::{collections::BTreeMap, mem, rc::Rc};
 
@@ -77,25 +78,30 @@ impl<'a> Counting<'a> {
 
     /// Gives `item` to `clock`, and then to each event's calls.
     #[inline(never)]
-    pub fn feed(&mut self, clock: &mut Calls, item: &Item) -> Result<Option<Call>> {
+    pub fn feed(&mut self, clock: &mut Calls, item: &Item, kind: Kind) -> Result<Option<Call>> {
         let mut loss = None;
         if let Item::Event(event) = item {
             if event.buffer == clock.buffer {
-                loss = self.read_counts(clock, event)?.map(Item::Loss);
+                loss = self.read_counts(clock, event, kind)?.map(Item::Loss);
             }
         }
         let item = loss.as_ref().unwrap_or(item);
-        let call = clock.take(item)?;
+        let call = clock.take::<false>(item, kind)?;
         for (calls, latest) in &mut self.events {
             calls.stood_still = clock.stood_still;
-            *latest = calls.take(item)?;
+            *latest = calls.take::<false>(item, kind)?;
         }
         Ok(call)
     }
 
     /// Tells each event's calls its count at `event`. Counts are never estimated, so if they are
     /// missing, this gives the loss that stands in for `event`.
-    fn read_counts(&mut self, clock: &mut Calls, event: &Event) -> Result<Option<Loss>> {
+    fn read_counts(
+        &mut self,
+        clock: &mut Calls,
+        event: &Event,
+        kind: Kind,
+    ) -> Result<Option<Loss>> {
         let cpu = self.cpus.get_mut(&event.cpu);
         let (source, was_missing) = cpu.expect("a buffer's events come from its own CPUs");
         let counts = match source {
@@ -116,9 +122,9 @@ impl<'a> Counting<'a> {
         let continues = mem::replace(was_missing, counts.is_none());
         let Some(counts) = counts else {
             clock.findings.without_counts += u64::from(matches!(source, Source::Readings(_)));
-            clock.pass_over(event)?;
+            clock.pass_over(kind);
             for (calls, _) in &mut self.events {
-                calls.pass_over(event)?;
+                calls.pass_over(kind);
             }
             // A run of such events is one loss.
             clock.findings.losses -= u64::from(continues);

@@ -112,6 +112,8 @@ pub struct Call {
     /// Whether its total is only a guess, because much of it ran during a fold: see
     /// `Cycles::halved`.
     pub rough: bool,
+    /// Whether it ran on more than one kind of core, whose cycles are not alike.
+    pub mixed: bool,
 }
 
 /// What was amiss with a recording.
@@ -300,20 +302,43 @@ impl<'a> Calls<'a> {
 
     /// Takes the next item of [`TraceDat::events_of`], and gives the call that it finishes, if any.
     /// Other buffers' items are ignored.
-    #[inline(always)]
     pub fn feed(&mut self, item: &Item) -> Result<Option<Call>> {
-        let Some(mut counting) = self.counting.take() else {
-            return self.take(item);
+        let kind = match item {
+            Item::Event(event) if event.buffer == self.buffer => self.layout.decode(event.data)?,
+            _ => Kind::Other,
         };
-        let call = counting.feed(self, item);
-        self.counting = Some(counting);
+        self.feed_decoded(item, kind)
+    }
+
+    /// Whether it has no counted events, regions or uprobed functions.
+    pub fn is_plain(&self) -> bool {
+        self.counting.is_none() && self.user.is_none()
+    }
+
+    /// As [`Self::feed_decoded`], where [`Self::is_plain`] holds. With no other source of calls, the
+    /// compiler keeps the result out of memory, which saves much time.
+    #[inline(always)]
+    pub fn feed_plain(&mut self, item: &Item, kind: Kind) -> Result<Option<Call>> {
+        self.take::<true>(item, kind)
+    }
+
+    /// As [`Self::feed`], for an item of [`TraceDat::for_each_decoded`].
+    pub fn feed_decoded(&mut self, item: &Item, kind: Kind) -> Result<Option<Call>> {
+        if self.counting.is_none() {
+            return self.take::<false>(item, kind);
+        }
+        let mut counting = self.counting.take();
+        let call = counting
+            .as_mut()
+            .map_or(Ok(None), |it| it.feed(self, item, kind));
+        self.counting = counting;
         call
     }
 
     #[inline(always)]
-    fn take(&mut self, item: &Item) -> Result<Option<Call>> {
+    fn take<const PLAIN: bool>(&mut self, item: &Item, kind: Kind) -> Result<Option<Call>> {
         match item {
-            Item::Event(event) if event.buffer == self.buffer => self.event(event),
+            Item::Event(event) if event.buffer == self.buffer => self.event::<PLAIN>(event, kind),
             Item::Loss(loss) if loss.buffer == self.buffer => {
                 self.findings.losses += 1;
                 self.findings.uncounted_losses += u64::from(loss.count.is_none());
@@ -372,9 +397,8 @@ impl<'a> Calls<'a> {
     }
 
     #[inline(always)]
-    fn event(&mut self, event: &Event) -> Result<Option<Call>> {
+    fn event<const PLAIN: bool>(&mut self, event: &Event, kind: Kind) -> Result<Option<Call>> {
         self.findings.events += 1;
-        let kind = self.layout.decode(event.data)?;
         self.charge(event, kind)?;
         let cpu = &mut self.cpus[event.cpu as usize];
         cpu.last = Some(Last {
@@ -383,7 +407,7 @@ impl<'a> Calls<'a> {
             pid: event.pid(),
             context: event.context(),
         });
-        if self.user.is_some() {
+        if !PLAIN && self.user.is_some() {
             if let Some(call) = self.intercept(event, kind)? {
                 return Ok(call);
             }
@@ -541,6 +565,10 @@ impl<'a> Calls<'a> {
                 stack.doubt(Doubt::RawClock);
             }
         }
+        let kind = |cpu| self.trace.note.as_ref()?.lists.cores.get(&cpu);
+        if stack.cpu != event.cpu && kind(stack.cpu) != kind(event.cpu) {
+            stack.frames.iter_mut().for_each(|frame| frame.mixed = true);
+        }
         (stack.key, stack.cpu) = (Some(key), event.cpu);
         stack.is_recorder = self.recorder.contains(&pid);
     }
@@ -600,7 +628,7 @@ impl<'a> Calls<'a> {
     fn finish(&mut self, event: &Event, wall_ns: u64) -> Option<Call> {
         let cpu = &mut self.cpus[event.cpu as usize];
         let stack = &mut self.stacks[cpu.stack];
-        let mut frame = stack.frames.pop()?;
+        let (frame, below) = stack.frames.split_last_mut()?;
         let mut total = Cost {
             wall_ns,
             ..frame.cost
@@ -619,14 +647,14 @@ impl<'a> Calls<'a> {
             } else {
                 frame.doubt = Some(Doubt::StoppedCounter);
                 self.findings.stopped_cpus.insert(event.cpu);
-                stack.doubt(Doubt::StoppedCounter);
+                stack::doubt(below, Doubt::StoppedCounter);
             }
         }
         if frame.role == Role::Recording {
             cpu.deduction.after_probe(total.cycles.gross);
         }
-        stack.credit(&frame, &total);
-        Some(Call {
+        stack::credit(below, frame, &total);
+        let call = Call {
             function: frame.path.function,
             path: frame.id,
             context: frame.path.context,
@@ -636,13 +664,17 @@ impl<'a> Calls<'a> {
             exit: Moment::of(event),
             own: frame.own,
             total,
-            total_once: frame
-                .reported
-                .map_or(total, |reported| total.less(&reported)),
+            total_once: match &frame.reported {
+                Some(reported) => total.less(reported),
+                None => total,
+            },
             doubt: frame.doubt,
+            mixed: frame.mixed,
             rough: frame.entry.stamp < cpu.unhooked
                 && total.cycles.unsure as i64 > total.cycles.net / 4,
-        })
+        };
+        stack.frames.truncate(stack.frames.len() - 1);
+        Some(call)
     }
 }
 

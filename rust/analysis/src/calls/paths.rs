@@ -126,8 +126,12 @@ pub struct Paths {
     pub(super) sampled: bool,
     by_name: FxHashMap<Function, FunctionId>,
     by_call: FxHashMap<Key, PathId>,
+    /// The latest entries of `by_call` to be used, by their hash. It is several times as quick to ask.
+    recent: Vec<Option<(Key, PathId)>>,
     by_user_call: FxHashMap<(Option<PathId>, FunctionId), PathId>,
 }
+
+const RECENT_BITS: u32 = 12;
 
 /// A call's address, the path of the frame below it, and the context that its flags give.
 type Key = (u64, Option<PathId>, Context);
@@ -137,6 +141,7 @@ impl Paths {
         Self {
             folded,
             gross,
+            recent: vec![None; 1 << RECENT_BITS],
             ..Self::default()
         }
     }
@@ -151,15 +156,22 @@ impl Paths {
         flags: Context,
     ) -> (PathId, &Path) {
         let key = (address, top, flags);
-        let id = match self.by_call.get(&key) {
-            Some(&id) => id,
-            None => {
-                let id = self.add(symbols, key);
-                self.by_call.insert(key, id);
-                id
-            }
+        let mixed = address.wrapping_add(u64::from(top.unwrap_or(0)) << 32);
+        let place = (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize;
+        let id = match self.recent[place] {
+            Some((known, id)) if known == key => id,
+            _ => self.look_up(symbols, key, place),
         };
         (id, &self.paths[id as usize])
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, symbols: &Symbols, key: Key, place: usize) -> PathId {
+        let known = self.by_call.get(&key).copied();
+        let id = known.unwrap_or_else(|| self.add(symbols, key));
+        self.by_call.insert(key, id);
+        self.recent[place] = Some((key, id));
+        id
     }
 
     #[cold]

@@ -19,6 +19,8 @@ pub struct Frame {
     /// Whether an interrupt hit it between its return and the record of that. Before Linux 6.10 it
     /// has given up its depth by then, so the interrupt's calls have the same one.
     pub returning: bool,
+    /// Whether its task has moved to another kind of core since it began.
+    pub mixed: bool,
     pub entry: Moment,
     /// Its own cycles so far, including those of the callees that are not shown.
     pub own: Cycles,
@@ -47,6 +49,7 @@ impl Frame {
             address,
             depth,
             returning: false,
+            mixed: false,
             entry,
             own: Cycles::default(),
             cost: Cost::default(),
@@ -91,36 +94,27 @@ impl Stack {
         for _ in 0..count {
             if let Some(mut frame) = self.frames.pop() {
                 frame.role = Role::Folded;
-                self.credit(&frame, &Cost::default());
+                credit(&mut self.frames, &frame, &Cost::default());
             }
         }
         count as u64
     }
 
-    /// Casts doubt on every open call. The first reason stays.
-    #[cold]
-    pub fn doubt(&mut self, doubt: Doubt) {
-        for frame in &mut self.frames {
-            frame.doubt.get_or_insert(doubt);
-        }
+    /// Casts doubt on every open call.
+    pub fn doubt(&mut self, why: Doubt) {
+        doubt(&mut self.frames, why);
     }
 
     /// Drops the calls at `depth` and deeper, whose returns were never seen, and counts them.
-    #[inline]
+    #[inline(always)]
     pub fn unwind(&mut self, depth: u64) -> u64 {
-        let mut dropped = 0;
-        while self
-            .frames
-            .last()
-            .is_some_and(|top| (depth..USER).contains(&top.depth))
-        {
-            self.frames.pop();
-            dropped += 1;
-        }
+        let is_lost = |frame: &&Frame| (depth..USER).contains(&frame.depth);
+        let dropped = self.frames.iter().rev().take_while(is_lost).count();
         if dropped > 0 {
+            self.frames.truncate(self.frames.len() - dropped);
             self.doubt(Doubt::LostEvents);
         }
-        dropped
+        dropped as u64
     }
 
     /// Marks the innermost open call that has `cue`, and its open callees, as the recording's own
@@ -137,37 +131,45 @@ impl Stack {
             frame.own = Cycles::of_tracer(frame.own.gross);
         }
     }
+}
 
-    /// Adds a call that has just been popped, and took `total`, to those below it.
-    #[inline(always)]
-    pub fn credit(&mut self, call: &Frame, total: &Cost) {
-        let shown = call.role == Role::Shown;
-        if call.path.recursive {
-            let trusted = shown && call.doubt.is_none();
-            let reported = trusted.then_some(total).or(call.reported.as_deref());
-            let mut outer = self.frames.iter_mut().rev();
-            let outer = outer.find(|frame| frame.path.function == call.path.function);
-            if let Some((outer, reported)) = outer.zip(reported) {
-                let sum = outer.reported.get_or_insert_default();
-                sum.add(reported);
-                sum.wall_ns = sum.wall_ns.wrapping_add(reported.wall_ns);
-            }
+/// Casts doubt on these calls. The first reason stays.
+#[cold]
+pub fn doubt(frames: &mut [Frame], why: Doubt) {
+    for frame in frames {
+        frame.doubt.get_or_insert(why);
+    }
+}
+
+/// Adds a call that has ended, and took `total`, to the `frames` below it.
+#[inline(always)]
+pub fn credit(frames: &mut [Frame], call: &Frame, total: &Cost) {
+    let shown = call.role == Role::Shown;
+    if call.path.recursive {
+        let trusted = shown && call.doubt.is_none();
+        let reported = trusted.then_some(total).or(call.reported.as_deref());
+        let mut outer = frames.iter_mut().rev();
+        let outer = outer.find(|frame| frame.path.function == call.path.function);
+        if let Some((outer, reported)) = outer.zip(reported) {
+            let sum = outer.reported.get_or_insert_default();
+            sum.add(reported);
+            sum.wall_ns = sum.wall_ns.wrapping_add(reported.wall_ns);
         }
-        let Some(below) = self.frames.last_mut() else {
-            return;
-        };
-        if !call.path.nested {
-            below.cost.add(&Cost {
-                interrupts: total.cycles.net.wrapping_add(total.interrupts),
-                switches: total.switches,
-                migrations: total.migrations,
-                ..Cost::default()
-            });
-        } else if shown {
-            below.cost.add(total);
-        } else {
-            below.own.add(call.own);
-            below.cost.add(&call.cost);
-        }
+    }
+    let Some(below) = frames.last_mut() else {
+        return;
+    };
+    if !call.path.nested {
+        below.cost.add(&Cost {
+            interrupts: total.cycles.net.wrapping_add(total.interrupts),
+            switches: total.switches,
+            migrations: total.migrations,
+            ..Cost::default()
+        });
+    } else if shown {
+        below.cost.add(total);
+    } else {
+        below.own.add(call.own);
+        below.cost.add(&call.cost);
     }
 }

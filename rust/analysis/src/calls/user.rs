@@ -311,14 +311,11 @@ impl Calls<'_> {
         shown.map(|frame| (frame.path.function, frame.entry))
     }
 
-    /// Keeps the count of roots right when `event` is treated as lost.
-    pub(super) fn pass_over(&mut self, event: &Event) -> Result<()> {
-        if let (Some(user), Kind::Entry { depth: 0, .. }) =
-            (&mut self.user, self.layout.decode(event.data)?)
-        {
+    /// Keeps the count of roots right when an event is treated as lost.
+    pub(super) fn pass_over(&mut self, kind: Kind) {
+        if let (Some(user), Kind::Entry { depth: 0, .. }) = (&mut self.user, kind) {
             user.next_root();
         }
-        Ok(())
     }
 
     /// Deals with an event if it is a mark, or an entry or exit of a trap. The outer `None` says

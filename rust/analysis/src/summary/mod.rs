@@ -21,6 +21,8 @@ pub struct Totals {
     pub total: Cost,
     /// The net totals of single calls. The second distribution has those that are [`Call::rough`].
     each: [Distribution; 2],
+    /// How many of the calls are [`Call::mixed`].
+    pub mixed: u64,
     /// Calls in doubt, which nothing above includes.
     pub left_out: u64,
     /// The parts of `own` and of `total` that the timer's interrupt ran.
@@ -36,6 +38,7 @@ impl Totals {
     #[inline(always)]
     fn add(&mut self, call: &Call, periodic: bool) {
         self.calls += 1;
+        self.mixed += u64::from(call.mixed);
         self.own.add(call.own);
         self.total.add(&call.total_once);
         self.total.wall_ns = self.total.wall_ns.wrapping_add(call.total_once.wall_ns);
@@ -79,29 +82,43 @@ impl Summary {
         trace: &TraceDat,
         buffer: usize,
         method: &Method,
-        mut progress: impl FnMut(f64),
+        progress: impl FnMut(f64),
     ) -> Result<Self> {
-        let mut events = trace.events_of(&[buffer])?;
         let mut calls = Calls::new(trace, buffer, method)?;
         let mut summary = Self::default();
         let mut counts = Vec::from_iter(method.counted(trace).iter().map(|_| Self::default()));
-        let mut count = 0u16;
-        while let Some(item) = events.next()? {
-            if let Some(call) = calls.feed(&item)?.filter(|call| call.role == Role::Shown) {
-                let periodic = calls.paths.paths[call.path as usize].periodic;
-                summary.add(&call, periodic);
-                if !counts.is_empty() {
-                    let each = counts.iter_mut().zip(calls.counted());
-                    // More ticks do not make a vCPU wait more.
-                    let adds = |calls: &Calls| periodic && calls.unit != Away::WAIT;
-                    each.for_each(|(summary, (calls, call))| summary.add(call, adds(calls)));
+        if calls.is_plain() {
+            trace.for_each_decoded(
+                buffer,
+                progress,
+                #[inline(always)]
+                |item, kind| {
+                    if let Some(
+                        call @ Call {
+                            role: Role::Shown, ..
+                        },
+                    ) = calls.feed_plain(item, kind)?
+                    {
+                        summary.add(&call, calls.paths.paths[call.path as usize].periodic);
+                    }
+                    Ok(())
+                },
+            )?;
+        } else {
+            trace.for_each_decoded(buffer, progress, |item, kind| {
+                if let Some(call) = calls
+                    .feed_decoded(item, kind)?
+                    .filter(|call| call.role == Role::Shown)
+                {
+                    let periodic = calls.paths.paths[call.path as usize].periodic;
+                    summary.add(&call, periodic);
+                    for (summary, (calls, call)) in counts.iter_mut().zip(calls.counted()) {
+                        // More ticks do not make a vCPU wait more.
+                        summary.add(call, periodic && calls.unit != Away::WAIT);
+                    }
                 }
-            }
-            count = count.wrapping_add(1);
-            if count == 0 {
-                let (done, size) = events.progress();
-                progress(done as f64 / size as f64);
-            }
+                Ok(())
+            })?;
         }
         // What was amiss, and how much the tasks were slowed, is the same for every event.
         let findings = calls.findings();

@@ -72,6 +72,9 @@ pub struct Row {
     pub gross_total_cycles: u64,
     pub switches: u64,
     pub migrations: u64,
+    /// This is `None` unless the machine has several kinds of core.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mixed_core_calls: Option<u64>,
     pub left_out_calls: u64,
     pub self_error_cycles: u64,
     pub total_error_cycles: u64,
@@ -90,8 +93,9 @@ impl Report {
         method: &Method,
         summary: &Summary,
     ) -> Self {
+        let is_hybrid = trace.note.iter().any(|note| !note.lists.cores.is_empty());
         let mut functions: Vec<_> = (0..summary.functions.len())
-            .map(|index| Row::new(summary, index))
+            .map(|index| Row::new(summary, index, is_hybrid))
             .filter(|row| row.calls + row.left_out_calls > 0)
             .collect();
         functions.sort_by_cached_key(|row| (Reverse(row.self_cycles), row.function.clone()));
@@ -180,7 +184,7 @@ impl Report {
 }
 
 impl Row {
-    fn new(summary: &Summary, index: usize) -> Self {
+    fn new(summary: &Summary, index: usize, is_hybrid: bool) -> Self {
         let (function, totals) = (&summary.paths.functions[index], &summary.functions[index]);
         let [own, total] = summary.figures(totals);
         let (min_cycles, max_cycles) = totals.each().range();
@@ -204,6 +208,7 @@ impl Row {
             errors: [own.error, total.error],
             switches: totals.total.switches,
             migrations: totals.total.migrations,
+            mixed_core_calls: is_hybrid.then_some(totals.mixed),
             left_out_calls: totals.left_out,
         }
     }

@@ -6,6 +6,7 @@
 use super::{grouped, printable};
 use pmuclock_analysis::{calls::Doubt, summary::Summary};
 use pmuclock_formats::tracedat::TraceDat;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 pub const SWITCH_REMEDY: &str =
     "record again, and give any hist trigger on common_timestamp the option clock=pmu_cycles";
@@ -15,6 +16,30 @@ pub fn switch(trace: &TraceDat, buffer: usize) -> String {
     let from = &trace.buffers[buffer].clock;
     let to = printable(noted.unwrap_or("another"));
     format!("the clock was switched from {from} to {to} during the recording")
+}
+
+/// Names the costliest functions of which a call ran on more than one kind of core.
+fn mixed_cores(trace: &TraceDat, summary: &Summary) -> Option<String> {
+    const NAMED: usize = 5;
+    let functions = summary.paths.functions.iter().zip(&summary.functions);
+    let mut mixed = Vec::from_iter(functions.filter(|(_, totals)| totals.mixed > 0));
+    mixed.sort_by_key(|(_, totals)| Reverse(totals.total.cycles.net));
+    let calls = mixed
+        .iter()
+        .map(|(_, totals)| totals.mixed)
+        .reduce(|a, b| a + b)?;
+    let named = mixed.iter().take(NAMED);
+    let mut names = Vec::from_iter(named.map(|(function, _)| printable(&function.name)));
+    names.extend((mixed.len() > NAMED).then(|| format!("{} more", mixed.len() - NAMED)));
+    let kinds = BTreeSet::from_iter(trace.note.as_ref()?.lists.cores.values());
+    let kinds = Vec::from_iter(kinds.into_iter().map(|name| printable(name)));
+    Some(format!(
+        "{} calls ran on more than one kind of core ({}), whose counts are not alike. They are of {}: \
+         keep the subject to one kind, with taskset",
+        grouped(calls),
+        kinds.join(", "),
+        names.join(", ")
+    ))
 }
 
 pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
@@ -97,6 +122,7 @@ pub fn list(trace: &TraceDat, buffer: usize, summary: &Summary) -> Vec<String> {
             "{calls} because raw stamps cannot follow a task that leaves its CPU: use pmu_cycles"
         ));
     }
+    list.extend(mixed_cores(trace, summary));
     if trace.symbols.is_empty() {
         list.push("the file has no symbols: record as root, with kptr_restrict below 2".into());
     }

@@ -73,6 +73,23 @@ pub fn context_of(event: &[u8]) -> Context {
 }
 
 impl<'a> Event<'a> {
+    #[inline(always)]
+    pub(super) fn new(
+        trace: &'a TraceDat,
+        buffer: usize,
+        cpu: u32,
+        stamp: u64,
+        data: &'a [u8],
+    ) -> Self {
+        Self {
+            trace,
+            buffer,
+            cpu,
+            stamp,
+            data,
+        }
+    }
+
     #[inline]
     pub fn id(&self) -> u16 {
         id_of(self.data)
@@ -177,13 +194,13 @@ impl<'a> Events<'a> {
                 until,
                 count,
             }),
-            _ => Item::Event(Event {
-                trace: self.trace,
+            _ => Item::Event(Event::new(
+                self.trace,
                 buffer,
                 cpu,
                 stamp,
-                data: source.cursor.payload(),
-            }),
+                source.cursor.payload(),
+            )),
         }))
     }
 

@@ -70,13 +70,50 @@ impl Format {
     pub fn numbers<const N: usize>(&self, names: &[&str]) -> Result<Numbers<N>> {
         let fields = names.iter().map(|name| self.field(name));
         let fields: Vec<_> = fields.collect::<Result<_>>()?;
-        Ok(Numbers(self.id, std::array::from_fn(|i| fields[i].clone())))
+        Ok(Numbers(
+            self.id,
+            std::array::from_fn(|i| Integer::of(fields[i])),
+        ))
     }
 }
 
 /// The id of one kind of event, and some of its integer fields.
 #[derive(Clone, Debug)]
-pub struct Numbers<const N: usize>(u16, [Field; N]);
+pub struct Numbers<const N: usize>(u16, [Integer; N]);
+
+/// Where an integer is in an event, in the form that is quickest to read.
+#[derive(Clone, Copy, Debug)]
+struct Integer {
+    /// The start of the word that ends with it, or of the first word if it is a common field.
+    word: usize,
+    /// How far to shift that word to the left, and then to the right.
+    shifts: (u32, u32),
+    /// The bits that are not copies of its sign, or all of them if it has one.
+    mask: u64,
+}
+
+impl Integer {
+    /// A field that is no integer is taken to lie beyond every event.
+    fn of(field: &Field) -> Self {
+        let is_one = !field.is_array && [1, 2, 4, 8].contains(&field.size);
+        let (end, spare) = (field.end(), 64 - 8 * field.size.clamp(1, 8) as u32);
+        Self {
+            word: if is_one {
+                end.saturating_sub(8)
+            } else {
+                usize::MAX
+            },
+            shifts: (8 * 8usize.saturating_sub(end).min(7) as u32, spare),
+            mask: u64::MAX >> if field.signed { 0 } else { spare },
+        }
+    }
+
+    #[inline(always)]
+    fn read(&self, event: &[u8]) -> Option<u64> {
+        let word = i64::from_le_bytes(*event.get(self.word..)?.first_chunk()?);
+        Some(((word << self.shifts.0) >> self.shifts.1) as u64 & self.mask)
+    }
+}
 
 impl<const N: usize> Numbers<N> {
     /// The fields' values, or `None` if `event` is of another kind.
@@ -86,8 +123,8 @@ impl<const N: usize> Numbers<N> {
             return Ok(None);
         }
         let mut values = [0; N];
-        for (value, field) in values.iter_mut().zip(&self.1) {
-            let number = field.number(event);
+        for (value, integer) in values.iter_mut().zip(&self.1) {
+            let number = integer.read(event);
             *value = number.context("an event is shorter than its format: the file is damaged")?;
         }
         Ok(Some(values))

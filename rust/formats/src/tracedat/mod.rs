@@ -6,6 +6,7 @@
 //! pages for each CPU. Only the tables are kept in memory; [`Events`] reads the streams in blocks.
 //! Stamps are given as the kernel wrote them, without trace-cmd's offsets and scaling.
 
+mod ahead;
 pub mod attachments;
 mod bytes;
 mod compression;

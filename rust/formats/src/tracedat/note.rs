@@ -69,6 +69,8 @@ pub struct Lists {
     pub unhooking: BTreeSet<(u64, u64)>,
     /// Whether perf sampled the subject meanwhile.
     pub sampled: bool,
+    /// The name of each CPU's PMU, on a machine with several kinds of core.
+    pub cores: BTreeMap<u32, String>,
     pub user: UserCode,
     pub joint: Joint,
 }
@@ -198,6 +200,10 @@ impl Lists {
             Some(("looks_up", value)) => self.looks_up = value == "true",
             Some(("unhooking", times)) => drop(self.unhooking.insert(pair(times)?)),
             Some(("sampled", value)) => self.sampled = value == "true",
+            Some(("core", words)) => {
+                let (cpu, pmu) = words.split_once(' ')?;
+                self.cores.insert(cpu.parse().ok()?, pmu.into());
+            }
             Some((key, value)) => self.user.add(key, value).and(self.joint.add(key, value))?,
             None => {}
         }
@@ -223,6 +229,11 @@ impl Lists {
             lines.push(format!("unhooking: {start} {end}\n"));
         }
         lines.extend(self.sampled.then(|| "sampled: true\n".into()));
+        lines.extend(
+            self.cores
+                .iter()
+                .map(|(cpu, pmu)| format!("core: {cpu} {pmu}\n")),
+        );
         lines.extend(self.user.lines());
         lines.extend(self.joint.lines());
         let mut markers = Vec::<String>::new();

@@ -16,7 +16,7 @@ const DELTA_BITS: u32 = 27;
 const STAMP_MASK: u64 = (1 << 59) - 1;
 
 /// The size of the fields that every event starts with.
-const COMMON: usize = 8;
+pub(super) const COMMON: usize = 8;
 
 #[cold]
 fn damaged() -> Error {

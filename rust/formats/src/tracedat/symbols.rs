@@ -32,8 +32,10 @@ impl Symbols {
     fn add(&mut self, line: &str) -> Option<()> {
         let mut words = line.split_ascii_whitespace();
         let (address, kind, name) = (words.next()?, words.next()?, words.next()?);
+        // Older arm64 kernels list a module's `$x`, which only marks where an object's code begins.
         if !matches!(kind, "t" | "T" | "w" | "W")
             || name.starts_with("__pfx_")
+            || name.starts_with('$')
             || name.len() > LONGEST_NAME
         {
             return None;
@@ -84,7 +86,9 @@ impl Symbols {
 mod tests {
     #[test]
     fn an_unknown_function_does_not_take_its_neighbours_name() {
-        let symbols = super::Symbols::parse(b"100 T a\n100 T alias\n200 t b\t[m]\n0 T hidden\n");
+        let symbols = super::Symbols::parse(
+            b"100 T a\n100 T alias\n200 t $x\t[m]\n200 t b\t[m]\n0 T hidden\n",
+        );
         let names = [0x104, 0x200, 0x300, 4].map(|address| symbols.function(address));
         assert_eq!(names, ["a", "b", "0x300", "0x4"]);
     }
