@@ -5,6 +5,7 @@
 
 pub mod cpus;
 pub mod device;
+pub mod latency;
 pub mod module;
 pub mod output;
 pub mod perf;

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The raw clock against a second counter that perf reads in its own way.
+//! A clock that counts, against a second counter that perf reads in its own way.
 
-use super::Outcome;
+use super::{order, Outcome};
 use anyhow::{Context, Result};
 use perf_event_open_sys::{bindings, perf_event_open};
+use pmuclock_core::clocks::ClockId;
 use pmuclock_record::cpus;
 use std::{
     fs::File,
@@ -15,6 +16,7 @@ use std::{
 
 /// This time is divided among the CPUs. If they are few, each runs long enough to overflow 31 bits.
 const DURATION: Duration = Duration::from_secs(2);
+const SHORTEST: Duration = Duration::from_micros(100);
 /// Perf pauses the two counters a few cycles apart at every interrupt.
 const TOLERANCE: f64 = 0.001;
 
@@ -61,29 +63,51 @@ fn error(first: [u64; 3], last: [u64; 3]) -> f64 {
     (least - counted).max(counted - most).max(0.0) / most.max(1.0)
 }
 
-pub fn check(clock: &pmuclock::Clock, cpus: &[usize], exclude_guest: bool) -> Result<Outcome> {
+/// A clock with steps is compared only over the time in which it made none.
+pub fn check(
+    clock: &pmuclock::Clock,
+    id: ClockId,
+    cpus: &[usize],
+    exclude_guest: bool,
+) -> Result<Outcome> {
+    let (event, unit) = match id {
+        ClockId::Instructions => (bindings::PERF_COUNT_HW_INSTRUCTIONS, "instructions a ns"),
+        _ => (bindings::PERF_COUNT_HW_CPU_CYCLES, "GHz"),
+    };
     let (mut worst, mut rates) = ((0.0, cpus[0]), Vec::new());
     for &cpu in cpus {
         cpus::move_to(cpu)?;
         let counter = match open_counter(-1, cpu as i32, |attr| {
-            attr.set_exclude_guest(exclude_guest.into())
+            attr.config = event.into();
+            attr.set_exclude_guest(exclude_guest.into());
         }) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 return Ok(Outcome::Skip("only root may count a whole CPU".into()));
             }
             counter => counter.with_context(|| format!("perf cannot count on CPU {cpu}"))?,
         };
-        let (began, first) = (Instant::now(), bracket(&counter, clock)?);
-        while began.elapsed() < DURATION / cpus.len() as u32 {}
-        let last = bracket(&counter, clock)?;
-        rates.push(last[1].saturating_sub(first[1]) as f64 / began.elapsed().as_nanos() as f64);
+        let mut time = DURATION / cpus.len() as u32;
+        let (first, last, elapsed) = loop {
+            let before = order::switches();
+            let (began, first) = (Instant::now(), bracket(&counter, clock)?);
+            while began.elapsed() < time {}
+            let last = bracket(&counter, clock)?;
+            if !id.has_steps() || order::switches() == before {
+                break (first, last, began.elapsed());
+            }
+            time /= 2;
+            if time < SHORTEST {
+                return Ok(Outcome::Skip(format!("CPU {cpu} is too busy")));
+            }
+        };
+        rates.push(last[1].saturating_sub(first[1]) as f64 / elapsed.as_nanos() as f64);
         if error(first, last) > worst.0 {
             worst = (error(first, last), cpu);
         }
     }
     rates.sort_by(f64::total_cmp);
     let detail = format!(
-        "{} CPUs at {:.2} to {:.2} GHz, off by at most {:.4}% (CPU {})",
+        "{} CPUs at {:.2} to {:.2} {unit}, off by at most {:.4}% (CPU {})",
         cpus.len(),
         rates[0],
         rates[rates.len() - 1],

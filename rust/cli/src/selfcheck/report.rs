@@ -33,9 +33,13 @@ fn enter_and_leave() {
 }
 
 /// The least, the middle and the greatest of several counts of this thread's cycles in the kernel.
-fn kernel_cycles(action: fn()) -> Result<[f64; 3]> {
-    let only_kernel = |attr: &mut bindings::perf_event_attr| attr.set_exclude_user(1);
-    let counter = count::open_counter(0, -1, only_kernel).context("perf cannot count")?;
+fn kernel_cycles(cpu: usize, action: fn()) -> Result<[f64; 3]> {
+    let only_kernel = |attr: &mut bindings::perf_event_attr| {
+        attr.set_exclude_user(1);
+        attr.set_exclude_guest(1);
+    };
+    // Naming the CPU gets the PMU of its kind of core.
+    let counter = count::open_counter(0, cpu as i32, only_kernel).context("perf cannot count")?;
     let mut counts = [0.0; 3];
     action();
     for cycles in &mut counts {
@@ -69,13 +73,12 @@ fn record(file: &Path) -> Result<Result<(), String>> {
 }
 
 pub fn check(cpu: usize) -> Result<Outcome> {
-    // SAFETY: It has no preconditions.
-    if unsafe { libc::geteuid() } != 0 {
+    if !super::is_root() {
         return Ok(Outcome::Skip("only root may record".into()));
     }
     pmuclock_record::cpus::move_to(cpu)?;
-    let [least, middle, most] = kernel_cycles(work)?;
-    let truth = middle - kernel_cycles(enter_and_leave)?[1];
+    let [least, middle, most] = kernel_cycles(cpu, work)?;
+    let truth = middle - kernel_cycles(cpu, enter_and_leave)?[1];
     let directory = tempfile::tempdir().context("cannot make a directory for the recording")?;
     let file = directory.path().join("trace.dat");
     if let Err(why) = record(&file)? {
