@@ -19,7 +19,7 @@ unexport O
 # Paths reach the recipes through the environment, so that the shell takes them as text.
 MODULE := $(top)/pmuclock.ko
 PROGRAMS := $(CARGO_TARGET_DIR)/release
-export KDIR KSRC CRATE CORE_CACHE DESTDIR PREFIX LIBDIR PERF_SHIM VERSION MODULE PROGRAMS
+export KDIR KSRC CRATE ALLOW_LTO CORE_CACHE DESTDIR PREFIX LIBDIR PERF_SHIM VERSION MODULE PROGRAMS
 
 .PHONY: all has-cargo pmuclock.ko tools install install-selftests uninstall deb clean help
 
@@ -52,7 +52,7 @@ clean:
 
 help:
 	@echo 'make [KDIR=...]          build the module, the command and the library'
-	@echo 'make pmuclock.ko         the module alone; takes KDIR, KSRC, CRATE, RUSTC, ARCH and CROSS_COMPILE'
+	@echo 'make pmuclock.ko         the module alone; takes KDIR, KSRC, CRATE, RUSTC, ALLOW_LTO, ARCH and CROSS_COMPILE'
 	@echo 'make tools               the command, the library and the selftests alone'
 	@echo 'make install, uninstall  take DESTDIR, PREFIX, LIBDIR and PARTS; PERF_SHIM=0 leaves out the perf link'
 	@echo 'make install-selftests   install the selftests and the benchmarks'

@@ -43,6 +43,8 @@ refuses_unfit_kernels() {
 	refuses 'no kernel crate to use' KDIR="$1/build" KSRC=/src
 	refuses "CRATE cannot be 'other'" KDIR="$1/build" CRATE=other
 	headers=$(fake_headers "$1")
+	echo CONFIG_LTO=y >>"$headers/.config"
+	refuses 'link-time optimisation' KDIR="$headers"
 	sed -i /^CONFIG_KRETPROBES=/d "$headers/.config"
 	refuses 'without CONFIG_KRETPROBES' KDIR="$headers"
 	sed -i 's/"[0-9]*\.[0-9]*/"5.15/' "$headers/include/generated/utsrelease.h"
@@ -123,11 +125,24 @@ builds_cleanly() {
 	! grep -xFf "$patched/symbols" "$out/imports"
 }
 
+# stamps_are_fenced ARCH: no emulator reorders, so look for R4's barrier in each cycle clock's code.
+stamps_are_fenced() {
+	local kernel
+	kernel=$(stock_kernel 6.12 "$1")
+	"$(gnu_arch "$1")-linux-gnu-objdump" -d "$BUILD/module-${kernel##*/}/pmuclock.ko" | awk '
+		/^[0-9a-f]+ </ { is_clock = /trace_clock.*pmu4read/; fenced = 0 }
+		/\t(lfence|isb)/ { fenced = 1 }
+		is_clock && /\trdpmc|mrs\t.*pm(cc|evc)ntr/ { reads++; if (!fenced) { print; bad = 1 } }
+		END { exit bad || reads < 4 }'
+}
+
 # build_tests DIR
 build_tests() {
 	local dir=$1 kernel test
 	check "$dir" "6.12 builds cleanly" builds_cleanly 6.12 amd64 stand-in
 	check "$dir" "6.12 builds cleanly for arm64" builds_cleanly 6.12 arm64 stand-in
+	check "$dir" "stamps are fenced" stamps_are_fenced amd64
+	check "$dir" "stamps are fenced on arm64" stamps_are_fenced arm64
 	check "$dir" "6.1 builds cleanly" builds_cleanly 6.1 amd64 stand-in
 	check "$dir" "7.3 builds cleanly from its headers" builds_cleanly 7.3 amd64 stand-in
 	check "$dir" "7.3 builds cleanly on its own crate" builds_cleanly 7.3 amd64 real

@@ -25,6 +25,7 @@ make_module() {
 	local arch=$1 kernel=$2 out=$3 variables
 	shift 3
 	mapfile -t variables <"$kernel/variables"
+	[[ $(<"$kernel/release") != *-lto ]] || variables+=(ALLOW_LTO=1)
 	mkdir -p "$out"
 	make_for "$arch" "$kernel" -C /src pmuclock.ko KDIR="$kernel/build" O="$out" \
 		CORE_CACHE="$CACHE/rust-core" "${variables[@]}" "$@"

@@ -62,7 +62,7 @@ amd64_machine() {
 }
 
 arm64_machine() {
-	local board=virt,gic-version=3 cpu=neoverse-n1
+	local board=virt,gic-version=3 cpu=neoverse-n1 tree
 	need_packages qemu-system-arm ipxe-qemu
 	append+=(console=ttyAMA0)
 	vm[port]=/dev/ttyAMA1
@@ -70,6 +70,17 @@ arm64_machine() {
 	[[ ${vm[pmu]} != none ]] || cpu+=,pmu=off
 	[[ -z ${vm[nested]} ]] || board+=,virtualization=on
 	qemu=(/usr/bin/qemu-system-aarch64 -M "$board" -cpu "$cpu")
+	[[ ${vm[pmu]} == big-little ]] || return 0
+	tree=$(cached big-little "describing a machine with two kinds of core" build_big_little \
+		"$(digest /src/scripts/lab.d/big-little.awk)" "${qemu[@]}" -smp "${vm[cpus]}")
+	qemu+=(-dtb "$tree/machine.dtb")
+}
+
+# QEMU's CPUs are all alike, but Linux goes by the device tree.
+build_big_little() {
+	need_packages device-tree-compiler
+	"${@:3}" -nic none -display none -serial null -serial null -M "dumpdtb=$1/plain.dtb"
+	dtc -q -O dts "$1/plain.dtb" | awk -f /src/scripts/lab.d/big-little.awk | dtc -q -o "$1/machine.dtb"
 }
 
 machine() {

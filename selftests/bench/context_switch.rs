@@ -7,12 +7,19 @@
 use crate::measure::{cost, target, Table};
 use nix::libc;
 use std::io::{Read, Write};
-use testlib::prelude::*;
+use testlib::{library, prelude::*};
 
 const UNUSED: &str = "loaded, unused";
 const IN_USE: &str = "pmu_cycles in use";
+const ANOTHER: &str = "another process reads directly";
+const OWN: &str = "one of the two reads directly";
 
+/// Some pairs of processes take a percent more than others, so this is the least of several.
 fn pass() -> Result<f64> {
+    (0..8).try_fold(f64::MAX, |least, _| Ok(least.min(pass_of_a_pair()?)))
+}
+
+fn pass_of_a_pair() -> Result<f64> {
     let (mut their_ear, mut our_mouth) = process::pipe()?;
     let (mut our_ear, mut their_mouth) = process::pipe()?;
     let echo = Child::repeat(|| {
@@ -41,11 +48,31 @@ pub fn run() -> Result<()> {
     let clock = Device::open(CYCLES)?;
     status::expect("ordering", "on")?;
     table.row(IN_USE, pass()?);
-    let reader = pmuclock::Clock::open(CYCLES)?;
-    table.row("with the library's page mapped", pass()?);
+    let (mut ready, mut tell) = process::pipe()?;
+    let another = Child::fork(|| {
+        let _reader = library::direct(CYCLES)?;
+        tell.write_all(&[0])?;
+        loop {
+            wait::sleep(ms(100_000));
+        }
+    })?;
+    ready.read_exact(&mut [0])?;
+    table.row(ANOTHER, pass()?);
+    another.kill()?;
+    let reader = library::direct(CYCLES)?;
+    table.row(OWN, pass()?);
     drop((clock, reader));
     module::unload()?;
     table.row("unloaded again (the noise)", pass()?);
     target("under 1% more when unused", table.percent(UNUSED) < 1.0)?;
-    target("under 3% more when in use", table.percent(IN_USE) < 3.0)
+    target("under 3% more when in use", table.percent(IN_USE) < 3.0)?;
+    // An older kernel has the module hook two functions at each switch instead.
+    let has_tracepoint = file::read("/proc/kallsyms")?.contains("sched_exit_tp");
+    if cfg!(target_arch = "x86_64") && has_tracepoint {
+        target(
+            "under 5% more for a direct reader",
+            table.percent(OWN) < 5.0,
+        )?;
+    }
+    Ok(())
 }

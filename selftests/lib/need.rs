@@ -2,7 +2,7 @@
 
 //! What a test may need of the machine.
 
-use crate::{cpu, emulator, file, forged, nested, pmu, process, timekeeper, tracefs};
+use crate::{cpu, emulator, file, forged, nested, pmu, power, process, timekeeper, tracefs};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Need {
@@ -19,6 +19,8 @@ pub enum Need {
     /// QEMU's `-icount shift=0`, under which each instruction takes exactly a nanosecond.
     Icount,
     TwoCpus,
+    /// The first CPU and the last have different PMUs.
+    TwoKindsOfCore,
     Hotplug,
     NohzFull,
     SuspendToRam,
@@ -50,15 +52,13 @@ impl Need {
             ),
             Self::Icount => (emulator::counts_instructions(), "-icount"),
             Self::TwoCpus => (cpu::online().len() > 1, "two CPUs"),
+            Self::TwoKindsOfCore => (pmu::kinds() > 1, "two kinds of core"),
             Self::Hotplug => (
                 cpu::online().len() > 1 && file::exists(cpu::hotplug_file(cpu::last())),
                 "a CPU that can go offline",
             ),
             Self::NohzFull => (!cpu::list("nohz_full").is_empty(), "a nohz_full CPU"),
-            Self::SuspendToRam => (
-                file::read("/sys/power/mem_sleep").is_ok_and(|modes| modes.contains("deep")),
-                "suspend to RAM",
-            ),
+            Self::SuspendToRam => (power::can_suspend(), "suspend to RAM, and an alarm"),
             Self::Kvm => (file::exists("/dev/kvm"), "KVM"),
             Self::OtherClocksource => {
                 (timekeeper::other_clocksource().is_some(), "hpet or acpi_pm")

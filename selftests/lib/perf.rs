@@ -85,6 +85,12 @@ impl Attr {
         self
     }
 
+    /// On arm64, asks for the right to read counters.
+    pub fn readable(mut self) -> Self {
+        self.0.config1 = 1 << 1;
+        self
+    }
+
     pub fn inherit(mut self) -> Self {
         self.0.set_inherit(1);
         self
@@ -231,6 +237,12 @@ impl Ring {
             let stack = words.filter(|&word| word < sys::PERF_CONTEXT_MAX);
             Ok((kind == sys::PERF_RECORD_SAMPLE).then(|| stack.collect()))
         })
+    }
+
+    /// Consumes the records, and counts the times that the kernel throttled the event.
+    pub fn throttles(&mut self) -> Result<usize> {
+        let is_one = |kind, _| Ok((kind == sys::PERF_RECORD_THROTTLE).then_some(()));
+        Ok(self.consume(is_one)?.len())
     }
 
     /// Consumes the records, in the order of writing.

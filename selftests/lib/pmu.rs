@@ -4,6 +4,7 @@
 
 use crate::{
     cpu, emulator, file,
+    msr::Msrs,
     perf::{Attr, Event},
     undo, wait,
 };
@@ -13,6 +14,8 @@ use std::time::Instant;
 pub const WATCHDOG: &str = "/proc/sys/kernel/nmi_watchdog";
 /// More than any PMU has.
 const TOO_MANY: usize = 40;
+const PERF_CAPABILITIES: u64 = 0x345;
+const FULL_WIDTH_WRITES: u64 = 1 << 13;
 
 pub fn exists() -> bool {
     Attr::cycles().disabled().on_cpu(cpu::first()).is_ok()
@@ -23,6 +26,13 @@ pub fn counts_instructions() -> bool {
     event.on_cpu(cpu::first()).is_ok()
 }
 
+/// How many kinds of core have a PMU of their own.
+pub fn kinds() -> usize {
+    const SOURCES: &str = "/sys/bus/event_source/devices";
+    let is_a_cores = |name: &String| file::exists(format!("{SOURCES}/{name}/cpus"));
+    file::names(SOURCES).into_iter().filter(is_a_cores).count()
+}
+
 pub fn is_amd() -> bool {
     let cpus = file::read("/proc/cpuinfo").unwrap_or_default();
     cpus.contains("AuthenticAMD") || cpus.contains("HygonGenuine")
@@ -30,7 +40,9 @@ pub fn is_amd() -> bool {
 
 /// The cycles from one overflow of a counting event to the next.
 pub fn overflow_period() -> u64 {
-    if is_amd() {
+    // Intel's driver uses the whole counter only where it can write all of it.
+    let is_wide = || Msrs::open(cpu::first()).and_then(|it| it.read(PERF_CAPABILITIES));
+    if is_amd() || is_wide().is_ok_and(|bits| bits & FULL_WIDTH_WRITES != 0) {
         1 << 47
     } else {
         1 << 31
@@ -123,6 +135,7 @@ pub fn counter_msr(index: u64) -> u64 {
     match index {
         _ if is_amd() => 0xc001_0201 + 2 * index,
         32.. => 0x309 + index - 32,
+        _ if overflow_period() > 1 << 31 => 0x4c1 + index,
         _ => 0xc1 + index,
     }
 }

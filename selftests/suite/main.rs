@@ -12,6 +12,7 @@ use std::{process::ExitCode, time::Instant};
 use testlib::{
     prelude::*,
     sandbox::{Outcome, Sandbox},
+    throttle::Throttle,
 };
 
 struct Entry {
@@ -52,7 +53,9 @@ suite! {
         killed_users_let_go,
         disarmed_kprobes_fail_closed,
         useless_probe_costs_its_feature,
+        kprobes_may_be_optimised,
     ],
+    lto: [costs_only_what_is_inlined],
     device: [unprivileged_user_gains_nothing, clock_cannot_be_set],
     ftrace: [
         selection_is_per_instance,
@@ -103,6 +106,8 @@ suite! {
         plain_trace_cmd_file,
     ],
     exact: [r1_unread_overflows, r1_across_32_bits, r1_across_48_bits],
+    leap: [r2_small_leap_is_refused],
+    hybrid: [reads_are_direct_and_private, report_names_mixed_calls],
     counter: [
         usual_counter_is_taken,
         watchdog_is_left_alone,
@@ -149,6 +154,7 @@ suite! {
         migrations_keep_order,
         pushed_threads_keep_their_cpu,
         any_thread_child_or_handler,
+        opening_leaves_no_trace,
         access_changes_while_reading,
         fallbacks_say_why,
         page_is_guarded,
@@ -189,7 +195,14 @@ suite! {
         status_changes_nothing,
         library_reads_directly,
     ],
-    guest: [k1_round_trips, k3_every_scenario, k3_migration],
+    guest: [
+        k1_round_trips,
+        k2_trapped_reads_are_reported,
+        k3_every_scenario,
+        k3_migration,
+        k3_host_suspend,
+        r3_mediated_guest_starts,
+    ],
     guests: [
         planted_causes_are_named,
         a_guest_costs_only_its_part,
@@ -216,6 +229,9 @@ struct Args {
     /// Leave out a test or a group
     #[arg(long, value_name = "NAME_OR_GROUP")]
     except: Vec<String>,
+    /// Keep perf throttled on every CPU meanwhile
+    #[arg(long)]
+    throttled: bool,
     /// Be the program that a test profiles
     #[arg(long, hide = true)]
     workload: Option<workload::Stage>,
@@ -265,6 +281,7 @@ fn run(args: &Args) -> Result<ExitCode> {
         println!("1..0 # SKIP the tests load a module: run them as root");
         return Ok(SKIPPED.into());
     }
+    let _throttle = args.throttled.then(Throttle::begin).transpose()?;
     let mut sandbox = Sandbox::new()?;
     if kmemleak::begin()? {
         entries.push(&kmemleak::ENTRY);

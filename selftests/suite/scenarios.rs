@@ -13,6 +13,7 @@ use testlib::{
     mapping::Mapping,
     nested::{agent, stamper::Way, trips::Trips, Guest, Options},
     page::{self, Page},
+    power,
     prelude::*,
     steady::Steady,
     timekeeper::{self, Slew},
@@ -48,6 +49,9 @@ pub const QUICK: &[Scenario] = scenarios![
 
 /// The scenarios that boot a guest again.
 pub const SLOW: &[Scenario] = scenarios![reboot, two_guests];
+
+/// 9p does not survive this one.
+pub const SUSPEND: &[Scenario] = scenarios![second_vcpu, host_suspend];
 
 pub struct Stage {
     guest: Guest,
@@ -217,6 +221,10 @@ fn reads_cause_no_exits(stage: &mut Stage) -> Result<()> {
     let (reading, spinning) = (middle - start, exits()? - middle);
     note!("exits in {time:.1?}: {reading} with {READS} reads, {spinning} with none");
     ensure!(reading < 2 * spinning + 500, "reads cause exits");
+    let is_said = |key: String| Ok(status::get(&key).is_ok());
+    let said =
+        is_said("host.trapped".into())? || stage.guest.call("kvm_host.trapped".into(), is_said)?;
+    ensure!(!said, "the status says that they do");
     Ok(())
 }
 
@@ -249,6 +257,24 @@ fn own_cycles(stage: &mut Stage) -> Result<()> {
 
 fn repinning(stage: &mut Stage) -> Result<()> {
     stage.check("after repinning", |trips| trips.on = cpu::first())
+}
+
+fn host_suspend(stage: &mut Stage) -> Result<()> {
+    for _ in 0..2 {
+        // The guest is reading its clock as the host goes down, and goes on as it comes back.
+        stage.guest.begin((), |()| {
+            let start = nanoseconds();
+            while nanoseconds() - start < 2_000_000_000 {
+                with_steady(Steady::read)?;
+            }
+            Ok(())
+        })?;
+        wait::sleep(ms(100));
+        power::suspend()?;
+        stage.guest.finish::<()>()?;
+        stage.after("the host's suspend")?;
+    }
+    Ok(())
 }
 
 fn pause(stage: &mut Stage) -> Result<()> {

@@ -30,7 +30,7 @@ fn set_mhz(mhz: u64) -> Result<()> {
 }
 
 fn fastest(step_us: u64) -> u64 {
-    (pmu::overflow_period() / step_us / 4).min(u32::MAX.into())
+    (pmu::overflow_period() / step_us / 4).min(u32::MAX.into()) / 6
 }
 
 fn run() -> Result<()> {
@@ -41,8 +41,8 @@ fn run() -> Result<()> {
         false => (100_000, 1 << 28),
     };
     library::in_both_modes(|open| {
-        // The module allows for 16 times the speed that it measures.
-        set_mhz(fastest(step_us) / 12)?;
+        // The module allows for three times the speed that it measures.
+        set_mhz(fastest(step_us) / 2)?;
         let meter = Meter::load()?;
         set_mhz(1000)?;
         let (reader, kernel) = (open(RAW)?, Device::open(RAW)?);

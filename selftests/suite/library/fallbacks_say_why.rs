@@ -37,10 +37,6 @@ fn run() -> Result<()> {
     as_nobody(|| expect_error(RAW, Errno::EACCES, "group pmuclock"))?;
     undo::set(PARANOID, "2")?;
     as_nobody(|| expect(Mode::Direct))?;
-    // On arm64, the access to the counters that perf gave that child stays in force on its CPU.
-    // Turning the setting off and on again revokes it.
-    undo::set(library::access_file(), "0")?;
-    undo::set(library::access_file(), "1")?;
     // Only some distributions' kernels have a level that refuses everything.
     undo::set(PARANOID, "3")?;
     as_nobody(|| match Attr::cycles().user_only().on_thread() {

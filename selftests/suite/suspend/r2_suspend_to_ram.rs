@@ -5,13 +5,9 @@
 use testlib::prelude::*;
 use testlib::sampling::expect_within;
 
-pub const TEST: Test =
-    Test::new(run, &[Need::Pmu, Need::SuspendToRam, Need::File(ALARM)]).disruptive();
-
-const ALARM: &str = "/sys/class/rtc/rtc0/wakealarm";
+pub const TEST: Test = Test::new(run, &[Need::Pmu, Need::SuspendToRam]).disruptive();
 
 fn run() -> Result<()> {
-    undo::set("/sys/power/mem_sleep", "deep")?;
     module::load()?;
     let cpus = cpu::online();
     let mut watches = cpus
@@ -23,9 +19,7 @@ fn run() -> Result<()> {
     instance.enable("power/suspend_resume")?;
     for _ in 0..2 {
         let (before, raw_before) = (cycles.read()?, watches[0].read()?);
-        file::write(ALARM, "+3")?;
-        let slept = file::write("/sys/power/state", "mem");
-        file::write(ALARM, "0").and(slept)?;
+        testlib::power::suspend()?;
         ensure!(cycles.read()? > before, "pmu_cycles did not advance");
         status::expect_both("state", "counting")?;
         watches.iter_mut().try_for_each(Watch::expect_counting)?;

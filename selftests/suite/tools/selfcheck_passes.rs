@@ -16,6 +16,17 @@ fn run() -> Result<()> {
         report.contains("ok   pmu_cycles_raw against perf's count"),
         "{report}"
     );
+    let is_confirmed = |promise| report.contains(&format!("confirmed    {promise}: "));
+    ensure!(
+        ["R2", "O1", "O2", "O3", "library"]
+            .into_iter()
+            .all(is_confirmed),
+        "{report}"
+    );
+    ensure!(
+        report.contains("not checked  K2") && report.contains(" ns on mono_raw, "),
+        "{report}"
+    );
     // An emulator whose cycles are the host's time charges a recording for translating the patched
     // code again, and the check rightly says so. `selfcheck_checks_the_report` is its test.
     let is_timed =
