@@ -201,6 +201,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
 }
 
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
 fn shell_status(status: ExitStatus) -> u8 {
     let signal = status.signal().map(|signal| 128 + signal);
     status.code().or(signal).unwrap_or(1) as u8

@@ -303,11 +303,15 @@ impl<'a> Calls<'a> {
     /// Takes the next item of [`TraceDat::events_of`], and gives the call that it finishes, if any.
     /// Other buffers' items are ignored.
     pub fn feed(&mut self, item: &Item) -> Result<Option<Call>> {
-        let kind = match item {
-            Item::Event(event) if event.buffer == self.buffer => self.layout.decode(event.data)?,
-            _ => Kind::Other,
-        };
-        self.feed_decoded(item, kind)
+        self.feed_decoded(item, self.decode(item)?)
+    }
+
+    /// The kind that [`Self::feed_decoded`] takes with `item`.
+    pub fn decode(&self, item: &Item) -> Result<Kind> {
+        match item {
+            Item::Event(event) if event.buffer == self.buffer => self.layout.decode(event.data),
+            _ => Ok(Kind::Other),
+        }
     }
 
     /// Whether it has no counted events, regions or uprobed functions.
@@ -322,7 +326,7 @@ impl<'a> Calls<'a> {
         self.take::<true>(item, kind)
     }
 
-    /// As [`Self::feed`], for an item of [`TraceDat::for_each_decoded`].
+    /// As [`Self::feed`], for an item whose kind is known.
     pub fn feed_decoded(&mut self, item: &Item, kind: Kind) -> Result<Option<Call>> {
         if self.counting.is_none() {
             return self.take::<false>(item, kind);

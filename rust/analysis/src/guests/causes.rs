@@ -8,7 +8,7 @@ use super::vcpus::Vcpus;
 use crate::calls::{Calls, Method, PathId, Paths};
 use crate::summary::Distribution;
 use anyhow::Result;
-use pmuclock_formats::tracedat::graph::{Kind, Layout};
+use pmuclock_formats::tracedat::graph::Kind;
 use pmuclock_formats::tracedat::{joint::Joint, kvm::Reason, Item, TraceDat};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{collections::BTreeMap, rc::Rc};
@@ -84,7 +84,6 @@ impl Causes {
         notes: [&Joint; 2],
     ) -> Result<Self> {
         let mut calls = Calls::new(trace, buffer, &vcpus.method(method))?;
-        let layout = Layout::of(|system, name| trace.format_named(system, name))?;
         let recorder = trace.recorder().into_iter().filter(|_| !method.gross);
         let recorder = FxHashSet::from_iter(recorder.map(Some));
         let mut cpus = BTreeMap::from_iter(vcpus.threads.keys().map(|&cpu| (cpu, Cpu::default())));
@@ -93,7 +92,8 @@ impl Causes {
         let (mut causes, mut matcher) = (Self::default(), Matcher::new(vcpus, trace, notes));
         let mut events = trace.events_of(&[buffer])?;
         while let Some(item) = events.next()? {
-            calls.feed(&item)?;
+            let kind = calls.decode(&item)?;
+            calls.feed_decoded(&item, kind)?;
             let event = match item {
                 Item::Event(event) => event,
                 Item::Loss(loss) => {
@@ -124,7 +124,7 @@ impl Causes {
                 *causes.ran.entry(place).or_default() += calls.stretch().net;
             }
             let mut after = (pid, calls.path_on(event.cpu).filter(|_| is_whole));
-            match layout.decode(event.data)? {
+            match kind {
                 Kind::Switch { next, .. } => {
                     asleep.extend(after.1.map(|path| (key(pid), path)));
                     after = (next, asleep.remove(&key(next)));

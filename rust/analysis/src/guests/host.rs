@@ -5,7 +5,7 @@
 use crate::calls::{Calls, Cycles, Method, PathId, Paths};
 use crate::overhead::Overhead;
 use anyhow::Result;
-use pmuclock_formats::tracedat::graph::{Kind, Layout};
+use pmuclock_formats::tracedat::graph::Kind;
 use pmuclock_formats::tracedat::kvm::{HostEvent, HostLayout, Interrupt, Reason};
 use pmuclock_formats::tracedat::{Context, Event, Item, TraceDat};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -103,7 +103,6 @@ impl Host {
             },
             trace,
             calls: Calls::new(trace, buffer, method)?,
-            layout: Layout::of(|system, name| trace.format_named(system, name))?,
             recorder: FxHashSet::from_iter(trace.recorder().into_iter().filter(|_| !method.gross)),
             threads: FxHashMap::default(),
             waiting: Vec::new(),
@@ -111,11 +110,12 @@ impl Host {
         };
         let (mut events, mut count, mut last) = (trace.events_of(&[buffer])?, 0u16, 0);
         while let Some(item) = events.next()? {
-            reader.calls.feed(&item)?;
+            let kind = reader.calls.decode(&item)?;
+            reader.calls.feed_decoded(&item, kind)?;
             match item {
                 Item::Event(event) => {
                     last = event.stamp.max(last);
-                    reader.event(&event, last)?;
+                    reader.event(&event, kind, last)?;
                 }
                 Item::Loss(loss) => reader.host.add_gap(loss.from..loss.until.max(loss.from)),
             }
@@ -221,7 +221,6 @@ struct Reader<'a> {
     host: Host,
     trace: &'a TraceDat,
     calls: Calls<'a>,
-    layout: Layout,
     recorder: FxHashSet<u32>,
     /// The threads that have been seen to enter a guest.
     threads: FxHashMap<u32, Thread>,
@@ -232,9 +231,8 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn event(&mut self, event: &Event, now: u64) -> Result<()> {
+    fn event(&mut self, event: &Event, kind: Kind, now: u64) -> Result<()> {
         let (pid, decoded) = (event.pid(), self.host.layout.decode(event)?);
-        let kind = self.layout.decode(event.data)?;
         if let Some(thread) = self.threads.get_mut(&pid) {
             thread.charge(self.calls.stretch());
             thread.path = self.calls.path_on(event.cpu);

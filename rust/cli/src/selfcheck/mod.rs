@@ -87,11 +87,6 @@ impl Tally {
     }
 }
 
-fn is_root() -> bool {
-    // SAFETY: It has no preconditions.
-    unsafe { libc::geteuid() == 0 }
-}
-
 fn describe_machine(status: &Status) {
     let read = |path: &str| sysroot::read(path).unwrap_or_default();
     let own_version = env!("CARGO_PKG_VERSION");
@@ -228,7 +223,7 @@ pub fn run() -> Result<ExitCode> {
             Ok(no_leaps(&Status::read()?.context(not_loaded)?)),
         );
     }
-    if is_root() {
+    if pmuclock_record::is_root() {
         let cost = cost::in_a_trace().unwrap_or_else(|error| format!("unknown: {error:#}"));
         println!("     trace event cost: {cost}");
     }

@@ -73,7 +73,7 @@ fn record(file: &Path) -> Result<Result<(), String>> {
 }
 
 pub fn check(cpu: usize) -> Result<Outcome> {
-    if !super::is_root() {
+    if !pmuclock_record::is_root() {
         return Ok(Outcome::Skip("only root may record".into()));
     }
     pmuclock_record::cpus::move_to(cpu)?;

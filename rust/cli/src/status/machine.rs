@@ -181,7 +181,6 @@ fn devices(status: &Status) -> Verdict {
     Good("readable".into())
 }
 
-/// This machine as a guest, if a host shares its page with it.
 fn trapped(status: &Status) -> Option<Verdict> {
     let why = status
         .get("kvm_host.trapped")
@@ -192,6 +191,7 @@ fn trapped(status: &Status) -> Option<Verdict> {
     ))
 }
 
+/// This machine as a guest, if a host shares its page with it.
 fn host_page(status: &Status) -> Option<Verdict> {
     let epoch = status.of(ClockId::KvmHost, "epoch").unwrap_or("none yet");
     Some(match status.of(ClockId::KvmHost, "mapping")? {

@@ -34,7 +34,7 @@ pub(super) unsafe extern "C" fn entry<K: Kvm>(
     }
 }
 
-/// It is apart from [`entry`] so that the vCPU's other timer does not pay for a stack frame.
+/// The part of [`entry`] that runs for only one of a vCPU's timers.
 ///
 /// # Safety
 ///

@@ -124,10 +124,8 @@ fn record(orders: &Receiver<Order>) -> Result<()> {
 }
 
 fn check() -> Result<()> {
-    // SAFETY: It takes no pointer.
-    let is_root = unsafe { libc::geteuid() } == 0;
     ensure!(
-        is_root,
+        crate::is_root(),
         "recording needs root: log in as root, or end the command with sudo"
     );
     check_synchronised()
