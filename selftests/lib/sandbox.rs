@@ -5,7 +5,8 @@
 pub use crate::current::{path, Skip};
 
 use crate::{
-    current::DIRECTORY, file, kmsg::Log, module, note, process::Child, tracefs, undo, wait,
+    current::DIRECTORY, file, kmsg::Log, module, note, process::Child, throttle, tracefs, undo,
+    wait,
 };
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use nix::{
@@ -106,8 +107,10 @@ impl Sandbox {
     ) -> Result<Outcome> {
         ensure!(!self.interrupted, "interrupted");
         ensure!(!module::is_loaded(), "the module is stuck");
-        // The kernel lowers this by itself when sampling is slow.
-        undo::keep("/proc/sys/kernel/perf_event_max_sample_rate")?;
+        // The kernel lowers the rate by itself when sampling is slow. It can be put back only while
+        // the share is not zero, and so before that is.
+        undo::keep(throttle::SHARE)?;
+        undo::keep(throttle::LIMIT)?;
         let child = Child::fork(|| enter(name, test))?.into_pid();
         // The child does the same; whichever comes first closes the race.
         let _ = setpgid(child, child);

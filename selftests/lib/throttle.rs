@@ -7,7 +7,10 @@ use crate::{cpu, file, perf::Attr, perf::Event, process, process::Child, wait};
 use anyhow::{Context, Result};
 use std::io::{Read, Write};
 
-const LIMIT: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
+pub const LIMIT: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
+/// If samples at that rate would take more than this share of a CPU, the kernel lowers it. At zero,
+/// nothing can change it.
+pub const SHARE: &str = "/proc/sys/kernel/perf_cpu_time_max_percent";
 const PERIOD: u64 = 500_000;
 
 /// Without PerfMonV2, an event that overflows again while it is being throttled stays silent until it is
@@ -21,16 +24,18 @@ pub struct Throttle {
     /// The events are a child's, or every test would inherit them, and the right to read counters.
     holder: Option<Child>,
     limit: String,
+    share: String,
 }
 
 impl Throttle {
     /// Returns once every CPU has been seen to be throttled.
     pub fn begin() -> Result<Self> {
-        let limit = file::read(LIMIT)?;
         let mut this = Self {
             holder: None,
-            limit,
+            limit: file::read(LIMIT)?,
+            share: file::read(SHARE)?,
         };
+        file::write(SHARE, "99")?;
         file::write(LIMIT, "250")?;
         let (mut ready, mut tell) = process::pipe()?;
         this.holder = Some(Child::fork(move || {
@@ -64,5 +69,6 @@ impl Drop for Throttle {
     fn drop(&mut self) {
         self.holder = None;
         let _ = file::write(LIMIT, &self.limit);
+        let _ = file::write(SHARE, &self.share);
     }
 }

@@ -62,7 +62,7 @@ pub struct Truth<'a> {
 impl<'a> Truth<'a> {
     /// The caller must be pinned to a CPU.
     pub fn of(program: &Program, kernel: &'a Kernel) -> Result<Self> {
-        undo::set("/proc/sys/kernel/perf_cpu_time_max_percent", "0")?;
+        undo::set(crate::throttle::SHARE, "0")?;
         (program.run)(program.turns / PARTS)?;
         // A counter of the whole CPU does no work at a context switch.
         let counter = match SAMPLES_ALL {

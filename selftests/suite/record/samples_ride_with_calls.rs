@@ -6,17 +6,18 @@
 use testlib::{
     prelude::*,
     profile::{self, run as output},
+    throttle,
     trace::{self, Report},
 };
 
 pub const TEST: Test = Test::new(run, trace::NEEDS).timeout(600);
 
-const RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 const DD: &str = "dd if=/dev/zero of=/dev/null bs=1M count=20";
 
 fn run() -> Result<()> {
     module::load()?;
-    let rate = file::read(RATE)?;
+    undo::set(throttle::SHARE, "25")?;
+    let rate = file::read(throttle::LIMIT)?;
     let record = format!("pmuclock record -g vfs_read --perf=-c1000003 -o both.dat -- {DD}");
     let (status, _, said) = process::capture(&mut process::command(&record))?;
     ensure!(status.success(), "{said}");
@@ -26,7 +27,7 @@ fn run() -> Result<()> {
         "{left:?}"
     );
     ensure!(
-        file::read(RATE)? == rate || said.contains(&format!("from {rate} to")),
+        file::read(throttle::LIMIT)? == rate || said.contains(&format!("from {rate} to")),
         "the kernel lowered its limit on samples, and the recorder said only: {said}"
     );
     trace::expect_same_reading("both.dat")?;
