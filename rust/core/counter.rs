@@ -21,8 +21,8 @@
 //! updates before it reloads, moves or stops a counter. A shortcut is made only once the hardware has
 //! counted something that `count` lacks, so that update is sure to change `count`.
 
-/// The furthest that a program, or a [`glance`], lets the count advance before the kernel checks it.
-/// It is less than the shortest period that perf gives a counter.
+/// The furthest that a program, or a [`Further::glance`], lets the count advance before the kernel
+/// checks it. It is less than the shortest period that perf gives a counter.
 pub const SMALL_ADVANCE: u64 = 1 << 30;
 
 /// How far the count may advance by one shortcut, which is about a millisecond. A careful read then
@@ -83,8 +83,12 @@ pub trait Counter {
     fn set_shortcut(&self, word: Shortcut, value: u64);
     /// Says which hardware counter the shortcut is for.
     fn set_shortcut_index(&self, index: Self::Index);
-    /// That counter's value plus the base. Before the first shortcut, it may give anything.
+    /// That counter's value plus the base, in no particular order with the code before it. Before the
+    /// first shortcut, it may give anything.
     fn shortcut_sum(&self) -> Option<u64>;
+
+    /// Keeps the hardware from being read until the code before this has finished.
+    fn wait_for_earlier_code(&self) {}
 
     /// Whether perf's `count` is still `count`, and `now` is below the shortcut's limit.
     fn shortcut_holds(&self, count: u64, now: u64) -> bool {
@@ -166,24 +170,40 @@ pub fn mask(period: u64, loaded: Option<u64>) -> Option<u64> {
 #[inline(always)]
 pub fn read_quickly(counter: &impl Counter) -> Option<u64> {
     let count = counter.shortcut(Shortcut::Count);
+    counter.wait_for_earlier_code();
+    finish_quickly(counter, count)
+}
+
+/// The rest of [`read_quickly`], for a caller that has loaded [`Shortcut::Count`] and waited. If this
+/// succeeds, perf has left the counter alone since that load.
+#[inline(always)]
+pub fn finish_quickly(counter: &impl Counter, count: u64) -> Option<u64> {
     let now = counter.shortcut_sum()?;
     (counter.shortcut_holds(count, now) && counter.raise(now)).then_some(now)
 }
 
-/// A read for a caller that keeps the greatest of its results itself. The result does not become the
-/// latest value, so one that interrupts perf may be less than an earlier one. It is never above the
-/// true count: the sum in the middle of a reload is a period ahead, and is refused.
-///
-/// The event may be a rare one, such as a cache miss, which would go without a shortcut for as long as
-/// it did not happen. A read must cost the same then as at any other time, so this uses none. For the
-/// same reason a move can leave `count` as it was, so the index is looked at again too.
+/// A counter that is read beside a clock's, on the same PMU.
+pub trait Further: Counter {
+    /// The usual read, which is by the formula. It gives `None` if the event is off its counter, if perf
+    /// has changed `count` or moved this event alone meanwhile, or if the sum has reached the shortcut's
+    /// limit. The sum in the middle of a reload is a period ahead, and so always has.
+    ///
+    /// The event may be a rare one, such as a cache miss, which would go without a shortcut for as long
+    /// as it did not happen. A read must cost the same then as at any other time, so this uses none.
+    /// For the same reason, `count` need not show that perf has scheduled all pinned events anew. The
+    /// clock's does, so the result holds only if a [`finish_quickly`] that began earlier then succeeds.
+    ///
+    /// The result is never above the true count. It does not become the latest value, so the caller
+    /// must keep the greatest itself.
+    fn glance(&self) -> Option<u64>;
+}
+
+/// The read for when [`Further::glance`] gives up. It sets the limit for the glances that follow.
 #[inline(always)]
-pub fn glance(counter: &impl Counter) -> Option<u64> {
-    let (count, index) = (counter.count(), counter.index()?);
-    let hardware = counter.hardware(index)?;
-    let now = count.wrapping_add(hardware.wrapping_sub(counter.prev()) & counter.mask());
-    let is_same = counter.index() == Some(index) && counter.count() == count;
-    (is_same && now.wrapping_sub(counter.latest()) < SMALL_ADVANCE).then_some(now)
+pub fn read_further(counter: &impl Further) -> u64 {
+    let now = read_carefully(counter);
+    counter.set_shortcut(Shortcut::Limit, now.wrapping_add(SMALL_ADVANCE));
+    now
 }
 
 /// The read that decides every case. It repeats only when something interrupted it.

@@ -64,8 +64,7 @@ pub fn run() -> Result<()> {
         "pmu_instructions costs what pmu_cycles does",
         table.extra(INSTRUCTIONS) < table.extra(CYCLES) + 0.5,
     )?;
-    // The first event also pays for the ring, whatever their number.
+    let rows = [&[CYCLES][..], &FURTHER].concat();
     let is_cheap = |pair: &[&str]| table.extra(pair[1]) - table.extra(pair[0]) < 30.5;
-    let met = FURTHER.windows(2).all(is_cheap);
-    target("each event after the first adds at most 30", met)
+    target("each event adds at most 30", rows.windows(2).all(is_cheap))
 }

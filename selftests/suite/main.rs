@@ -74,7 +74,13 @@ suite! {
         bad_clockids_are_refused,
     ],
     instructions: [counter_is_taken_only_in_use, r1_counts_as_perf_does, o2_stays_in_order],
-    rings: [every_stamp_has_its_counts, requests_are_checked, counts_follow_hotplug, a_leap_leaves_a_gap],
+    rings: [
+        every_stamp_has_its_counts,
+        records_are_never_anothers,
+        requests_are_checked,
+        counts_follow_hotplug,
+        a_leap_leaves_a_gap,
+    ],
     tools: [trace_cmd_records, perf_records_by_name, perf_keeps_symbols, selfcheck_passes],
     record: [
         tracing_is_left_as_found,

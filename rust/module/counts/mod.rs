@@ -9,9 +9,8 @@
 mod raw;
 
 use crate::clocks::{Hooks, Use, User};
-use crate::pmu::{self, counters, Kind, Local, Ordered, Which, CYCLES, INSTRUCTIONS};
+use crate::pmu::{self, counters, Kind, Ordered, Which, CYCLES, INSTRUCTIONS};
 use crate::pmuclock_core::clocks::ClockId;
-use crate::pmuclock_core::counter;
 use crate::pmuclock_core::counts::{self, Request, MAX_EVENTS};
 use crate::sys::cpu::{Area, PreemptOff};
 use crate::sys::procfs::{Dir, File};
@@ -23,7 +22,7 @@ use core::sync::atomic::{
 };
 use kernel::prelude::*;
 use kernel::sync::Arc;
-use raw::{Form, Place, Rings};
+use raw::{Place, Rings};
 
 /// The clock of `KIND`, with `N` further events. Each is a function of its own, with no loop in it.
 struct Counted<const KIND: usize, const N: usize>;
@@ -32,18 +31,8 @@ impl<const KIND: usize, const N: usize> TraceClock for Counted<KIND, N> {
     #[inline(always)]
     fn read_quickly(here: &PreemptOff) -> Option<u64> {
         let area = Area::new(here);
-        let place = Place::<KIND, N>::next(area)?;
-        let stamp = Ordered::<KIND>::read_within(area)?;
-        let mut counts = [0; N];
-        // The compiler would not unroll a loop over these.
-        macro_rules! read {
-            ($($n:literal)+) => {$(
-                if let Some(count) = counts.get_mut($n) {
-                    *count = counter::glance(&Local::within(area, Which::FURTHER[$n]))?;
-                }
-            )+};
-        }
-        read!(0 1 2 3);
+        let place = Place::<N>::next(area)?;
+        let (stamp, counts) = Ordered::<KIND>::read_with_further(area)?;
         place.fill(stamp, counts).then_some(stamp)
     }
 
@@ -53,16 +42,16 @@ impl<const KIND: usize, const N: usize> TraceClock for Counted<KIND, N> {
     #[inline(never)]
     fn read_carefully(here: &PreemptOff) -> u64 {
         loop {
-            let place = Place::<KIND, N>::next_or_first(here);
+            let place = Place::<N>::next_or_first(here);
             let stamp = Ordered::<KIND>::read_carefully(here);
             let Some(place) = place.filter(|_| stamp != 0) else {
                 return stamp;
             };
             let mut counts = [0; N];
-            for (count, which) in counts.iter_mut().zip(Which::FURTHER) {
-                *count = pmu::read_carefully(here, which);
-                if !Local::new(here, which).has_counter() {
-                    return stamp;
+            for (count, which) in counts.iter_mut().zip(Which::further(Kind::ALL[KIND])) {
+                match pmu::read_further(here, which) {
+                    Some(now) => *count = now,
+                    None => return stamp,
                 }
             }
             if place.fill(stamp, counts) {
@@ -88,8 +77,8 @@ static ENTRIES: [[Entry; MAX_EVENTS]; Kind::ALL.len()] =
 /// that up. The number is for [`entry`].
 pub(crate) fn named(name: &[u8]) -> Option<(ClockId, usize)> {
     let clock = ClockId::named(name.strip_suffix(counts::SUFFIX.as_bytes())?)?;
-    let (request_clock, form) = raw::open_form()?;
-    (clock == request_clock).then_some((clock, form.0))
+    let (_, events) = raw::open_rings().filter(|open| open.0 == clock)?;
+    Some((clock, Kind::of(clock)? as usize * MAX_EVENTS + events - 1))
 }
 
 /// The read that [`named`] stands for. It goes on giving stamps after the recorder has gone.
@@ -102,28 +91,28 @@ pub(crate) fn create_file<H: Hooks>(dir: Arc<Dir>) -> Result<File> {
     raw::create_file::<Session<H>>(dir, c"counts")
 }
 
-/// Whether a recorder has the further counters, of which there is one set.
+/// Whether a recorder has further counters, which only one may.
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn is_in_use() -> bool {
     TAKEN.load(Acquire)
 }
 
-/// The further counters, for as long as one recorder has them.
-struct Further;
+/// A clock's further counters, for as long as one recorder has them.
+struct Further(Kind);
 
 impl Further {
-    fn take() -> Result<Self> {
+    fn take(kind: Kind) -> Result<Self> {
         match TAKEN.swap(true, Acquire) {
             true => Err(EBUSY),
-            false => Ok(Self),
+            false => Ok(Self(kind)),
         }
     }
 }
 
 impl Drop for Further {
     fn drop(&mut self) {
-        counters::release(&Which::FURTHER);
+        counters::release(&Which::further(self.0));
         TAKEN.store(false, Release);
     }
 }
@@ -139,18 +128,17 @@ struct Session<H> {
 impl<H: Hooks> raw::Session for Session<H> {
     fn start(request: &Request) -> Result<Self> {
         let kind = Kind::of(request.clock()).ok_or(EINVAL)?;
-        let further = Further::take()?;
+        let further = Further::take(kind)?;
         // The clock gets its own counter first, so that the further events cannot crowd it out.
         let clock = Use::admit(User::Counts, request.clock()).ok_or(ENODEV)?;
         H::update()?;
         counters::check(Which::Clock(kind))?;
-        for (which, event) in Which::FURTHER.into_iter().zip(request.events()) {
+        for (which, event) in Which::further(kind).into_iter().zip(request.events()) {
             counters::acquire(which, event);
             counters::check(which)?;
         }
-        let form = Form::of(kind as usize, request.events().len());
         Ok(Self {
-            rings: Rings::open(request, form)?,
+            rings: Rings::open(request)?,
             _further: further,
             _clock: clock,
             _hooks: PhantomData,

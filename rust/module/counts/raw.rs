@@ -7,10 +7,9 @@
 
 #![allow(unsafe_code)]
 
-use crate::pmu::Kind;
 use crate::pmuclock_core::clocks::ClockId;
 use crate::pmuclock_core::counts::{Request, IOCTL_START, MAX_BYTES, MAX_EVENTS, REQUEST_WORDS};
-use crate::sys::arch::replace_local;
+use crate::sys::arch::{below_second, is_zero, replace_local};
 use crate::sys::cpu::{per_cpu, Area, CpuId, PreemptOff};
 use crate::sys::mapped_file::{self, Mapped};
 use crate::sys::procfs::{Dir, File};
@@ -27,83 +26,63 @@ use kernel::sync::Arc;
 use kernel::uaccess::UserSlice;
 
 const WORD: u64 = size_of::<u64>() as u64;
-const FORMS: usize = Kind::ALL.len() * MAX_EVENTS;
-
-/// A number for each pair of a clock and a number of events.
-#[derive(Clone, Copy)]
-pub(super) struct Form(pub(super) usize);
-
-impl Form {
-    pub(super) const fn of(kind: usize, events: usize) -> Self {
-        Self(kind * MAX_EVENTS + events - 1)
-    }
-}
-
-/// The addresses of one CPU's ring. A trace buffer may keep one form of the read after its recorder
-/// has gone, so each form has an `end` of its own, and only that of the present one is not zero.
-///
-/// # Invariants
-///
-/// While a form's `end` is not zero, and until every [`PreemptOff`] that saw it so is gone, the
-/// memory from `first` to `end` is a whole number of that form's records in a [`UserMemory`], and
-/// `next` is the start of one of them or `end`.
-struct Ring {
-    next: AtomicU64,
-    end: [AtomicU64; FORMS],
-    first: AtomicU64,
-}
 
 per_cpu! {
-    static RING: Ring = Ring {
-        next: AtomicU64::new(0),
-        end: [const { AtomicU64::new(0) }; FORMS],
-        first: AtomicU64::new(0),
-    };
+    /// The addresses of the next record of a CPU's ring, and of its end. A trace buffer may keep its read
+    /// after its recorder has gone, so there is a pair for each number of events, and only the present
+    /// number's has an end. A read of another clock finds no counters, and so writes nothing.
+    ///
+    /// # Invariants
+    ///
+    /// While a pair's end is not zero, and until every [`PreemptOff`] that saw it so is gone, the memory
+    /// from [`FIRST`] to that end is a whole number of records of that many events in a [`UserMemory`],
+    /// and the pair's next is the start of one of them or the end.
+    static NEXT_AND_END: [[AtomicU64; 2]; MAX_EVENTS] =
+        [const { [AtomicU64::new(0), AtomicU64::new(0)] }; MAX_EVENTS];
+}
+per_cpu! {
+    static FIRST: AtomicU64 = AtomicU64::new(0);
 }
 
 /// A record that was this CPU's next, and free.
 ///
 /// # Invariants
 ///
-/// `address` is the start of a record of `1 + N` words in `ring`, which is the running CPU's.
-pub(super) struct Place<'a, const KIND: usize, const N: usize> {
-    ring: &'a Ring,
+/// `address` is the start of a record of `1 + N` words in the running CPU's ring.
+pub(super) struct Place<'a, const N: usize> {
+    area: Area<'a>,
     address: u64,
 }
 
-impl<'a, const KIND: usize, const N: usize> Place<'a, KIND, N> {
+impl<'a, const N: usize> Place<'a, N> {
     #[inline(always)]
-    fn end(ring: &Ring) -> u64 {
-        ring.end[const { Form::of(KIND, N).0 }].load(Relaxed)
+    fn pair(area: Area<'a>) -> &'a [AtomicU64; 2] {
+        &NEXT_AND_END.within(area)[const { N - 1 }]
     }
 
     /// Gives `None` if there is no ring, or it is full, or its end has been reached.
     #[inline(always)]
     pub(super) fn next(area: Area<'a>) -> Option<Self> {
-        let ring = RING.within(area);
-        let address = ring.next.load(Relaxed);
-        if address >= Self::end(ring) {
-            return None;
-        }
-        // INVARIANT: By that of `Ring`. `Rings::open` set `next` a grace period before `end`.
-        let this = Self { ring, address };
-        (this.word(0).load(Acquire) == 0).then_some(this)
+        // INVARIANT: By that of the pairs. `Rings::open` set the next a grace period before the end.
+        let address = below_second(Self::pair(area))?;
+        let this = Self { area, address };
+        is_zero(this.word(0)).then_some(this)
     }
 
     /// As [`Self::next`], but it goes round from the ring's end to its start.
     #[inline(always)]
     pub(super) fn next_or_first(here: &'a PreemptOff) -> Option<Self> {
-        let ring = RING.here(here);
-        let end = Self::end(ring);
+        let [next, end] = Self::pair(Area::new(here));
+        let end = end.load(Relaxed);
         loop {
-            let next = ring.next.load(Relaxed);
+            let address = next.load(Relaxed);
             if end == 0 {
                 return None;
-            } else if next == end {
-                replace_local(&ring.next, end, ring.first.load(Relaxed));
+            } else if address == end {
+                replace_local(next, end, FIRST.here(here).load(Relaxed));
             } else if let Some(place) = Self::next(Area::new(here)) {
                 return Some(place);
-            } else if ring.next.load(Relaxed) == next {
+            } else if next.load(Relaxed) == address {
                 // No interrupt has moved on meanwhile, so the ring is full or closed.
                 return None;
             }
@@ -124,7 +103,7 @@ impl<'a, const KIND: usize, const N: usize> Place<'a, KIND, N> {
     pub(super) fn fill(self, stamp: u64, counts: [u64; N]) -> bool {
         let after = self.address.wrapping_add(const { (1 + N as u64) * WORD });
         compiler_fence(SeqCst);
-        if !replace_local(&self.ring.next, self.address, after) {
+        if !replace_local(&Self::pair(self.area)[0], self.address, after) {
             return false;
         }
         for (index, count) in (1..).zip(counts) {
@@ -135,12 +114,16 @@ impl<'a, const KIND: usize, const N: usize> Place<'a, KIND, N> {
     }
 }
 
-/// The clock and the form of the rings that exist, as `1 + clock * FORMS + form`, or zero.
+/// The rings that exist, as `clock * MAX_EVENTS + events`, or zero.
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
-pub(super) fn open_form() -> Option<(ClockId, Form)> {
+/// The clock and the number of events of the rings that exist.
+pub(super) fn open_rings() -> Option<(ClockId, usize)> {
     let open = OPEN.load(Relaxed).checked_sub(1)?;
-    Some((ClockId::from_minor(open / FORMS)?, Form(open % FORMS)))
+    Some((
+        ClockId::from_minor(open / MAX_EVENTS)?,
+        open % MAX_EVENTS + 1,
+    ))
 }
 
 /// The memory of every CPU's ring.
@@ -151,30 +134,30 @@ pub(super) fn open_form() -> Option<(ClockId, Form)> {
 pub(super) struct Rings(UserMemory);
 
 impl Rings {
-    /// Has the reads of this form write to new rings. `form` must be the request's.
-    pub(super) fn open(request: &Request, form: Form) -> Result<Self> {
+    /// Has the reads with the request's number of events write to new rings.
+    pub(super) fn open(request: &Request) -> Result<Self> {
         let total = request.ring_bytes() * kernel::cpu::nr_cpu_ids() as usize;
-        if form.0 >= FORMS || form.0 % MAX_EVENTS + 1 != request.events().len() {
-            return Err(EINVAL);
-        } else if total > MAX_BYTES {
+        let events = request.events().len();
+        if total > MAX_BYTES {
             return Err(ENOMEM);
         }
         let memory = UserMemory::zeroed(total)?;
-        let open = 1 + request.clock() as usize * FORMS + form.0;
+        let open = request.clock() as usize * MAX_EVENTS + events;
         let claimed = OPEN.compare_exchange(0, open, Acquire, Relaxed);
         claimed.map_err(|_| EBUSY)?;
 
         let start = memory.as_slice::<AtomicU64>().as_ptr().expose_provenance();
         let first = |cpu: CpuId| (start + cpu.number() as usize * request.ring_bytes()) as u64;
+        let pair = |cpu| &NEXT_AND_END.on(cpu)[events - 1];
         for cpu in CpuId::all() {
-            RING.on(cpu).first.store(first(cpu), Relaxed);
-            RING.on(cpu).next.store(first(cpu), Relaxed);
+            FIRST.on(cpu).store(first(cpu), Relaxed);
+            pair(cpu)[0].store(first(cpu), Relaxed);
         }
-        // INVARIANT: After this, no read can pair an earlier ring's `next` with the new `end`.
+        // INVARIANT: After this, no read can pair an earlier ring's next with the new end.
         wait_for_reads();
         for cpu in CpuId::all() {
             let end = first(cpu) + request.ring_words() as u64 * WORD;
-            RING.on(cpu).end[form.0].store(end, Relaxed);
+            pair(cpu)[1].store(end, Relaxed);
         }
         Ok(Self(memory))
     }
@@ -182,7 +165,7 @@ impl Rings {
 
 impl Drop for Rings {
     fn drop(&mut self) {
-        for end in CpuId::all().flat_map(|cpu| &RING.on(cpu).end) {
+        for [_, end] in CpuId::all().flat_map(|cpu| NEXT_AND_END.on(cpu)) {
             end.store(0, Relaxed);
         }
         // INVARIANT: The memory is freed after this.

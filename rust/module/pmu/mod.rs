@@ -9,5 +9,5 @@ mod read;
 mod state;
 
 pub(crate) use raw::{forbid_user, init, user_is_allowed, Kind, Local, Which};
-pub(crate) use read::{read, read_carefully, Ordered, Raw, CYCLES, INSTRUCTIONS};
+pub(crate) use read::{read, read_carefully, read_further, Ordered, Raw, CYCLES, INSTRUCTIONS};
 pub(crate) use state::GuestCycles;

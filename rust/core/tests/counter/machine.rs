@@ -3,7 +3,7 @@
 //! One CPU, with perf's drivers taken apart into single stores, and interrupts between any two
 //! accesses of a read.
 
-use pmuclock_core::counter::{self, Counter, Pace, Shortcut, NO_SHORTCUT};
+use pmuclock_core::counter::{self, Counter, Further, Pace, Shortcut, NO_SHORTCUT};
 use std::cell::{Cell, RefCell};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +51,8 @@ pub struct Machine {
     paused: Cell<bool>,
     in_handler: Cell<bool>,
     uptodate: Cell<bool>,
+    /// It changes when the clock's counter would lose its shortcut, and is odd until that can have another.
+    schedules: Cell<u64>,
     count: Cell<u64>,
     prev: Cell<u64>,
     left: Cell<i128>,
@@ -87,6 +89,7 @@ impl Machine {
             paused: Cell::new(false),
             in_handler: Cell::new(false),
             uptodate: Cell::new(false),
+            schedules: Cell::new(0),
             count: Cell::new(count),
             prev: Cell::new(left.wrapping_neg()),
             left: Cell::new(left.into()),
@@ -179,7 +182,10 @@ impl Machine {
     fn take(&self, step: Step) {
         match step {
             Step::InHandler(on) => self.in_handler.set(on),
-            Step::Paused(on) => self.paused.set(on),
+            Step::Paused(on) => {
+                self.paused.set(on);
+                self.schedules.set(self.schedules.get().next_multiple_of(2));
+            }
             Step::Enabled(on) => self.enabled.set(on),
             Step::Uptodate(on) => self.uptodate.set(on),
             Step::SwapPrev => {
@@ -207,6 +213,10 @@ impl Machine {
                     .iter()
                     .for_each(|counter| counter.set(leftover & self.mask));
                 self.index.set(to);
+                // Only x86 moves one event by itself.
+                if self.driver == Driver::Arm64 {
+                    self.schedules.set(self.schedules.get() + 1);
+                }
             }
         }
     }
@@ -246,11 +256,14 @@ impl Machine {
     /// A read as the module makes it. It must neither decrease nor pass the true count.
     pub fn read(&self) -> u64 {
         let floor = self.returned.get();
-        let quickly = match self.is_further {
-            true => counter::glance(self),
-            false => counter::read_quickly(self),
+        let value = if self.is_further {
+            let before = self.access(|| self.schedules.get());
+            let is_settled = || before % 2 == 0 && self.access(|| self.schedules.get()) == before;
+            let quickly = self.glance().filter(|_| is_settled());
+            quickly.unwrap_or_else(|| counter::read_further(self))
+        } else {
+            counter::read_quickly(self).unwrap_or_else(|| counter::read_carefully(self))
         };
-        let value = quickly.unwrap_or_else(|| counter::read_carefully(self));
         // The reader of a ring does this.
         let value = value.max(if self.is_further { floor } else { 0 });
         assert!(value >= floor, "decreased by {}", floor - value);
@@ -368,5 +381,20 @@ impl Counter for Machine {
 
     fn leapt(&self, _: u64) {
         self.leapt.set(true);
+    }
+}
+
+/// The accesses of `rust/module/pmu/raw`, for each architecture.
+impl Further for Machine {
+    fn glance(&self) -> Option<u64> {
+        let (count, is_arm) = (self.count(), self.driver == Driver::Arm64);
+        if !is_arm && self.access(|| self.uptodate.get()) {
+            return None;
+        }
+        let index = self.access(|| self.index.get());
+        let hardware = self.access(|| self.hardware[index].get());
+        let now = count.wrapping_add(hardware.wrapping_sub(self.prev()) & self.mask);
+        let stays = is_arm || self.access(|| self.index.get()) == index;
+        (stays && self.shortcut_holds(count, now)).then_some(now)
     }
 }

@@ -3,7 +3,7 @@
 //! The performance counters of arm64.
 
 use super::{Kind, Which, Words};
-use crate::sys::arch::{mrs, wait_for_earlier_code};
+use crate::sys::arch::mrs;
 use crate::sys::bindings;
 use core::arch::asm;
 use core::sync::atomic::Ordering::Relaxed;
@@ -58,40 +58,95 @@ unsafe fn enabled(number: u32) -> bool {
     enabled.wrapping_shr(number) & 1 != 0
 }
 
-/// Reads the shortcut's counter once earlier code has finished, and adds the base.
+/// The index that a counter most likely has. Perf hands out the dedicated cycle counter first, except
+/// on cores with SMT, and then the general counters in order.
+#[inline(always)]
+fn usual_index(which: Which) -> u32 {
+    let general = match which {
+        Which::Clock(Kind::Cycles) => return bindings::PMUCLOCK_CYCLE_INDEX,
+        Which::Clock(Kind::Instructions) => 0,
+        Which::Further(kind, n) => u32::from(kind == Kind::Instructions) + u32::from(n),
+    };
+    bindings::PMUCLOCK_FIRST_INDEX + general
+}
+
+/// Reads the counter of [`usual_index`], with one instruction once this is inlined.
+///
+/// # Safety
+///
+/// The CPU must have that counter.
+#[inline(always)]
+unsafe fn read_usual(which: Which) -> u64 {
+    // SAFETY: By the caller's promise.
+    unsafe {
+        match hardware_number(usual_index(which)) {
+            0 => mrs!("pmevcntr0_el0"),
+            1 => mrs!("pmevcntr1_el0"),
+            2 => mrs!("pmevcntr2_el0"),
+            3 => mrs!("pmevcntr3_el0"),
+            4 => mrs!("pmevcntr4_el0"),
+            CYCLE_COUNTER => mrs!("pmccntr_el0"),
+            number => read_number(number),
+        }
+    }
+}
+
+/// Keeps the compiler from testing for the other counters first, or laying them out first.
+#[cold]
+#[inline(always)]
+fn unusual(mut index: u64) -> u64 {
+    // SAFETY: It is empty.
+    unsafe { asm!("/* {0} */", inout(reg) index, options(nomem, nostack, preserves_flags)) };
+    index
+}
+
+/// Reads the shortcut's counter, and adds the base.
 ///
 /// # Safety
 ///
 /// `words` must be this CPU's.
 #[inline(always)]
 pub(super) unsafe fn shortcut_sum(words: &Words, which: Which) -> Option<u64> {
-    /// Keeps the compiler from testing for the other counters first, or laying them out first.
-    #[cold]
-    #[inline(always)]
-    fn unusual(mut index: u64) -> u64 {
-        // SAFETY: It is empty.
-        unsafe { asm!("/* {0} */", inout(reg) index, options(nomem, nostack, preserves_flags)) };
-        index
-    }
-
-    // Perf hands out the dedicated cycle counter first, except on cores with SMT, and then the
-    // general counters in order.
-    let is_cycles = which == Which::Clock(Kind::Cycles);
-    let usual = match is_cycles {
-        true => bindings::PMUCLOCK_CYCLE_INDEX,
-        false => bindings::PMUCLOCK_FIRST_INDEX,
-    };
     let index = words.index.load(Relaxed);
-    wait_for_earlier_code();
     // SAFETY: By the invariant of `Words`, the CPU has the counter of any index that is stored.
     let value = unsafe {
-        match (index == Words::stored(usual), is_cycles) {
-            (true, true) => mrs!("pmccntr_el0"),
-            (true, false) => mrs!("pmevcntr0_el0"),
-            (false, _) => read_number(hardware_number(unusual(index).checked_sub(1)? as u32)),
+        match index == Words::stored(usual_index(which)) {
+            true => read_usual(which),
+            false => read_number(hardware_number(unusual(index).checked_sub(1)? as u32)),
         }
     };
     Some(value.wrapping_add(words.base.load(Relaxed)))
+}
+
+/// See [`crate::pmuclock_core::counter::Further::glance`], for which `count` has just been loaded. The
+/// driver gives an event another counter only when perf schedules it anew, and a counter that it has
+/// stopped keeps its value until then.
+///
+/// # Safety
+///
+/// `event` must be as this CPU's [`Words`] describe.
+#[inline(always)]
+pub(super) unsafe fn glance<const AT: usize>(
+    words: &Words,
+    event: *const bindings::perf_event,
+    which: Which,
+    count: u64,
+) -> Option<u64> {
+    // SAFETY: By the caller's promise, the index is -1 or that of one of this CPU's counters.
+    unsafe {
+        let hw = &raw const (*event).hw;
+        let index = counter_index(hw).read_volatile() as u32;
+        let value = match index == usual_index(which) {
+            true => read_usual(which),
+            false => {
+                let index = i32::try_from(unusual(index.into())).ok()?;
+                read_number(hardware_number(index as u32))
+            }
+        };
+        let prev = (&raw const (*hw).prev_count).cast::<u64>().read_volatile();
+        let now = count.wrapping_add((value.wrapping_sub(prev) as u32).into());
+        shortcut_holds(words, event, count, now).then_some(now)
+    }
 }
 
 /// Whether the event's count is `count`, and `now` is below the shortcut's limit.
@@ -108,7 +163,13 @@ pub(super) unsafe fn shortcut_holds(
 ) -> bool {
     // SAFETY: By the caller's promise. A `local64_t` is one aligned word.
     let perfs = unsafe { (&raw const (*event).count).cast::<u64>().read_volatile() };
-    perfs == count && now < words.limit.load(Relaxed)
+    // SAFETY: It only compares. The compiler would branch twice.
+    unsafe {
+        asm!("cmp {perfs}, {count}", "ccmp {now}, {limit}, #2, eq", "b.hs {no}",
+            perfs = in(reg) perfs, count = in(reg) count, now = in(reg) now,
+            limit = in(reg) words.limit.load(Relaxed), no = label { return false }, options(nostack))
+    };
+    true
 }
 
 /// Reads a hardware counter.

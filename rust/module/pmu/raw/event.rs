@@ -166,7 +166,7 @@ impl Event {
         let slope = match self.which {
             Which::Clock(Kind::Cycles) => measure(&local),
             Which::Clock(Kind::Instructions) => retires(&local).then(|| beside_cycles(8)),
-            Which::Further(_) => Some(beside_cycles(256)),
+            Which::Further(..) => Some(beside_cycles(256)),
         };
         let slope = slope.ok_or(Stopped::TooSlow)?;
         // A read that this has interrupted may yet store an origin for the slope that it saw.

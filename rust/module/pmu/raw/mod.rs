@@ -11,7 +11,7 @@ pub(super) mod event;
 pub(super) mod mediated;
 
 use crate::pmuclock_core::clocks::{ClockId, Unit};
-use crate::pmuclock_core::counter::{self, Counter, Pace, Shortcut, NO_SHORTCUT};
+use crate::pmuclock_core::counter::{self, Counter, Further, Pace, Shortcut, NO_SHORTCUT};
 use crate::pmuclock_core::counts::MAX_EVENTS;
 use crate::pmuclock_core::order::{self, Rising};
 use crate::pmuclock_core::user::CounterSlot;
@@ -60,6 +60,11 @@ impl Kind {
     }
 
     #[inline(always)]
+    pub(crate) fn within(self, area: Area<'_>) -> &Cpu {
+        self.variable().within(area)
+    }
+
+    #[inline(always)]
     pub(crate) fn on(self, cpu: CpuId) -> &'static Cpu {
         self.variable().on(cpu)
     }
@@ -76,45 +81,49 @@ impl Kind {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Which {
     Clock(Kind),
-    /// One that a recording counts beside its clock.
-    Further(u8),
+    /// One that a recording counts beside that clock.
+    Further(Kind, u8),
 }
 
 impl Which {
-    pub(crate) const FURTHER: [Self; MAX_EVENTS] = [
-        Self::Further(0),
-        Self::Further(1),
-        Self::Further(2),
-        Self::Further(3),
-    ];
-    pub(super) const COUNT: usize = Kind::ALL.len() + MAX_EVENTS;
+    pub(super) const COUNT: usize = Kind::ALL.len() * (1 + MAX_EVENTS);
 
+    pub(crate) const fn further(kind: Kind) -> [Self; MAX_EVENTS] {
+        use Which::Further;
+        [
+            Further(kind, 0),
+            Further(kind, 1),
+            Further(kind, 2),
+            Further(kind, 3),
+        ]
+    }
+
+    /// The clocks come first, so they are stopped before any further counter is.
     pub(super) fn all() -> impl Iterator<Item = Self> {
+        let further = Kind::ALL.into_iter().flat_map(Self::further);
         // The prelude of the `kernel` crate has a `chain` too.
-        Iterator::chain(Kind::ALL.map(Self::Clock).into_iter(), Self::FURTHER)
+        Iterator::chain(Kind::ALL.map(Self::Clock).into_iter(), further)
     }
 
     /// Its place in [`Self::all`].
     pub(super) fn position(self) -> usize {
         match self {
             Self::Clock(kind) => kind as usize,
-            Self::Further(n) => Kind::ALL.len() + usize::from(n) % MAX_EVENTS,
+            Self::Further(kind, n) => {
+                Kind::ALL.len() + kind as usize * MAX_EVENTS + usize::from(n) % MAX_EVENTS
+            }
         }
     }
 
     #[inline(always)]
     fn within(self, area: Area<'_>) -> &Words {
-        match self {
-            Self::Clock(kind) => &kind.variable().within(area).words,
-            Self::Further(n) => &FURTHER.within(area)[usize::from(n) % MAX_EVENTS],
-        }
+        let (Self::Clock(kind) | Self::Further(kind, _)) = self;
+        kind.within(area).words_of(self)
     }
 
     fn on(self, cpu: CpuId) -> &'static Words {
-        match self {
-            Self::Clock(kind) => &kind.on(cpu).words,
-            Self::Further(n) => &FURTHER.on(cpu)[usize::from(n) % MAX_EVENTS],
-        }
+        let (Self::Clock(kind) | Self::Further(kind, _)) = self;
+        kind.on(cpu).words_of(self)
     }
 
     /// Whether it has ever counted on that CPU.
@@ -132,6 +141,7 @@ static mut PARKED: bindings::perf_event = {
     // SAFETY: It is a C structure, for which zeroes are valid.
     let mut event: bindings::perf_event = unsafe { mem::zeroed() };
     event.hw.state = bindings::PERF_HES_UPTODATE as c_int;
+    event.hw.__bindgen_anon_1.__bindgen_anon_1.idx = -1;
     event
 };
 
@@ -205,6 +215,8 @@ pub(crate) struct Cpu {
     /// The jiffy in which this CPU last published its stamp.
     pub(crate) published: AtomicUsize,
     floor: Apart,
+    /// Each clock has a set of its own, so that a read finds all its words from one address.
+    further: [Words; MAX_EVENTS],
 }
 
 impl Cpu {
@@ -214,7 +226,29 @@ impl Cpu {
             offset: Rising::new(),
             published: AtomicUsize::new(0),
             floor: Apart(Rising::new()),
+            further: [const { Words::new() }; MAX_EVENTS],
         }
+    }
+
+    #[inline(always)]
+    fn words_of(&self, which: Which) -> &Words {
+        match which {
+            Which::Clock(_) => &self.words,
+            Which::Further(_, n) => &self.further[usize::from(n) % MAX_EVENTS],
+        }
+    }
+
+    /// The offset of a further counter's words.
+    pub(crate) const fn further_at(n: usize) -> usize {
+        mem::offset_of!(Self, further) + n * size_of::<Words>()
+    }
+
+    /// What [`counter::read_quickly`] does before [`counter::finish_quickly`].
+    #[inline(always)]
+    pub(crate) fn begin_quickly(&self) -> u64 {
+        let count = self.words.count.load(Relaxed);
+        wait_for_earlier_code();
+        count
     }
 }
 
@@ -223,9 +257,6 @@ per_cpu! {
 }
 per_cpu! {
     static INSTRUCTIONS: Cpu = Cpu::new();
-}
-per_cpu! {
-    static FURTHER: [Words; MAX_EVENTS] = [const { Words::new() }; MAX_EVENTS];
 }
 
 /// Gives [`Words`] its invariant. A load does this first.
@@ -254,16 +285,29 @@ impl order::Cpu for Cpu {
     }
 }
 
-/// One of this CPU's counters.
+/// One of this CPU's counters. If the compiler is to reach its words from the address of their [`Cpu`],
+/// and so save a register, `AT` is their offset in that. Any value gives the same results.
 ///
 /// # Invariants
 ///
 /// `words` are the running CPU's, and `event` is as [`Words`] describes. Preemption being off keeps
 /// it alive.
-pub(crate) struct Local<'a> {
+pub(crate) struct Local<'a, const AT: usize = 0> {
     which: Which,
     words: &'a Words,
     event: *const bindings::perf_event,
+}
+
+impl<'a, const AT: usize> Local<'a, AT> {
+    #[inline(always)]
+    pub(crate) fn within(area: Area<'a>, which: Which) -> Self {
+        let words = which.within(area);
+        Self {
+            which,
+            words,
+            event: words.event.load(Relaxed),
+        }
+    }
 }
 
 impl<'a> Local<'a> {
@@ -272,25 +316,11 @@ impl<'a> Local<'a> {
         Self::within(Area::new(here), which)
     }
 
-    #[inline(always)]
-    pub(crate) fn within(area: Area<'a>, which: Which) -> Self {
-        Self::of(which, which.within(area))
-    }
-
     /// A clock's counter, together with the rest of this CPU's part of the clock.
     #[inline(always)]
     pub(crate) fn with_cpu(area: Area<'a>, kind: Kind) -> (Self, &'a Cpu) {
-        let cpu = kind.variable().within(area);
-        (Self::of(Which::Clock(kind), &cpu.words), cpu)
-    }
-
-    #[inline(always)]
-    fn of(which: Which, words: &'a Words) -> Self {
-        Self {
-            which,
-            words,
-            event: words.event.load(Relaxed),
-        }
+        let cpu = kind.within(area);
+        (Self::within(area, Which::Clock(kind)), cpu)
     }
 
     /// Whether the event keeps its counter, though perf may have paused it for the moment.
@@ -348,7 +378,7 @@ pub(crate) struct Index<'a>(u32, PhantomData<&'a PreemptOff>);
 
 /// Perf changes these words from interrupts on this CPU, so reads of them are volatile: the
 /// compiler keeps them in order, and the CPU always sees its own accesses in order.
-impl<'a> Counter for Local<'a> {
+impl<'a, const AT: usize> Counter for Local<'a, AT> {
     type Index = Index<'a>;
 
     #[inline(always)]
@@ -453,6 +483,11 @@ impl<'a> Counter for Local<'a> {
     }
 
     #[inline(always)]
+    fn wait_for_earlier_code(&self) {
+        wait_for_earlier_code();
+    }
+
+    #[inline(always)]
     fn shortcut_holds(&self, count: u64, now: u64) -> bool {
         // SAFETY: By the invariant.
         unsafe { arch::shortcut_holds(self.words, self.event, count, now) }
@@ -482,7 +517,7 @@ impl<'a> Counter for Local<'a> {
         let here = unsafe { PreemptOff::new() };
         // Whatever reset one counter may have reset them all, and a further event has no pace by
         // which that would show. Their quick reads leave no trace, and may have got this far.
-        for words in FURTHER.here(&here) {
+        for words in Kind::ALL.iter().flat_map(|kind| &kind.here(&here).further) {
             words.event.store(&raw mut PARKED, Relaxed);
             words.latest.fetch_add(counter::SMALL_ADVANCE, Relaxed);
         }
@@ -501,6 +536,14 @@ impl<'a> Counter for Local<'a> {
             let most = reach.min(self.pace().at(self.ticks())).max(seen);
             self.words.latest.fetch_max(most, Relaxed);
         }
+    }
+}
+
+impl<const AT: usize> Further for Local<'_, AT> {
+    #[inline(always)]
+    fn glance(&self) -> Option<u64> {
+        // SAFETY: By the invariant.
+        unsafe { arch::glance::<AT>(self.words, self.event, self.which, self.count()) }
     }
 }
 

@@ -4,7 +4,7 @@
 
 use super::{Which, Words};
 use crate::sys::bindings;
-use core::{arch::asm, mem::offset_of};
+use core::{arch::asm, mem::offset_of, ptr};
 
 /// The counters' width, if it is always the same.
 pub(super) const FIXED_MASK: Option<u64> = None;
@@ -48,8 +48,7 @@ pub(super) unsafe fn read_counter(index: u32) -> Option<u64> {
     Some((high << 32) | low)
 }
 
-/// Reads the shortcut's counter once earlier code has finished, and adds the base. Before the first
-/// shortcut the result means nothing.
+/// Reads the shortcut's counter, and adds the base. Before the first shortcut the result means nothing.
 ///
 /// # Safety
 ///
@@ -60,7 +59,7 @@ pub(super) unsafe fn shortcut_sum(words: &Words, _: Which) -> Option<u64> {
     // SAFETY: By the invariant of `Words`, RDPMC runs only on a counter that this CPU has. It ignores
     // the upper half of RCX. The other accesses are aligned loads of atomics.
     unsafe {
-        asm!("mov rcx, [{words} + {index}]", "jrcxz 2f", "lfence", "rdpmc", "2:",
+        asm!("mov rcx, [{words} + {index}]", "jrcxz 2f", "rdpmc", "2:",
             "shl rdx, 32", "or rdx, rax", "add rdx, [{words} + {base}]",
             words = in(reg) words, index = const offset_of!(Words, index),
             base = const offset_of!(Words, base),
@@ -90,6 +89,51 @@ pub(super) unsafe fn shortcut_holds(
             no = label { return false }, options(nostack))
     };
     true
+}
+
+/// See [`crate::pmuclock_core::counter::Further::glance`], for which `count` has just been loaded. The
+/// driver moves an event alone when another needs its counter, and marks it as up to date meanwhile.
+///
+/// # Safety
+///
+/// `words` must be this CPU's, and `event` as they describe.
+#[inline(always)]
+pub(super) unsafe fn glance<const AT: usize>(
+    words: &Words,
+    event: *const bindings::perf_event,
+    _: Which,
+    mut count: u64,
+) -> Option<u64> {
+    const INDEX: usize = offset_of!(bindings::perf_event, hw.__bindgen_anon_1)
+        + offset_of!(
+            bindings::hw_perf_event__bindgen_ty_1__bindgen_ty_1,
+            event_base_rdpmc
+        );
+    let cpu = ptr::from_ref(words).wrapping_byte_sub(AT);
+    // SAFETY: By the caller's promise. An event that is not up to date has been given its index on this
+    // CPU, so RDPMC does not fault. The other accesses are aligned loads. A block that jumps can have no
+    // outputs, which is why there are several.
+    unsafe {
+        let state = (&raw const (*event).hw.state).read_volatile() as u32;
+        if state & bindings::PERF_HES_UPTODATE != 0 {
+            return None;
+        }
+        let (index, pending): (u32, u64);
+        asm!("mov ecx, [{event} + {index}]", "rdpmc", "shl rdx, 32", "or rdx, rax",
+            "sub rdx, [{event} + {prev}]", "and rdx, [{cpu} + {mask}]",
+            event = in(reg) event, cpu = in(reg) cpu, index = const INDEX,
+            prev = const offset_of!(bindings::perf_event, hw.prev_count),
+            mask = const AT + offset_of!(Words, mask),
+            out("ecx") index, out("rdx") pending, out("rax") _, options(nostack));
+        asm!("cmp ecx, [{event} + {index}]", "jne {no}", "cmp {count}, [{event} + {perfs}]", "jne {no}",
+            event = in(reg) event, count = in(reg) count, index = const INDEX,
+            perfs = const offset_of!(bindings::perf_event, count),
+            no = label { return None }, in("ecx") index, options(nostack));
+        asm!("add {}, rdx", inout(reg) count, in("rdx") pending, options(nostack, nomem, pure));
+        asm!("cmp {}, [{} + {}]", "jae {}", in(reg) count, in(reg) cpu,
+            const AT + offset_of!(Words, limit), label { return None }, options(nostack));
+    }
+    Some(count)
 }
 
 /// Perf updates and reloads a counter with interrupts off, and in its NMI.

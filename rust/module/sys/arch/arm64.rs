@@ -5,7 +5,10 @@
 use crate::sys::bindings;
 use core::arch::asm;
 use core::ptr;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicU64,
+    Ordering::{Acquire, Relaxed},
+};
 
 /// Reads a system register, which must exist.
 macro_rules! mrs {
@@ -42,6 +45,24 @@ pub(crate) fn current() -> *const bindings::task_struct {
 pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
     word.compare_exchange_weak(old, new, Relaxed, Relaxed)
         .is_ok()
+}
+
+/// The first of two words, if it is below the second. The compiler would not pair the loads.
+#[inline(always)]
+pub(crate) fn below_second(pair: &[AtomicU64; 2]) -> Option<u64> {
+    let (first, second): (u64, u64);
+    // SAFETY: These are two aligned loads from `pair`, each of which is atomic.
+    unsafe {
+        asm!("ldp {}, {}, [{}]", out(reg) first, out(reg) second, in(reg) pair,
+            options(nostack, preserves_flags))
+    };
+    (first < second).then_some(first)
+}
+
+/// Whether `word` is zero, with acquire ordering.
+#[inline(always)]
+pub(crate) fn is_zero(word: &AtomicU64) -> bool {
+    word.load(Acquire) == 0
 }
 
 /// Sets `word` to `new`, unless it is greater. An interrupt makes it fail.

@@ -39,6 +39,14 @@ mod tests {
     }
 
     #[test]
+    fn words_are_compared_whole_and_unsigned() {
+        let below = |pair: [u64; 2]| below_second(&pair.map(AtomicU64::new));
+        assert_eq!(below([1, u64::MAX]), Some(1));
+        assert_eq!([[1, 1], [1 << 32, 1]].map(below), [None; 2]);
+        assert!(is_zero(&AtomicU64::new(0)) && !is_zero(&AtomicU64::new(1 << 32)));
+    }
+
+    #[test]
     fn sees_whether_preemption_is_off() {
         assert!(!preemption_is_off());
         assert!(PreemptOff::with(|_| preemption_is_off()));

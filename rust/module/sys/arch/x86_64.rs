@@ -4,7 +4,7 @@
 
 use crate::sys::bindings;
 use core::arch::asm;
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The distance from a per-CPU symbol to this CPU's copy.
 #[inline(always)]
@@ -33,13 +33,35 @@ pub(crate) fn current() -> *const bindings::task_struct {
 /// Compares and exchanges, atomically against this CPU's interrupts only.
 #[inline(always)]
 pub(crate) fn replace_local(word: &AtomicU64, old: u64, new: u64) -> bool {
-    let found: u64;
     // SAFETY: `word` is valid, and other CPUs see one aligned load and one aligned store.
     unsafe {
-        asm!("cmpxchg [{}], {}", in(reg) word.as_ptr(), in(reg) new, inout("rax") old => found,
-            options(nostack))
+        asm!("cmpxchg [{}], {}", "jne {}", in(reg) word.as_ptr(), in(reg) new,
+            label { return false }, inout("rax") old => _, options(nostack))
     };
-    found == old
+    true
+}
+
+/// The first of two words, if it is below the second. The compiler would spend an instruction on the
+/// second load, as it would on that of [`is_zero`].
+#[inline(always)]
+pub(crate) fn below_second(pair: &[AtomicU64; 2]) -> Option<u64> {
+    let first = pair[0].load(Relaxed);
+    // SAFETY: It is an aligned load from `pair`.
+    unsafe {
+        asm!("cmp {}, [{} + 8]", "jae {}", in(reg) first, in(reg) pair,
+            label { return None }, options(nostack))
+    };
+    Some(first)
+}
+
+/// Whether `word` is zero, with acquire ordering.
+#[inline(always)]
+pub(crate) fn is_zero(word: &AtomicU64) -> bool {
+    // SAFETY: It is an aligned load from `word`.
+    unsafe {
+        asm!("cmp qword ptr [{}], 0", "jne {}", in(reg) word, label { return false }, options(nostack))
+    };
+    true
 }
 
 /// Sets `word` to `new`, unless it is greater. It is atomic against this CPU's interrupts only.
