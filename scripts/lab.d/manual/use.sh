@@ -52,7 +52,7 @@ perf_takes_the_clock() {
 
 traces_are_recorded() {
 	local server
-	follow root recording 'graph vfs_read' | has ' vfs_read$| rw_verify_area$'
+	follow root recording 'vfs_read -- ' | has ' vfs_read$| rw_verify_area$'
 	sh -c 'while read -r _ </proc/net/tcp; do sleep 0.5; done' &
 	server=$!
 	follow root recording 'server.dat' "s/1234/$server/; \$s|^|$HERE/interrupt |"
@@ -96,7 +96,8 @@ one_call_is_explained() {
 	follow root regions 'pmuclock:region'
 	rm trace.dat
 	follow root own-code 'app:parse' "s|./app:parse|/usr/lib/x86_64-linux-gnu/libc.so.6:read|; s/1234/$$/; /fopen/s/record/& -o fopen.dat/" |
-		has ' read$'
+		has 'calls in'
+	pmuclock report --limit 0 | has ' read$'
 }
 
 profiles_are_converted() {
