@@ -81,7 +81,8 @@ pub trait Counter {
     fn shortcut(&self, word: Shortcut) -> u64;
     /// Stores one.
     fn set_shortcut(&self, word: Shortcut, value: u64);
-    /// Says which hardware counter the shortcut is for.
+    /// Says which hardware counter the shortcut is for, while there is none. A clock's counter must also
+    /// set the limit of each of its [`Further`] counters to zero.
     fn set_shortcut_index(&self, index: Self::Index);
     /// That counter's value plus the base, in no particular order with the code before it. Before the
     /// first shortcut, it may give anything.
@@ -192,17 +193,23 @@ pub trait Further: Counter {
     /// as it did not happen. A read must cost the same then as at any other time, so this uses none.
     /// For the same reason, `count` need not show that perf has scheduled all pinned events anew. The
     /// clock's does, so the result holds only if a [`finish_quickly`] that began earlier then succeeds.
+    /// The clock may have a new shortcut before perf has loaded this counter again, which is why that
+    /// takes away the limit.
     ///
     /// The result is never above the true count. It does not become the latest value, so the caller
     /// must keep the greatest itself.
     fn glance(&self) -> Option<u64>;
 }
 
-/// The read for when [`Further::glance`] gives up. It sets the limit for the glances that follow.
+/// The read for when [`Further::glance`] gives up. If the counter is ready for use, it sets the limit for
+/// the glances that follow.
 #[inline(always)]
 pub fn read_further(counter: &impl Further) -> u64 {
     let now = read_carefully(counter);
-    counter.set_shortcut(Shortcut::Limit, now.wrapping_add(SMALL_ADVANCE));
+    let hardware = counter.index().and_then(|index| counter.hardware(index));
+    if hardware.is_some() {
+        counter.set_shortcut(Shortcut::Limit, now.wrapping_add(SMALL_ADVANCE));
+    }
     now
 }
 

@@ -19,7 +19,11 @@ const DRIVER: &str = match cfg!(target_arch = "x86_64") {
 fn run() -> Result<()> {
     pmu::stop_watchdog()?;
     module::load()?;
-    let cpu = cpu::last();
+    cpu::online().into_iter().try_for_each(check)
+}
+
+fn check(cpu: usize) -> Result<()> {
+    status::wait_for("counts", "off")?;
     cpu::pin(cpu)?;
     let earlier = Rings::start(&rings::request(3, &[rings::INSTRUCTIONS]))?;
     let outlived = Instance::on("pmu_instructions+counts")?;
@@ -44,7 +48,7 @@ fn run() -> Result<()> {
         records.append(&mut rings.take(cpu));
     }
     let counts = Vec::from_iter(records.iter().map(|record| record[1]));
-    note!("{} records", counts.len());
+    note!("CPU {cpu}: {} records", counts.len());
     ensure!(counts.len() > 100, "perf was not traced");
     let other = counts.iter().find(|&&count| count != counts[0]);
     ensure!(other.is_none(), "{} became {other:?}", counts[0]);

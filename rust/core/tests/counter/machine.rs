@@ -51,7 +51,7 @@ pub struct Machine {
     paused: Cell<bool>,
     in_handler: Cell<bool>,
     uptodate: Cell<bool>,
-    /// It changes when the clock's counter would lose its shortcut, and is odd until that can have another.
+    /// How often perf has scheduled all events anew. The clock has a new shortcut at once each time.
     schedules: Cell<u64>,
     count: Cell<u64>,
     prev: Cell<u64>,
@@ -182,10 +182,7 @@ impl Machine {
     fn take(&self, step: Step) {
         match step {
             Step::InHandler(on) => self.in_handler.set(on),
-            Step::Paused(on) => {
-                self.paused.set(on);
-                self.schedules.set(self.schedules.get().next_multiple_of(2));
-            }
+            Step::Paused(on) => self.paused.set(on),
             Step::Enabled(on) => self.enabled.set(on),
             Step::Uptodate(on) => self.uptodate.set(on),
             Step::SwapPrev => {
@@ -216,6 +213,9 @@ impl Machine {
                 // Only x86 moves one event by itself.
                 if self.driver == Driver::Arm64 {
                     self.schedules.set(self.schedules.get() + 1);
+                    if self.is_further {
+                        self.shortcut[Shortcut::Limit as usize].set(0);
+                    }
                 }
             }
         }
@@ -258,7 +258,7 @@ impl Machine {
         let floor = self.returned.get();
         let value = if self.is_further {
             let before = self.access(|| self.schedules.get());
-            let is_settled = || before % 2 == 0 && self.access(|| self.schedules.get()) == before;
+            let is_settled = || self.access(|| self.schedules.get()) == before;
             let quickly = self.glance().filter(|_| is_settled());
             quickly.unwrap_or_else(|| counter::read_further(self))
         } else {

@@ -472,6 +472,12 @@ impl<'a, const AT: usize> Counter for Local<'a, AT> {
         let stored = i32::try_from(index.0).map_or(0, |_| Words::stored(index.0));
         // INVARIANT: By that of `Index`.
         self.words.index.store(stored, Relaxed);
+        if let Which::Clock(kind) = self.which {
+            // SAFETY: By the invariant.
+            for words in &kind.here(&unsafe { PreemptOff::new() }).further {
+                words.limit.store(0, Relaxed);
+            }
+        }
     }
 
     #[inline(always)]
