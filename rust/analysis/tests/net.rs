@@ -49,6 +49,7 @@ fn recorded(
     first(&mut machine, &mut note);
     machine.run(5000).finish().note(&note);
     let trace = open(&machine.bytes()).unwrap();
+    machine::expect_same_when_calm(&trace);
     let summary = Summary::of(&trace, 0, &Method::default(), |_| ()).unwrap();
     assert!(summary.left_out.is_empty() && summary.overhead.measured);
     (machine, summary)
@@ -127,6 +128,7 @@ fn an_unmeasured_cost_is_estimated_with_a_wider_error() {
     let mut machine = Machine::new(1);
     machine.tracer = TRACER.map(|cost| 20 * cost);
     let trace = open(&machine.run(20_000).finish().bytes()).unwrap();
+    machine::expect_same_when_calm(&trace);
     let summary = Summary::of(&trace, 0, &Method::default(), |_| ()).unwrap();
     let (truth, total) = (machine.grand_total(), summary.grand_total());
     assert!(!summary.overhead.measured && total.net.abs_diff(truth) <= total.error.cycles());

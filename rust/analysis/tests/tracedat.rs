@@ -23,6 +23,7 @@ struct Outcome {
 /// Compares every call that has no doubt with the truth. It may lack `slack` cycles for each switch.
 fn check(machine: &Machine, slack: u64) -> Outcome {
     let trace = open(&machine.bytes()).unwrap();
+    machine::expect_same_when_calm(&trace);
     let all = Vec::from_iter(0..trace.buffers.len());
     let mut events = trace.events_of(&all).unwrap();
     let mut calls = Calls::new(&trace, 0, &gross()).unwrap();

@@ -19,14 +19,6 @@ pub struct Cycles {
 
 impl Cycles {
     #[inline(always)]
-    pub(super) fn of_tracer(gross: u64) -> Self {
-        Self {
-            gross,
-            ..Self::default()
-        }
-    }
-
-    #[inline(always)]
     pub fn add(&mut self, other: Self) {
         self.gross = self.gross.wrapping_add(other.gross);
         self.net = self.net.wrapping_add(other.net);
@@ -105,10 +97,12 @@ pub(super) struct Deduction {
     has_probes: bool,
     /// If the previous event was the return of such a probe, what it took without the tracer.
     probe: u64,
+    /// Whether the cycles are a vCPU's waits, which are not the recording's doing in any call.
+    is_wait: bool,
 }
 
 impl Deduction {
-    pub fn new(overhead: &Overhead, cpu: u32) -> Self {
+    pub fn new(overhead: &Overhead, cpu: u32, is_wait: bool) -> Self {
         let cost = overhead.on(cpu);
         let fixed = |cycles: f64| (cycles * 256.0).min(f64::from(u32::MAX)) as u64;
         let event = |calls: f64, error: f64| {
@@ -124,7 +118,20 @@ impl Deduction {
             // It is not measured, but taken to cost as much as one of a call's two records.
             other: event(0.5, 0.25),
             has_probes: overhead.scheduler.is_some(),
+            is_wait,
             ..Self::default()
+        }
+    }
+
+    /// What remains of `cycles` that ran only because of the recording.
+    #[inline(always)]
+    pub fn of_recording(&self, cycles: Cycles) -> Cycles {
+        match self.is_wait {
+            true => cycles,
+            false => Cycles {
+                gross: cycles.gross,
+                ..Cycles::default()
+            },
         }
     }
 

@@ -86,10 +86,10 @@ impl<'a> Counting<'a> {
             }
         }
         let item = loss.as_ref().unwrap_or(item);
-        let call = clock.take::<false>(item, kind)?;
+        let call = clock.take(item, kind)?;
         for (calls, latest) in &mut self.events {
             calls.stood_still = clock.stood_still;
-            *latest = calls.take::<false>(item, kind)?;
+            *latest = calls.take(item, kind)?;
         }
         Ok(call)
     }

@@ -10,11 +10,13 @@
 //!
 //! What is called cycles here is in the unit of the clock, or of a counted event: see [`Calls::unit`].
 
+mod charge;
 mod cost;
 mod counts;
 mod paths;
 mod stack;
 mod steps;
+mod task;
 mod trap_cost;
 mod traps;
 mod user;
@@ -33,16 +35,13 @@ use pmuclock_formats::sync::{Record, Timebase};
 use pmuclock_formats::tracedat::graph::{Kind, Layout};
 use pmuclock_formats::tracedat::{Buffer, Context, Event, Item, TraceDat};
 use rustc_hash::{FxHashMap, FxHashSet};
-use stack::{Frame, Key, Stack};
+use stack::{Key, Stack};
 use std::{collections::BTreeSet, ops::Range, rc::Rc};
-use steps::{Steps, Stretch};
+use steps::Steps;
 use user::{Survey, User};
 
 /// The kernel traces no stack this deep, so only a damaged file has one.
 const MAX_FRAMES: usize = 1024;
-/// An exit's `rettime` is always on the clock `local`. If its stamp is this close to that, then the
-/// trace clock has been switched to one of nanoseconds.
-const SAME_CLOCK_NS: u64 = 50_000_000;
 
 /// Why a call's cycles must not be used.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -93,11 +92,13 @@ impl Method {
 }
 
 /// A finished call. Callees come before their callers.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Call {
     pub function: FunctionId,
     pub path: PathId,
     pub context: Context,
+    /// See [`Path::periodic`].
+    pub periodic: bool,
     /// If the call is not shown, then its caller's figures include it.
     pub role: Role,
     pub pid: u32,
@@ -117,7 +118,7 @@ pub struct Call {
 }
 
 /// What was amiss with a recording.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Findings {
     pub events: u64,
     pub entries: u64,
@@ -159,6 +160,16 @@ struct Cpu<'a> {
     switched_clock: bool,
     /// The end of the last stretch in which functions were being unhooked.
     unhooked: u64,
+}
+
+impl Cpu<'_> {
+    /// Whether the previous event of this CPU, `number`, was the latest of the task `pid`.
+    #[inline(always)]
+    fn is_running(&self, stack: &Stack, number: u32, pid: u32) -> bool {
+        self.last.is_some_and(|last| last.pid == pid)
+            && stack.cpu == number
+            && stack.key.is_some_and(|key| key.0 == pid)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -256,18 +267,19 @@ impl<'a> Calls<'a> {
         let switched_stamps = trace.note.as_ref().and_then(|n| n.switched_stamps.clone());
         let mut findings = Findings::default();
         let net = trace.note.as_ref().filter(|_| !method.gross);
+        let unit = event.map_or(own.unit(), |index| method.counted(trace)[index]);
+        let is_wait = method.host.is_some() && unit == Away::WAIT;
         let mut cpus = Vec::new();
         for cpu in own.cpus() {
             cpus.resize_with(cpus.len().max(cpu as usize + 1), Cpu::default);
             let state = &mut cpus[cpu as usize];
-            state.deduction = Deduction::new(&overhead, cpu);
+            state.deduction = Deduction::new(&overhead, cpu, is_wait);
             if let Some(clock) = Timebase::named(&own.clock).filter(|clock| clock.is_pmu()) {
                 let records = reads_sync.then(|| trace.sync_records(buffer, cpu));
                 let steps = Steps::new(records.transpose()?, clock, net)?;
                 findings.has_sync |= state.steps.insert(steps).any;
             }
         }
-        let unit = event.map_or(own.unit(), |index| method.counted(trace)[index]);
         let user = |survey| Box::new(User::new(survey, unit, &overhead, method.gross));
         let user = survey.clone().map(user);
         let mut paths = Paths::new(folded, method.gross);
@@ -314,22 +326,10 @@ impl<'a> Calls<'a> {
         }
     }
 
-    /// Whether it has no counted events, regions or uprobed functions.
-    pub fn is_plain(&self) -> bool {
-        self.counting.is_none() && self.user.is_none()
-    }
-
-    /// As [`Self::feed_decoded`], where [`Self::is_plain`] holds. With no other source of calls, the
-    /// compiler keeps the result out of memory, which saves much time.
-    #[inline(always)]
-    pub fn feed_plain(&mut self, item: &Item, kind: Kind) -> Result<Option<Call>> {
-        self.take::<true>(item, kind)
-    }
-
     /// As [`Self::feed`], for an item whose kind is known.
     pub fn feed_decoded(&mut self, item: &Item, kind: Kind) -> Result<Option<Call>> {
         if self.counting.is_none() {
-            return self.take::<false>(item, kind);
+            return self.take(item, kind);
         }
         let mut counting = self.counting.take();
         let call = counting
@@ -339,10 +339,9 @@ impl<'a> Calls<'a> {
         call
     }
 
-    #[inline(always)]
-    fn take<const PLAIN: bool>(&mut self, item: &Item, kind: Kind) -> Result<Option<Call>> {
+    fn take(&mut self, item: &Item, kind: Kind) -> Result<Option<Call>> {
         match item {
-            Item::Event(event) if event.buffer == self.buffer => self.event::<PLAIN>(event, kind),
+            Item::Event(event) if event.buffer == self.buffer => self.event(event, kind),
             Item::Loss(loss) if loss.buffer == self.buffer => {
                 self.findings.losses += 1;
                 self.findings.uncounted_losses += u64::from(loss.count.is_none());
@@ -401,30 +400,36 @@ impl<'a> Calls<'a> {
     }
 
     #[inline(always)]
-    fn event<const PLAIN: bool>(&mut self, event: &Event, kind: Kind) -> Result<Option<Call>> {
+    fn event(&mut self, event: &Event, kind: Kind) -> Result<Option<Call>> {
         self.findings.events += 1;
         self.charge(event, kind)?;
-        let cpu = &mut self.cpus[event.cpu as usize];
-        cpu.last = Some(Last {
+        let (now, pid, context) = (Moment::of(event), event.pid(), event.context());
+        self.cpus[event.cpu as usize].last = Some(Last {
             stamp: event.stamp,
             count: self.count.unwrap_or(0),
-            pid: event.pid(),
-            context: event.context(),
+            pid,
+            context,
         });
-        if !PLAIN && self.user.is_some() {
+        if self.user.is_some() {
             if let Some(call) = self.intercept(event, kind)? {
                 return Ok(call);
             }
         }
         let cpu = &mut self.cpus[event.cpu as usize];
         match kind {
-            Kind::Entry { address, depth } => self.enter(event, address, depth),
+            Kind::Entry { address, depth } => {
+                self.task_on(now.cpu).enter(now, context, address, depth)
+            }
             Kind::Exit {
                 address,
                 depth,
                 called,
                 returned,
-            } => return Ok(self.exit(event, address, depth, returned.saturating_sub(called))),
+            } => {
+                if self.task_on(now.cpu).find(address, depth) {
+                    return Ok(self.finish(event, returned.saturating_sub(called)));
+                }
+            }
             Kind::Switch {
                 next,
                 died,
@@ -433,252 +438,25 @@ impl<'a> Calls<'a> {
                 self.findings.switches += 1;
                 (cpu.next, cpu.arriving, cpu.died) = (Some(next), true, died);
                 if preempted && self.recorder.contains(&next) {
-                    self.stacks[cpu.stack].disown(Cue::Schedules);
+                    self.stacks[cpu.stack].disown(Cue::Schedules, &cpu.deduction);
                 }
             }
             Kind::Waking { pid } if self.recorder.contains(&pid) => {
-                self.stacks[cpu.stack].disown(Cue::Wakes)
+                self.stacks[cpu.stack].disown(Cue::Wakes, &cpu.deduction)
             }
             Kind::Waking { .. } | Kind::Other => {}
         }
         Ok(None)
     }
 
-    /// Charges the stretch that ends at `event`.
-    #[inline(always)]
-    fn charge(&mut self, event: &Event, kind: Kind) -> Result<()> {
-        let cpu = &mut self.cpus[event.cpu as usize];
-        let (last, stack) = (cpu.last, &self.stacks[cpu.stack]);
-        let stays = last.is_some_and(|last| last.pid == event.pid())
-            && stack.cpu == event.cpu
-            && stack.key.is_some_and(|(pid, _)| pid == event.pid());
-        if !stays {
-            self.change_task(event);
-        }
-        let cpu = &mut self.cpus[event.cpu as usize];
-        let stack = &mut self.stacks[cpu.stack];
-        stack.stamp = event.stamp;
-
-        let goes_back = last.is_some_and(|last| event.stamp < last.stamp);
-        let in_nanoseconds = self.watch_clock
-            && match (&self.switched_stamps, kind) {
-                (Some(stamps), _) => stamps.contains(&event.stamp),
-                (None, Kind::Exit { returned, .. }) => {
-                    returned.abs_diff(event.stamp) < SAME_CLOCK_NS
-                }
-                (None, _) => false,
-            };
-        if cpu.switched_clock || in_nanoseconds || (goes_back && self.is_pmu) {
-            cpu.switched_clock = true;
-            self.findings.switched_cpus.insert(event.cpu);
-            self.findings.switch_located |= in_nanoseconds;
-            stack.doubt(Doubt::SwitchedClock);
-            return Ok(());
-        }
-
-        let stretch = match &mut cpu.steps {
-            Some(steps) => steps.advance(event.stamp)?,
-            None => Stretch::default(),
-        };
-        let Some(last) = last else {
-            self.stretch = Cycles::default();
-            return Ok(());
-        };
-        let is_trap = stack.runs_trap() && !self.paths.gross;
-        let top = stack.frames.last_mut();
-        if stretch.blind && matches!(kind, Kind::Switch { .. }) {
-            self.findings.blind_switches += u64::from(top.is_some());
-            return Ok(());
-        }
-        let elapsed = event.stamp.saturating_sub(last.stamp);
-        let ran = elapsed.saturating_sub(stretch.stepped + self.away.0);
-        let gross = self
-            .count
-            .map_or(ran, |count| count.saturating_sub(last.count));
-        let mut cycles = cpu.deduction.apply(gross, kind, ran == 0);
-        cycles.unsure += self.away.1;
-        if stretch.unhooking {
-            cycles = cycles.halved();
-            cpu.unhooked = event.stamp;
-        }
-        // Between two outermost calls of one interrupt, the top frame is the call that was
-        // interrupted. That stretch is the interrupt's all the same.
-        let context = last.context.min(event.context());
-        if is_trap && context == Context::Task {
-            cycles = Cycles::of_tracer(cycles.gross);
-        }
-        self.stretch = cycles;
-        let Some(top) = top else {
-            if stays && event.pid() != 0 && !stack.is_recorder {
-                self.findings.ran.add(cycles);
-            }
-            return Ok(());
-        };
-        if context > top.path.context {
-            top.cost.interrupts = top.cost.interrupts.wrapping_add(cycles.net);
-        } else {
-            if top.role == Role::Recording {
-                cycles = Cycles::of_tracer(cycles.gross);
-                self.stretch = cycles;
-            }
-            top.own.add(cycles);
-        }
-        if stretch.stopped {
-            self.findings.stopped_cpus.insert(event.cpu);
-            stack.doubt(Doubt::StoppedCounter);
-        } else if stretch.blind && event.pid() == 0 && top.path.context == Context::Task {
-            stack.doubt(Doubt::UnseenStep);
-        } else if event.pid() != 0 && !stack.is_recorder {
-            self.findings.ran.add(cycles);
-        }
-        Ok(())
-    }
-
-    /// Switches `event`'s CPU to the stack of `event`'s task, and frees the old stack if it can.
-    fn change_task(&mut self, event: &Event) {
-        let cpu = &mut self.cpus[event.cpu as usize];
-        let old = &mut self.stacks[cpu.stack];
-        let left_here = old.cpu == event.cpu && cpu.last.is_some();
-        if left_here && (cpu.died || (old.frames.is_empty() && !old.in_trap)) {
-            if let Some(key) = old.key.take() {
-                self.findings.unpaired += old.clear();
-                self.by_task.remove(&key);
-                self.spare.push(cpu.stack);
-            }
-        }
-        cpu.died = false;
-
-        let pid = event.pid();
-        let key = (pid, (pid == 0 || self.unordered).then_some(event.cpu));
-        cpu.stack = *self.by_task.entry(key).or_insert_with(|| {
-            self.spare.pop().unwrap_or_else(|| {
-                self.stacks.push(Stack::default());
-                self.stacks.len() - 1
-            })
-        });
-        let stack = &mut self.stacks[cpu.stack];
-        if let Some(top) = stack.frames.last_mut() {
-            top.cost.switches += 1;
-            top.cost.migrations += u64::from(stack.cpu != event.cpu);
-            if self.lost_until >= Some(stack.stamp) {
-                // Its open calls may have returned among the lost events, so drop them.
-                self.findings.unpaired += stack.clear();
-            } else if cpu.next != Some(pid) {
-                stack.doubt(Doubt::UnseenSwitch);
-            } else if self.unordered && pid != 0 {
-                stack.doubt(Doubt::RawClock);
-            }
-        }
-        let kind = |cpu| self.trace.note.as_ref()?.lists.cores.get(&cpu);
-        if stack.cpu != event.cpu && kind(stack.cpu) != kind(event.cpu) {
-            stack.frames.iter_mut().for_each(|frame| frame.mixed = true);
-        }
-        (stack.key, stack.cpu) = (Some(key), event.cpu);
-        stack.is_recorder = self.recorder.contains(&pid);
-    }
-
-    #[inline(always)]
-    fn enter(&mut self, event: &Event, address: u64, depth: u64) {
-        self.findings.entries += 1;
-        let cpu = &mut self.cpus[event.cpu as usize];
-        let stack = &mut self.stacks[cpu.stack];
-        let symbols = &self.trace.symbols;
-        let (context, mut lost_from) = (event.context(), depth);
-        if let Some(top) = stack.frames.last_mut().filter(|top| top.depth == depth) {
-            let (_, path) = self.paths.enter(symbols, Some(top.id), address, context);
-            top.returning |= path.context > top.path.context;
-            lost_from = depth.saturating_add(top.returning.into());
-        }
-        let full = stack.frames.len() >= MAX_FRAMES;
-        self.findings.unpaired += if full {
-            stack.clear()
-        } else {
-            stack.unwind(lost_from)
-        };
-        let top = stack.frames.last();
-        let below = top.map(|top| top.id);
-        let (id, path) = self.paths.enter(symbols, below, address, context);
-        let inherits = path.nested && top.is_some_and(|top| top.role == Role::Recording);
-        let is_now =
-            |(cpu, span): &(u32, Range<u64>)| *cpu == event.cpu && span.contains(&event.stamp);
-        let frees = path.cue == Cue::Frees && self.freeing.iter().any(is_now);
-        let role = match inherits || frees || (stack.is_recorder && path.context == Context::Task) {
-            true => Role::Recording,
-            false => path.role,
-        };
-        if path.cue == Cue::Resumes && !std::mem::take(&mut cpu.arriving) {
-            stack.doubt(Doubt::UnseenSwitch);
-        }
-        let frame = Frame::new(id, path, role, address, depth, Moment::of(event));
-        stack.frames.push(frame);
-    }
-
-    #[inline(always)]
-    fn exit(&mut self, event: &Event, address: u64, depth: u64, wall_ns: u64) -> Option<Call> {
-        let cpu = &mut self.cpus[event.cpu as usize];
-        let stack = &mut self.stacks[cpu.stack];
-        self.findings.unpaired += stack.unwind(depth.saturating_add(1));
-        let top = stack.frames.last();
-        if top.is_none_or(|top| (top.address, top.depth) != (address, depth)) {
-            self.findings.unpaired += 1 + stack.unwind(depth);
-            stack.doubt(Doubt::LostEvents);
-            return None;
-        }
-        self.finish(event, wall_ns)
-    }
-
     /// Ends the top frame of `event`'s task.
     #[inline(always)]
     fn finish(&mut self, event: &Event, wall_ns: u64) -> Option<Call> {
-        let cpu = &mut self.cpus[event.cpu as usize];
-        let stack = &mut self.stacks[cpu.stack];
-        let (frame, below) = stack.frames.split_last_mut()?;
-        let mut total = Cost {
-            wall_ns,
-            ..frame.cost
-        };
-        total.cycles.add(frame.own);
-        // A counted event may well not happen in a call, so only the clock is asked this.
-        if self.count.is_none() {
-            self.stood_still = self.is_pmu && total.cycles.gross == 0;
-        }
-        // Even an empty call takes the tracer's cycles, so none at all means that the counter stood
-        // still. If the sync records say that it was ours, perf only paused it to reprogram it.
-        if self.stood_still && frame.doubt.is_none() {
-            let steps = cpu.steps.as_ref();
-            if steps.is_some_and(|steps| steps.vouches_for(event.stamp)) {
-                frame.role = Role::Recording;
-            } else {
-                frame.doubt = Some(Doubt::StoppedCounter);
-                self.findings.stopped_cpus.insert(event.cpu);
-                stack::doubt(below, Doubt::StoppedCounter);
-            }
-        }
-        if frame.role == Role::Recording {
-            cpu.deduction.after_probe(total.cycles.gross);
-        }
-        stack::credit(below, frame, &total);
-        let call = Call {
-            function: frame.path.function,
-            path: frame.id,
-            context: frame.path.context,
-            role: frame.role,
-            pid: event.pid(),
-            entry: frame.entry,
-            exit: Moment::of(event),
-            own: frame.own,
-            total,
-            total_once: match &frame.reported {
-                Some(reported) => total.less(reported),
-                None => total,
-            },
-            doubt: frame.doubt,
-            mixed: frame.mixed,
-            rough: frame.entry.stamp < cpu.unhooked
-                && total.cycles.unsure as i64 > total.cycles.net / 4,
-        };
-        stack.frames.truncate(stack.frames.len() - 1);
-        Some(call)
+        let (mut task, mut call) = (self.task_on(event.cpu), None);
+        task.finish(Moment::of(event), event.pid(), wall_ns, &mut |it| {
+            call = Some(*it)
+        });
+        call
     }
 }
 

@@ -127,11 +127,20 @@ pub struct Paths {
     by_name: FxHashMap<Function, FunctionId>,
     by_call: FxHashMap<Key, PathId>,
     /// The latest entries of `by_call` to be used, by their hash. It is several times as quick to ask.
-    recent: Vec<Option<(Key, PathId)>>,
+    recent: Vec<Recent>,
     by_user_call: FxHashMap<(Option<PathId>, FunctionId), PathId>,
 }
 
 const RECENT_BITS: u32 = 12;
+
+/// An entry of [`Paths::by_call`], in few bytes so that many fit the CPU's cache.
+#[derive(Clone, Copy, Default)]
+struct Recent {
+    address: u64,
+    /// The rest of the key, which is never zero.
+    rest: u32,
+    id: PathId,
+}
 
 /// A call's address, the path of the frame below it, and the context that its flags give.
 type Key = (u64, Option<PathId>, Context);
@@ -141,7 +150,7 @@ impl Paths {
         Self {
             folded,
             gross,
-            recent: vec![None; 1 << RECENT_BITS],
+            recent: vec![Recent::default(); 1 << RECENT_BITS],
             ..Self::default()
         }
     }
@@ -155,22 +164,23 @@ impl Paths {
         address: u64,
         flags: Context,
     ) -> (PathId, &Path) {
-        let key = (address, top, flags);
-        let mixed = address.wrapping_add(u64::from(top.unwrap_or(0)) << 32);
+        // No memory holds enough paths to make this wrap.
+        let rest = (top.map_or(1, |top| top + 2) << 2) | flags as u32;
+        let mixed = address.wrapping_add(u64::from(rest) << 32);
         let place = (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize;
-        let id = match self.recent[place] {
-            Some((known, id)) if known == key => id,
-            _ => self.look_up(symbols, key, place),
-        };
+        let mut id = self.recent[place].id;
+        if (self.recent[place].address, self.recent[place].rest) != (address, rest) {
+            id = self.look_up(symbols, (address, top, flags));
+            self.recent[place] = Recent { address, rest, id };
+        }
         (id, &self.paths[id as usize])
     }
 
     #[inline(never)]
-    fn look_up(&mut self, symbols: &Symbols, key: Key, place: usize) -> PathId {
+    fn look_up(&mut self, symbols: &Symbols, key: Key) -> PathId {
         let known = self.by_call.get(&key).copied();
         let id = known.unwrap_or_else(|| self.add(symbols, key));
         self.by_call.insert(key, id);
-        self.recent[place] = Some((key, id));
         id
     }
 

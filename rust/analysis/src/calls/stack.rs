@@ -2,8 +2,10 @@
 
 //! One task's open calls. They go with the task from CPU to CPU.
 
-use super::paths::{Cue, Path, PathId, Role};
-use super::{Cost, Cycles, Doubt, Moment};
+use super::paths::{Cue, Path, PathId, Paths, Role};
+use super::{cost::Deduction, Cost, Cycles, Doubt, Moment, MAX_FRAMES};
+use pmuclock_formats::tracedat::{Context, Symbols};
+use std::iter;
 
 /// The depth of a region or a uprobed function, which no call in the kernel has.
 pub const USER: u64 = u64::MAX;
@@ -82,6 +84,33 @@ impl Stack {
         self.in_trap && self.frames.last().is_none_or(|top| top.depth == USER)
     }
 
+    /// Unlike `Vec::push`, this has the frame made in its place, and not copied there.
+    #[inline(always)]
+    pub fn push(&mut self, frame: impl Fn() -> Frame) {
+        self.frames.extend(iter::repeat_with(frame).take(1));
+    }
+
+    /// Drops the calls that an entry at `depth` shows to have returned unseen, and counts them.
+    #[inline(never)]
+    pub fn make_room(
+        &mut self,
+        paths: &mut Paths,
+        symbols: &Symbols,
+        context: Context,
+        address: u64,
+        mut depth: u64,
+    ) -> u64 {
+        if let Some(top) = self.frames.last_mut().filter(|top| top.depth == depth) {
+            let (_, path) = paths.enter(symbols, Some(top.id), address, context);
+            top.returning |= path.context > top.path.context;
+            depth = depth.saturating_add(top.returning.into());
+        }
+        match self.frames.len() >= MAX_FRAMES {
+            true => self.clear(),
+            false => self.unwind(depth),
+        }
+    }
+
     /// Drops every open call, and counts them.
     pub fn clear(&mut self) -> u64 {
         self.in_trap = false;
@@ -106,7 +135,6 @@ impl Stack {
     }
 
     /// Drops the calls at `depth` and deeper, whose returns were never seen, and counts them.
-    #[inline(always)]
     pub fn unwind(&mut self, depth: u64) -> u64 {
         let is_lost = |frame: &&Frame| (depth..USER).contains(&frame.depth);
         let dropped = self.frames.iter().rev().take_while(is_lost).count();
@@ -120,7 +148,7 @@ impl Stack {
     /// Marks the innermost open call that has `cue`, and its open callees, as the recording's own
     /// work. Callees that have already returned were given to the caller, and cannot be changed.
     #[cold]
-    pub fn disown(&mut self, cue: Cue) {
+    pub fn disown(&mut self, cue: Cue, deduction: &Deduction) {
         let context = self.frames.last().map(|top| top.path.context);
         let frames = self.frames.iter().rev();
         let mut frames = frames.take_while(|frame| Some(frame.path.context) == context);
@@ -128,7 +156,7 @@ impl Stack {
         let first = self.frames.len() - count.map_or(0, |n| n + 1);
         for frame in &mut self.frames[first..] {
             frame.role = Role::Recording;
-            frame.own = Cycles::of_tracer(frame.own.gross);
+            frame.own = deduction.of_recording(frame.own);
         }
     }
 }

@@ -78,6 +78,22 @@ impl<'a> Steps<'a> {
         Ok(mem::replace(&mut self.passed, self.present))
     }
 
+    /// Up to which stamp [`Self::advance`] has nothing to report that matters between two calls'
+    /// events. An unknown step matters there only to the idle task.
+    #[inline(always)]
+    pub fn calm_until(&self, is_idle: bool) -> u64 {
+        let Stretch {
+            stepped,
+            stopped,
+            blind,
+            unhooking,
+        } = self.passed;
+        match stepped > 0 || stopped || unhooking || (blind && (is_idle || !self.present.blind)) {
+            true => 0,
+            false => self.boundary,
+        }
+    }
+
     /// Whether another record must be pushed before [`Self::advance`] can reach `stamp`.
     pub fn needs_more(&self, stamp: u64) -> bool {
         !self.any || stamp > self.boundary

@@ -9,7 +9,7 @@ use crate::calls::{Calls, Method, PathId, Paths};
 use crate::summary::Distribution;
 use anyhow::Result;
 use pmuclock_formats::tracedat::graph::Kind;
-use pmuclock_formats::tracedat::{joint::Joint, kvm::Reason, Item, TraceDat};
+use pmuclock_formats::tracedat::{joint::Joint, kvm::Reason, Context, Item, TraceDat};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{collections::BTreeMap, rc::Rc};
 
@@ -71,6 +71,7 @@ struct Cpu {
     /// The stamp of its latest event, and what it ran after that.
     stamp: u64,
     place: Place,
+    context: Context,
     has_lost: bool,
 }
 
@@ -110,10 +111,13 @@ impl Causes {
                 continue;
             };
             let (pid, key) = (event.pid(), |pid| (pid, (pid == 0).then_some(event.cpu)));
+            // What lies between two events of an interrupt is not the interrupted call's.
+            let context = cpu.context.min(event.context());
+            let is_interrupted = |path| context > calls.paths.paths[path as usize].context;
             let place = match cpu.place.pid == Some(pid) {
                 _ if cpu.has_lost => Place::default(),
-                true => cpu.place,
-                false => Place {
+                true if !cpu.place.path.is_some_and(is_interrupted) => cpu.place,
+                _ => Place {
                     pid: Some(pid),
                     path: None,
                 },
@@ -139,6 +143,7 @@ impl Causes {
             *cpu = Cpu {
                 stamp: event.stamp,
                 place,
+                context: event.context(),
                 has_lost: false,
             };
         }

@@ -9,7 +9,7 @@ pub use distribution::Distribution;
 use crate::calls::{Away, Call, Calls, Cost, Cycles, Doubt, Findings, Method, Paths, Role};
 use crate::overhead::{Error, Overhead, GIVEN_UP};
 use anyhow::Result;
-use pmuclock_formats::tracedat::TraceDat;
+use pmuclock_formats::tracedat::{graph::Kind, Item, TraceDat};
 use std::{collections::BTreeMap, iter};
 
 /// One function's calls.
@@ -82,44 +82,31 @@ impl Summary {
         trace: &TraceDat,
         buffer: usize,
         method: &Method,
-        progress: impl FnMut(f64),
+        mut progress: impl FnMut(f64),
     ) -> Result<Self> {
         let mut calls = Calls::new(trace, buffer, method)?;
         let mut summary = Self::default();
         let mut counts = Vec::from_iter(method.counted(trace).iter().map(|_| Self::default()));
-        if calls.is_plain() {
-            trace.for_each_decoded(
-                buffer,
-                progress,
-                #[inline(always)]
-                |item, kind| {
-                    if let Some(
-                        call @ Call {
-                            role: Role::Shown, ..
-                        },
-                    ) = calls.feed_plain(item, kind)?
-                    {
-                        summary.add(&call, calls.paths.paths[call.path as usize].periodic);
-                    }
-                    Ok(())
-                },
-            )?;
-        } else {
-            trace.for_each_decoded(buffer, progress, |item, kind| {
-                if let Some(call) = calls
-                    .feed_decoded(item, kind)?
-                    .filter(|call| call.role == Role::Shown)
-                {
-                    let periodic = calls.paths.paths[call.path as usize].periodic;
-                    summary.add(&call, periodic);
-                    for (summary, (calls, call)) in counts.iter_mut().zip(calls.counted()) {
-                        // More ticks do not make a vCPU wait more.
-                        summary.add(call, periodic && calls.unit != Away::WAIT);
-                    }
-                }
-                Ok(())
+        trace.for_each_batch(buffer, |batch| {
+            batch.for_each_piece(|mut events| loop {
+                events = calls.feed_calm(
+                    events,
+                    #[inline(always)]
+                    |call| summary.add(call, call.periodic),
+                );
+                let [event, rest @ ..] = events else {
+                    return Ok(());
+                };
+                let item = batch.item(trace, event);
+                summary.feed(&mut counts, &mut calls, &item, event.kind)?;
+                events = rest;
             })?;
-        }
+            if let Some(loss) = batch.loss {
+                calls.feed(&Item::Loss(loss))?;
+            }
+            progress(batch.done);
+            Ok(())
+        })?;
         // What was amiss, and how much the tasks were slowed, is the same for every event.
         let findings = calls.findings();
         let counts = counts.into_iter().zip(calls.take_counted());
@@ -128,8 +115,28 @@ impl Summary {
         Ok(summary.finish(calls, findings))
     }
 
+    fn feed(
+        &mut self,
+        counts: &mut [Self],
+        calls: &mut Calls,
+        item: &Item,
+        kind: Kind,
+    ) -> Result<()> {
+        if let Some(call) = calls.feed_decoded(item, kind)? {
+            self.add(&call, call.periodic);
+            for (summary, (calls, call)) in counts.iter_mut().zip(calls.counted()) {
+                // More ticks do not make a vCPU wait more.
+                summary.add(call, call.periodic && calls.unit != Away::WAIT);
+            }
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     fn add(&mut self, call: &Call, periodic: bool) {
+        if call.role != Role::Shown {
+            return;
+        }
         let totals = slot(&mut self.functions, call.function);
         if let Some(doubt) = call.doubt {
             totals.left_out += 1;

@@ -7,9 +7,9 @@ pub mod file;
 
 use fastrand::Rng;
 use file::{Ring, ENTRY, EXIT, MARKER, SWITCH, SYNC};
-use pmuclock_analysis::calls::Method;
+use pmuclock_analysis::calls::{Call, Calls, Method};
 use pmuclock_formats::tracedat::counts::{Counts, Reading};
-use pmuclock_formats::tracedat::{Context, Measurement, Note, Scheduler, TraceDat};
+use pmuclock_formats::tracedat::{Batch, Context, Item, Measurement, Note, Scheduler, TraceDat};
 use std::{collections::BTreeMap, io::Write};
 
 pub const CPUS: usize = 3;
@@ -403,4 +403,41 @@ pub fn open(bytes: &[u8]) -> anyhow::Result<TraceDat> {
     let mut file = tempfile::tempfile()?;
     file.write_all(bytes)?;
     TraceDat::read(file)
+}
+
+/// Taking calm stretches the quick way must change no call and no finding.
+pub fn expect_same_when_calm(trace: &TraceDat) {
+    let [mut plain, mut quick] =
+        [(); 2].map(|()| Calls::new(trace, 0, &Method::default()).unwrap());
+    let (mut events, mut expected) = (trace.events_of(&[0]).unwrap(), Vec::new());
+    while let Some(item) = events.next().unwrap() {
+        expected.extend(plain.feed(&item).unwrap());
+    }
+    let (mut found, mut calm) = (Vec::<Call>::new(), 0);
+    let each = |batch: &Batch| {
+        batch.for_each_piece(|mut events| loop {
+            let rest = quick.feed_calm(events, |call| found.push(*call));
+            calm += events.len() - rest.len();
+            let [event, rest @ ..] = rest else {
+                return Ok(());
+            };
+            found.extend(quick.feed_decoded(&batch.item(trace, event), event.kind)?);
+            events = rest;
+        })?;
+        batch
+            .loss
+            .map(|loss| quick.feed(&Item::Loss(loss)))
+            .transpose()
+            .map(drop)
+    };
+    trace.for_each_batch(0, each).unwrap();
+    assert!(
+        calm > 100 || trace.clock_was_switched(0),
+        "{calm} were calm"
+    );
+    assert_eq!(found.len(), expected.len());
+    for (found, expected) in found.iter().zip(&expected) {
+        assert_eq!(found, expected);
+    }
+    assert_eq!(quick.findings(), plain.findings());
 }

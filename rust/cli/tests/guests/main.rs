@@ -20,8 +20,12 @@ struct Recording {
 
 impl Recording {
     fn new(is_arm: bool, seed: u64) -> Self {
+        Self::of(is_arm, false, seed)
+    }
+
+    fn of(is_arm: bool, is_disturbed: bool, seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let vcpus = [1, 2].map(|number| Vcpu::run(is_arm, number, &mut random));
+        let vcpus = [1, 2].map(|number| Vcpu::run(is_arm, is_disturbed, number, &mut random));
         let this = Self {
             folder: tempfile::tempdir().unwrap(),
             vcpus,
@@ -119,6 +123,17 @@ fn every_figure_is_the_models() {
             }
         }
     }
+}
+
+#[test]
+fn a_call_has_the_waits_of_its_tracer_but_not_of_its_interrupts() {
+    let recording = Recording::of(false, true, 1);
+    let stolen = recording.vcpus[0].truth.stolen;
+    let calls = recording.json("--guest 1");
+    assert_eq!(calls["functions"][0]["total_wait_ns"], stolen);
+    let folded = recording.run("report --folded").unwrap();
+    let line = format!("guest1:vm;init;work;poke;[exit: io];[waiting: thief] {stolen}\n");
+    assert!(folded.contains(&line), "{line}{folded}");
 }
 
 #[test]

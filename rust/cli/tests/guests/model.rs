@@ -14,10 +14,12 @@ pub const COST: u64 = 20;
 pub const CALLS: u64 = 300;
 const THIEF: u32 = 50;
 const KALLSYMS: &str =
-    "ffff000000001000 t work\nffff000000002000 t poke\nffff000000003000 t serve\n";
+    "ffff000000001000 t work\nffff000000002000 t poke\nffff000000003000 t serve\n\
+    ffff000000004000 t __traceiter_probe\n";
 const WORK: u64 = 0xffff_0000_0000_1000;
 const POKE: u64 = WORK + 0x1000;
 const SERVE: u64 = WORK + 0x2000;
+const PROBE: u64 = WORK + 0x3000;
 
 const KVM_EXIT: u16 = 400;
 const KVM_ENTRY: u16 = 401;
@@ -74,7 +76,7 @@ fn note(clock: &str, boot_id: &str, cpus: u32) -> Note {
 }
 
 impl Vcpu {
-    pub fn run(is_arm: bool, number: u32, random: &mut Rng) -> Self {
+    pub fn run(is_arm: bool, is_disturbed: bool, number: u32, random: &mut Rng) -> Self {
         let mut this = Self {
             is_arm,
             number,
@@ -101,6 +103,9 @@ impl Vcpu {
             for _ in 0..random.u32(..4) {
                 this.exit(random, true);
             }
+            if is_disturbed {
+                this.disturb(random);
+            }
             this.in_guest(EXIT, 0, &[WORK, 0, 0, 0]);
         }
         this.note.lists.joint.span = Some(start..this.now + 1);
@@ -119,6 +124,18 @@ impl Vcpu {
     fn in_guest(&mut self, id: u16, flags: u8, fields: &[u64]) {
         self.now += COST;
         self.guest.push(self.now, id, flags, 1, fields);
+    }
+
+    /// Has an exit in a call that is the recording's own, and one between two events of an interrupt.
+    fn disturb(&mut self, random: &mut Rng) {
+        self.in_guest(ENTRY, 0, &[PROBE, 1]);
+        self.exit(random, true);
+        self.in_guest(EXIT, 0, &[PROBE, 1, 0, 0]);
+        let truth = self.truth;
+        self.in_guest(WAKEUP, IN_INTERRUPT, &[2, 0]);
+        self.exit(random, true);
+        self.in_guest(WAKEUP, IN_INTERRUPT, &[2, 0]);
+        self.truth = truth;
     }
 
     /// The guest runs for a while, and then exits.

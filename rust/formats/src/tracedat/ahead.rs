@@ -3,12 +3,13 @@
 //! Reading a buffer on a second thread, which expands, merges and decodes its events while the caller
 //! works on those before them.
 
+use super::events::{context_of, pid_of, CONTEXT_FLAGS};
 use super::graph::{Kind, Layout};
 use super::ring::COMMON;
 use super::{Event, Item, Loss, TraceDat};
 use anyhow::{Context, Result};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
+use std::{iter, thread};
 
 /// A batch is long enough to make up for waking a thread, and all of them together fit in a cache.
 const BATCHES: usize = 4;
@@ -19,36 +20,87 @@ const BATCH_BYTES: usize = 256 << 10;
 const PIECE: usize = 256;
 
 #[derive(Clone, Copy)]
-struct Decoded {
-    stamp: u64,
-    kind: Kind,
+pub struct Decoded {
+    pub stamp: u64,
+    pub kind: Kind,
+    pub cpu: u32,
     common: [u8; COMMON],
-    cpu: u32,
-    /// How many of [`Batch::bytes`] are its own.
-    length: u32,
+    /// For [`Kind::Other`], the index of its end in [`Batch::ends`].
+    other: u32,
 }
 
+impl Decoded {
+    #[inline(always)]
+    fn new(cpu: u32, stamp: u64, data: &[u8], kind: Kind, other: u32) -> Self {
+        Self {
+            stamp,
+            kind,
+            cpu,
+            common: data.first_chunk().copied().unwrap_or_default(),
+            other,
+        }
+    }
+
+    #[inline(always)]
+    pub fn pid(&self) -> u32 {
+        pid_of(&self.common)
+    }
+
+    #[inline(always)]
+    pub fn context(&self) -> super::Context {
+        context_of(&self.common)
+    }
+
+    /// Whether the two have the same CPU, the same task, and the same flags for their context.
+    #[inline(always)]
+    pub fn is_like(&self, other: &Self) -> bool {
+        const BITS: u64 = u64::from_le_bytes([0, 0, CONTEXT_FLAGS, 0, !0, !0, !0, !0]);
+        let changes = u64::from_le_bytes(self.common) ^ u64::from_le_bytes(other.common);
+        self.cpu == other.cpu && changes & BITS == 0
+    }
+}
+
+/// Consecutive events of one buffer.
 #[derive(Default)]
-struct Batch {
+pub struct Batch {
+    buffer: usize,
     events: Vec<Decoded>,
-    /// The whole of each event of [`Kind::Other`].
+    /// The whole of each event of [`Kind::Other`], and the offsets between them.
     bytes: Vec<u8>,
+    ends: Vec<usize>,
     /// What follows the events.
-    loss: Option<Loss>,
+    pub loss: Option<Loss>,
     /// The fraction of the buffer that has been read.
-    done: f64,
+    pub done: f64,
+}
+
+impl Batch {
+    /// Gives `each` all the events, some at a time.
+    pub fn for_each_piece(&self, mut each: impl FnMut(&[Decoded]) -> Result<()>) -> Result<()> {
+        let mut own = Vec::with_capacity(PIECE);
+        self.events.chunks(PIECE).try_for_each(|piece| {
+            piece.clone_into(&mut own);
+            each(&own)
+        })
+    }
+
+    /// One of its events. Only that of [`Kind::Other`] has more than the common fields.
+    #[inline]
+    pub fn item<'a>(&'a self, trace: &'a TraceDat, event: &'a Decoded) -> Item<'a> {
+        let data = match event.other as usize {
+            0 => &event.common,
+            index => &self.bytes[self.ends[index - 1]..self.ends[index]],
+        };
+        Item::Event(Event::new(trace, self.buffer, event.cpu, event.stamp, data))
+    }
 }
 
 impl TraceDat {
-    /// Gives `each` every item of a buffer, as [`Self::events_of`] would, together with its kind. Only
-    /// an event of [`Kind::Other`] has more than the common fields in its `data`. `progress` gets the
-    /// fraction that is done.
-    #[inline(always)]
-    pub fn for_each_decoded(
+    /// Gives `each` all of a buffer, in the order of [`Self::events_of`].
+    pub fn for_each_batch(
         &self,
         buffer: usize,
-        mut progress: impl FnMut(f64),
-        mut each: impl FnMut(&Item, Kind) -> Result<()>,
+        mut each: impl FnMut(&Batch) -> Result<()>,
     ) -> Result<()> {
         thread::scope(|scope| {
             // These are dropped on an error, which ends the reader too.
@@ -57,29 +109,8 @@ impl TraceDat {
             let reader = thread::Builder::new();
             let reader = reader.spawn_scoped(scope, move || self.fill(buffer, &empty, &fill));
             let reader = reader.context("cannot start a thread")?;
-            let mut own = Vec::with_capacity(PIECE);
             for batch in filled {
-                let mut bytes = &batch.bytes[..];
-                for piece in batch.events.chunks(PIECE) {
-                    own.clear();
-                    own.extend_from_slice(piece);
-                    for event in &own {
-                        let data = match event.length {
-                            0 => &event.common,
-                            length => {
-                                let whole;
-                                (whole, bytes) = bytes.split_at(length as usize);
-                                whole
-                            }
-                        };
-                        let item = Event::new(self, buffer, event.cpu, event.stamp, data);
-                        each(&Item::Event(item), event.kind)?;
-                    }
-                }
-                if let Some(loss) = batch.loss {
-                    give_loss(&mut each, loss)?;
-                }
-                progress(batch.done);
+                each(&batch)?;
                 // The reader has gone if this was the last.
                 let _ = recycle.send(batch);
             }
@@ -96,7 +127,8 @@ impl TraceDat {
         for mut batch in empty {
             batch.events.clear();
             batch.bytes.clear();
-            batch.loss = None;
+            batch.ends.splice(.., [0]);
+            (batch.buffer, batch.loss) = (buffer, None);
             while batch.events.len() < BATCH_ITEMS && batch.bytes.len() < BATCH_BYTES {
                 let event = match events.next()? {
                     Some(Item::Event(event)) => event,
@@ -109,19 +141,34 @@ impl TraceDat {
                         break;
                     }
                 };
-                let (kind, mut length) = (layout.decode(event.data)?, 0);
+                let (kind, mut other) = (layout.decode(event.data)?, 0);
                 if let Kind::Other = kind {
+                    other = batch.ends.len() as u32;
                     batch.bytes.extend_from_slice(event.data);
-                    length = event.data.len() as u32;
+                    batch.ends.push(batch.bytes.len());
                 }
-                own.push(Decoded {
-                    stamp: event.stamp,
+                own.push(Decoded::new(
+                    event.cpu,
+                    event.stamp,
+                    event.data,
                     kind,
-                    common: event.data.first_chunk().copied().unwrap_or_default(),
-                    cpu: event.cpu,
-                    length,
-                });
-                if own.len() == PIECE {
+                    other,
+                ));
+                events.next_while(
+                    #[inline(always)]
+                    |cpu, stamp, data| {
+                        layout.with_call(
+                            data,
+                            #[inline(always)]
+                            |kind| {
+                                let event = || Decoded::new(cpu, stamp, data, kind, 0);
+                                // Unlike `push`, this has it made in its place, and not copied there.
+                                own.extend(iter::once_with(event));
+                            },
+                        )
+                    },
+                );
+                if own.len() >= PIECE / 2 {
                     batch.events.append(&mut own);
                 }
             }
@@ -134,11 +181,4 @@ impl TraceDat {
         }
         Ok(())
     }
-}
-
-/// Keeps a second copy of `each` out of the loop over events.
-#[cold]
-#[inline(never)]
-fn give_loss(each: &mut dyn FnMut(&Item, Kind) -> Result<()>, loss: Loss) -> Result<()> {
-    each(&Item::Loss(loss), Kind::Other)
 }

@@ -2,8 +2,8 @@
 
 //! The algorithms that trace-cmd compresses with.
 
-use anyhow::{bail, ensure, Result};
-use std::cell::RefCell;
+use anyhow::{bail, ensure, Context, Result};
+use std::{cell::RefCell, mem, panic, thread};
 use zstd_safe::DCtx;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -13,8 +13,26 @@ pub enum Compression {
     Zstd,
 }
 
+/// Expanding this much takes far longer than starting a thread.
+pub const WORTH_A_THREAD: usize = 256 << 10;
+
+/// Chunks that are being expanded into one block.
+pub enum Expansion {
+    Done(Vec<u8>),
+    Running(thread::JoinHandle<Result<Vec<u8>>>),
+}
+
+impl Expansion {
+    pub fn finish(self) -> Result<Vec<u8>> {
+        match self {
+            Self::Done(block) => Ok(block),
+            Self::Running(thread) => thread.join().unwrap_or_else(|it| panic::resume_unwind(it)),
+        }
+    }
+}
+
 thread_local! {
-    /// A decompressor is large, so all streams share one.
+    /// A decompressor is large, so all of a thread's streams share one.
     static ZSTD: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
@@ -29,6 +47,27 @@ impl Compression {
                  use trace-cmd convert --compression zstd"
             ),
         })
+    }
+
+    /// Begins to decompress chunks, each with its size, into `block`. That takes longer than anything
+    /// else in a report, so much of it is left to another thread.
+    pub fn begin(self, chunks: Vec<(Vec<u8>, usize)>, mut block: Vec<u8>) -> Result<Expansion> {
+        let size = chunks.iter().map(|chunk| chunk.1).sum();
+        let expand = move || {
+            block.resize(size, 0);
+            let mut rest = &mut block[..];
+            for (packed, size) in chunks {
+                let plain;
+                (plain, rest) = mem::take(&mut rest).split_at_mut(size);
+                self.expand(&packed, plain)?;
+            }
+            Ok(block)
+        };
+        if size < WORTH_A_THREAD {
+            return expand().map(Expansion::Done);
+        }
+        let thread = thread::Builder::new().spawn(expand);
+        Ok(Expansion::Running(thread.context("cannot start a thread")?))
     }
 
     /// Decompresses `packed` into `plain`, and fails unless that fills it exactly.

@@ -3,6 +3,7 @@
 //! Walks one CPU's pages in a file, a block at a time.
 
 use super::bytes::{Bytes, CUT_SHORT};
+use super::compression::{Expansion, WORTH_A_THREAD};
 use super::ring::Page;
 use super::{Buffer, Stream, TraceDat};
 use anyhow::{ensure, Context, Result};
@@ -11,6 +12,9 @@ use std::{mem, ops::Range, os::unix::fs::FileExt};
 /// How much of an uncompressed stream is read at once.
 const BLOCK: usize = 64 << 10;
 const MAX_CHUNK: usize = 128 << 20;
+/// How much of a compressed stream is expanded at once, and of all a buffer's streams together.
+const EXPANDED: usize = 1 << 20;
+const ALL_EXPANDED: usize = 8 << 20;
 
 /// What a cursor has come to.
 #[derive(Clone, Copy, Debug)]
@@ -33,10 +37,21 @@ pub struct Cursor<'a> {
     pub unread: Range<u64>,
     /// How many chunks are left, if the stream is compressed.
     chunks: Option<u32>,
+    /// Its part of [`ALL_EXPANDED`].
+    share: usize,
+    /// The block that follows this one, if the stream is compressed and is one of few.
+    coming: Option<Expansion>,
     block: Vec<u8>,
     next_page: usize,
     page: Page,
     payload: Range<usize>,
+}
+
+impl Drop for Cursor<'_> {
+    /// Otherwise a file of many buffers could start threads faster than they end.
+    fn drop(&mut self) {
+        self.coming.take().map(Expansion::finish);
+    }
 }
 
 impl<'a> Cursor<'a> {
@@ -48,6 +63,8 @@ impl<'a> Cursor<'a> {
             page_size: buffer.page_size,
             unread: stream.extent.clone(),
             chunks: None,
+            share: EXPANDED.min(ALL_EXPANDED / buffer.streams.len()),
+            coming: None,
             block: Vec::new(),
             next_page: 0,
             page: Page::default(),
@@ -81,6 +98,22 @@ impl<'a> Cursor<'a> {
                 Err(_) => return Err(self.damage()),
             }
         }
+    }
+
+    /// Advances through the rest of the page for as long as `take` takes each event's stamp and bytes.
+    /// [`Self::payload`] is then out of date, and any damage is left for [`Self::advance`] to find.
+    #[inline(always)]
+    pub fn advance_while(&mut self, mut take: impl FnMut(u64, &[u8]) -> bool) {
+        let (block, mut page) = (&self.block[..], self.page.clone());
+        loop {
+            let mut next = page.clone();
+            match next.next(block) {
+                Ok(Some(event)) if take(next.stamp, &block[event.clone()]) => page = next,
+                _ => break,
+            }
+            self.stamp = page.stamp;
+        }
+        self.page = page;
     }
 
     #[cold]
@@ -129,7 +162,6 @@ impl<'a> Cursor<'a> {
 
     fn read_block(&mut self) -> Result<bool> {
         match self.chunks {
-            Some(0) => return Ok(false),
             None if self.unread.is_empty() => return Ok(false),
             None => {
                 let left = self.unread.end - self.unread.start;
@@ -137,18 +169,39 @@ impl<'a> Cursor<'a> {
                 let old = mem::take(&mut self.block);
                 self.block = self.read(size, old)?;
             }
-            Some(chunks) => {
-                let sizes = self.read(8, Vec::new())?;
-                let packed = (&sizes[..4]).u32()? as usize;
-                let plain = (&sizes[4..]).u32()? as usize;
-                ensure!(packed.max(plain) <= MAX_CHUNK, self.damage());
-                let chunk = self.read(packed, sizes)?;
-                self.block.resize(plain, 0);
-                self.trace.compression.expand(&chunk, &mut self.block)?;
-                self.chunks = Some(chunks - 1);
+            Some(_) => {
+                let this = match self.coming.take() {
+                    Some(this) => Some(this),
+                    None => {
+                        let old = mem::take(&mut self.block);
+                        self.begin_expansion(old)?
+                    }
+                };
+                let Some(this) = this else {
+                    return Ok(false);
+                };
+                let old = mem::replace(&mut self.block, this.finish()?);
+                if self.share >= WORTH_A_THREAD {
+                    self.coming = self.begin_expansion(old)?;
+                }
             }
         }
         self.next_page = 0;
         Ok(true)
+    }
+
+    /// Reads a block's worth of chunks, if any is left, and has them expanded in the memory of `block`.
+    fn begin_expansion(&mut self, block: Vec<u8>) -> Result<Option<Expansion>> {
+        let (mut chunks, mut size) = (Vec::new(), 0);
+        while let Some(left @ 1..) = self.chunks.filter(|_| size <= self.share) {
+            let sizes = self.read(8, Vec::new())?;
+            let packed = (&sizes[..4]).u32()? as usize;
+            let plain = (&sizes[4..]).u32()? as usize;
+            ensure!(packed.max(plain) <= MAX_CHUNK, self.damage());
+            chunks.push((self.read(packed, sizes)?, plain));
+            (self.chunks, size) = (Some(left - 1), size + plain.max(packed + 64));
+        }
+        let begin = || self.trace.compression.begin(chunks, block);
+        (size > 0).then(begin).transpose()
     }
 }

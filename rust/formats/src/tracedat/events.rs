@@ -62,12 +62,18 @@ pub fn pid_of(event: &[u8]) -> u32 {
     u32::from_le_bytes([event[4], event[5], event[6], event[7]])
 }
 
+const NMI: u8 = 0x40;
+const HARDIRQ: u8 = 0x08;
+const SOFTIRQ: u8 = 0x10;
+/// The bits of the common flags that [`context_of`] looks at.
+pub(super) const CONTEXT_FLAGS: u8 = NMI | HARDIRQ | SOFTIRQ;
+
 #[inline]
 pub fn context_of(event: &[u8]) -> Context {
     match event[2] {
-        flags if flags & 0x40 != 0 => Context::Nmi,
-        flags if flags & 0x08 != 0 => Context::Hardirq,
-        flags if flags & 0x10 != 0 => Context::Softirq,
+        flags if flags & NMI != 0 => Context::Nmi,
+        flags if flags & HARDIRQ != 0 => Context::Hardirq,
+        flags if flags & SOFTIRQ != 0 => Context::Softirq,
         _ => Context::Task,
     }
 }
@@ -202,6 +208,21 @@ impl<'a> Events<'a> {
                 source.cursor.payload(),
             )),
         }))
+    }
+
+    /// Offers `take` the CPU, stamp and bytes of each event that [`Self::next`] would give, for as long as
+    /// they lie in the page of the last item and it takes them. That is much quicker.
+    #[inline(always)]
+    pub(super) fn next_while(&mut self, mut take: impl FnMut(u32, u64, &[u8]) -> bool) {
+        let Some(source) = self.current.map(|index| &mut self.sources[index]) else {
+            return;
+        };
+        let other = self.waiting.peek().map_or(u64::MAX, |first| first.0 .0);
+        let cpu = source.cursor.cpu;
+        source.cursor.advance_while(
+            #[inline(always)]
+            |stamp, data| stamp < other && take(cpu, stamp, data),
+        );
     }
 
     /// How many bytes of the streams have been read, and how many they have.

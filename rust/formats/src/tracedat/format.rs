@@ -84,34 +84,32 @@ pub struct Numbers<const N: usize>(u16, [Integer; N]);
 /// Where an integer is in an event, in the form that is quickest to read.
 #[derive(Clone, Copy, Debug)]
 struct Integer {
-    /// The start of the word that ends with it, or of the first word if it is a common field.
-    word: usize,
-    /// How far to shift that word to the left, and then to the right.
-    shifts: (u32, u32),
+    /// The start of the word that ends with it.
+    word: u32,
+    /// How far to shift that word to the right.
+    shift: u32,
     /// The bits that are not copies of its sign, or all of them if it has one.
     mask: u64,
 }
 
 impl Integer {
-    /// A field that is no integer is taken to lie beyond every event.
+    /// A field that is no integer, or lies within the common fields, is taken to lie beyond every event.
     fn of(field: &Field) -> Self {
         let is_one = !field.is_array && [1, 2, 4, 8].contains(&field.size);
-        let (end, spare) = (field.end(), 64 - 8 * field.size.clamp(1, 8) as u32);
+        let word = field.end().checked_sub(8).filter(|_| is_one);
+        let shift = 64 - 8 * field.size.clamp(1, 8) as u32;
         Self {
-            word: if is_one {
-                end.saturating_sub(8)
-            } else {
-                usize::MAX
-            },
-            shifts: (8 * 8usize.saturating_sub(end).min(7) as u32, spare),
-            mask: u64::MAX >> if field.signed { 0 } else { spare },
+            word: word.map_or(u32::MAX, |word| word.try_into().unwrap_or(u32::MAX)),
+            shift,
+            mask: u64::MAX >> if field.signed { 0 } else { shift },
         }
     }
 
     #[inline(always)]
     fn read(&self, event: &[u8]) -> Option<u64> {
-        let word = i64::from_le_bytes(*event.get(self.word..)?.first_chunk()?);
-        Some(((word << self.shifts.0) >> self.shifts.1) as u64 & self.mask)
+        let start = self.word as usize;
+        let word = event.get(start..start.checked_add(8)?)?.try_into().ok()?;
+        Some((i64::from_le_bytes(word) >> self.shift) as u64 & self.mask)
     }
 }
 

@@ -5,7 +5,9 @@
 use super::{format::Numbers, Format};
 use anyhow::Result;
 
+/// The tag is a whole word, so that a call's event is stored with no smaller pieces.
 #[derive(Clone, Copy)]
+#[repr(u64)]
 pub enum Kind {
     Entry {
         address: u64,
@@ -59,18 +61,34 @@ impl Layout {
         })
     }
 
+    /// If `event` is a plain entry or exit, and sound, gives its kind to `each`. Tells whether it did.
     #[inline(always)]
-    pub fn decode(&self, event: &[u8]) -> Result<Kind> {
-        Ok(if let Some([address, depth]) = read(&self.entry, event)? {
-            Kind::Entry { address, depth }
-        } else if let Some([address, depth, called, returned]) = read(&self.exit, event)? {
-            Kind::Exit {
+    pub(super) fn with_call(&self, event: &[u8], mut each: impl FnMut(Kind)) -> bool {
+        if let Ok(Some([address, depth])) = read(&self.entry, event) {
+            each(Kind::Entry { address, depth });
+        } else if let Ok(Some([address, depth, called, returned])) = read(&self.exit, event) {
+            each(Kind::Exit {
                 address,
                 depth,
                 called,
                 returned,
-            }
-        } else if let Some([next, state]) = read(&self.switch, event)? {
+            });
+        } else {
+            return false;
+        }
+        true
+    }
+
+    #[inline(always)]
+    pub fn decode(&self, event: &[u8]) -> Result<Kind> {
+        let mut call = Kind::Other;
+        if self.with_call(event, |kind| call = kind) {
+            return Ok(call);
+        }
+        // An entry or an exit that has come this far is damaged.
+        read(&self.entry, event)?;
+        read(&self.exit, event)?;
+        Ok(if let Some([next, state]) = read(&self.switch, event)? {
             Kind::Switch {
                 next: next as u32,
                 died: state & DEAD != 0,

@@ -27,6 +27,7 @@ mod symbols;
 mod sync;
 pub mod write;
 
+pub use ahead::{Batch, Decoded};
 pub use cost::{Measurement, Scheduler};
 pub use events::{context_of, id_of, pid_of, Context, Event, Events, Item, Loss};
 pub use format::{Field, Format, Numbers};
@@ -51,7 +52,7 @@ pub const MAGIC: &[u8] = b"\x17\x08\x44tracing";
 /// An untrusted file may expand to this many times its size, and by [`SMALL_FILE`] bytes more.
 const MOST_RATIO: u64 = 256;
 const SMALL_FILE: u64 = 256 << 20;
-/// A reader holds one chunk of each stream, which in such a file may take this much in all.
+/// A reader may hold two chunks of each stream, which in such a file may take this much in all.
 const MOST_AT_ONCE: u64 = 2 << 30;
 
 pub struct TraceDat {
@@ -142,7 +143,7 @@ impl TraceDat {
         for buffer in trace.buffers.iter().filter(|buffer| buffer.compressed) {
             for stream in &buffer.streams {
                 let (sum, largest) = Cursor::new(&trace, buffer, stream)?.expansion()?;
-                (total, at_once) = (total.saturating_add(sum), at_once + largest);
+                (total, at_once) = (total.saturating_add(sum), at_once + 2 * largest);
             }
         }
         ensure!(total <= room && at_once <= MOST_AT_ONCE, header::EXPANDS);

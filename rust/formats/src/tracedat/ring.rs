@@ -24,7 +24,7 @@ fn damaged() -> Error {
 }
 
 /// A reader's position in a page. It holds offsets into a block of pages that the caller owns.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Page {
     rest: Range<usize>,
     /// The stamp of the latest event, or at first that of the page.
