@@ -16,6 +16,8 @@ const OWN: &str = "one of the two reads directly";
 
 /// Some pairs of processes take a percent more than others, so this is the least of several.
 fn pass() -> Result<f64> {
+    // Perf keeps its own hooks in the scheduler for a second after the last event of any task has gone.
+    wait::sleep(ms(1500));
     (0..8).try_fold(f64::MAX, |least, _| Ok(least.min(pass_of_a_pair()?)))
 }
 
