@@ -54,7 +54,11 @@ impl<const KIND: usize, const N: usize> TraceClock for Counted<KIND, N> {
                     None => return stamp,
                 }
             }
-            if place.fill(stamp, counts) {
+            // Those reads lie far apart, which would move counts from one stretch to the next. They
+            // have prepared a quick one, unless perf is at work.
+            if let Some(stamp) = Self::read_quickly(here) {
+                return stamp;
+            } else if place.fill(stamp, counts) {
                 return stamp;
             }
         }
