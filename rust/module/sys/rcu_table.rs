@@ -38,6 +38,12 @@ impl<T: Keyed> RcuTable<T> {
         }
     }
 
+    /// Whether nothing has been added since the last reset.
+    #[inline(always)]
+    pub(crate) fn is_unused(&self) -> bool {
+        self.reach.load(Relaxed) == 0
+    }
+
     /// The values with this key.
     #[inline(always)]
     pub(crate) fn get<'a>(

@@ -208,15 +208,15 @@ fn set_allowed(here: &PreemptOff, allowed: bool) {
 /// kernel's latest read, so this must come before the task is switched out or wakes another.
 #[inline(always)]
 pub(crate) fn catch_up(here: &PreemptOff, kinds: &[Kind]) {
-    #[inline(never)]
-    fn read(here: &PreemptOff, kinds: &[Kind]) {
-        for &kind in kinds.iter().filter(|kind| kind.user_slots().exists()) {
-            pmu::read(here, kind);
-        }
-    }
-
     if MAY_HAVE_READ.here(here).load(Relaxed) {
-        read(here, kinds);
+        read_mapped(here, kinds);
+    }
+}
+
+#[inline(always)]
+fn read_mapped(here: &PreemptOff, kinds: &[Kind]) {
+    for &kind in kinds.iter().filter(|kind| kind.user_slots().exists()) {
+        pmu::read(here, kind);
     }
 }
 
@@ -230,7 +230,7 @@ pub(crate) fn catch_up(here: &PreemptOff, kinds: &[Kind]) {
 pub(crate) fn switch_out(here: &PreemptOff, kinds: &[Kind]) {
     let may_have_read = MAY_HAVE_READ.here(here);
     if may_have_read.load(Relaxed) {
-        catch_up(here, kinds);
+        read_mapped(here, kinds);
         may_have_read.store(!pmu::forbid_user(here), Relaxed);
     }
 }

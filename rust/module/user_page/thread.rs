@@ -43,6 +43,14 @@ impl Keyed for Thread {
 /// It does no harm to run twice for one switch, as it may while the scheduler's hooks are replaced.
 #[inline(always)]
 pub(crate) fn switch(here: &PreemptOff, previous: &Task, next: &Task) {
+    if !THREADS.is_unused() {
+        switch_threads(here, previous, next);
+    }
+}
+
+/// It is not inlined, so that a switch with no thread's clock need not save its registers.
+#[inline(never)]
+fn switch_threads(here: &PreemptOff, previous: &Task, next: &Task) {
     #[inline(never)]
     fn update(here: &PreemptOff, thread: &Thread, change: impl FnOnce(&ThreadPage, u64)) {
         if let Some(page) = thread.memory.as_slice().first() {
