@@ -11,6 +11,8 @@ use testlib::rings::{self, Rings};
 const CLOCKS: [&str; 7] = [
     "counter", "x86-tsc", "local", "global", "mono_raw", RAW, CYCLES,
 ];
+/// So few events take a tenth of a tick, and most batches of them meet no timer at all.
+const BATCH: u32 = 250;
 const FURTHER: [&str; 4] = [
     "pmu_cycles and one event",
     "and two",
@@ -28,7 +30,7 @@ pub fn run() -> Result<()> {
             continue;
         }
         instance.select(clock)?;
-        table.row(clock, cost(1000, || Ok(marker.write_all(&blank())?))?);
+        table.row(clock, cost(BATCH, || Ok(marker.write_all(&blank())?))?);
     }
     let limit = table.extra("mono_raw");
     target(
@@ -42,7 +44,7 @@ pub fn run() -> Result<()> {
     instance.select(INSTRUCTIONS)?;
     table.row(
         INSTRUCTIONS,
-        cost(1000, || Ok(marker.write_all(&blank())?))?,
+        cost(BATCH, || Ok(marker.write_all(&blank())?))?,
     );
     instance.select(CYCLES)?;
     status::wait_for("pmu_instructions.state", "idle")?;
@@ -52,12 +54,15 @@ pub fn run() -> Result<()> {
         let mut rings = Rings::start(&rings::request(0, &events[..count]))?;
         instance.select("pmu_cycles+counts")?;
         let drain = || {
-            ensure!(rings.take(cpu).len() >= 1000, "records are missing");
+            ensure!(
+                rings.take(cpu).len() >= BATCH as usize,
+                "records are missing"
+            );
             Ok(())
         };
         table.row(
             name,
-            cost_with(1000, || Ok(marker.write_all(&blank())?), drain)?,
+            cost_with(BATCH, || Ok(marker.write_all(&blank())?), drain)?,
         );
     }
     target(
