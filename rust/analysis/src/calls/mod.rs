@@ -379,10 +379,12 @@ impl<'a> Calls<'a> {
         }
     }
 
-    /// The innermost open call that is shown, of the task whose event on `cpu` was fed last.
+    /// The innermost open call that is shown, of the task whose event on `cpu` was fed last. While
+    /// an interrupt has a call open, it is never the call that was interrupted.
     pub fn path_on(&self, cpu: u32) -> Option<PathId> {
         let mut frames = self.stacks[self.cpus[cpu as usize].stack].frames.iter();
-        Some(frames.rfind(|frame| frame.role == Role::Shown)?.id)
+        let frame = frames.rfind(|frame| frame.role == Role::Shown || !frame.path.nested)?;
+        (frame.role == Role::Shown).then_some(frame.id)
     }
 
     /// What the task of the event that was fed last ran between its CPU's previous event and that.

@@ -126,7 +126,8 @@ impl Vcpu {
         self.guest.push(self.now, id, flags, 1, fields);
     }
 
-    /// Has an exit in a call that is the recording's own, and one between two events of an interrupt.
+    /// Has an exit in a call that is the recording's own, one between two events of an interrupt, and
+    /// one in an interrupt's hidden call, which returns with the flags of a task as `irq_exit` does.
     fn disturb(&mut self, random: &mut Rng) {
         self.in_guest(ENTRY, 0, &[PROBE, 1]);
         self.exit(random, true);
@@ -134,7 +135,9 @@ impl Vcpu {
         let truth = self.truth;
         self.in_guest(WAKEUP, IN_INTERRUPT, &[2, 0]);
         self.exit(random, true);
-        self.in_guest(WAKEUP, IN_INTERRUPT, &[2, 0]);
+        self.in_guest(ENTRY, IN_INTERRUPT, &[PROBE, 1]);
+        self.exit(random, true);
+        self.in_guest(EXIT, 0, &[PROBE, 1, 0, 0]);
         self.truth = truth;
     }
 
