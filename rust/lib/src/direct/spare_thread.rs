@@ -17,8 +17,13 @@ const FLAGS: c_int = libc::CLONE_VM
     | libc::CLONE_THREAD
     | libc::CLONE_SYSVSEM
     | libc::CLONE_CHILD_CLEARTID;
-/// A debugger may keep a thread that has exited in the process for as long as it likes.
-const YIELDS: usize = 1000;
+/// A thread that has exited may wait for a CPU before it leaves the process, and a debugger may keep it
+/// there for as long as it likes. So it is given half a second, in naps.
+const NAPS: usize = 5000;
+const NAP: libc::timespec = libc::timespec {
+    tv_sec: 0,
+    tv_nsec: 100_000,
+};
 
 extern "C" {
     fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
@@ -61,7 +66,9 @@ pub(crate) fn run<T>(work: fn() -> T) -> Option<T> {
                 libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAIT, 1, none);
             }
             // Some calls, such as `unshare`, are refused for as long as it is still in the process.
-            let _ = (0..YIELDS).any(|_| has_exited(thread as u64) || libc::sched_yield() != 0);
+            for _ in (0..NAPS).take_while(|_| !has_exited(thread as u64)) {
+                libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAIT, 0, &NAP);
+            }
         }
 
         pthread_setcancelstate(cancel, &mut cancel);
